@@ -1,0 +1,26 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.base
+	$(VENV)/bin/alsh demo
+
+test: $(VENV)/.test
+	$(VENV)/bin/pytest -q -n 2
+
+lint: $(VENV)/.lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install -q -e .
+	touch $@
+
+$(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install -q -e ".[$*]"
+	touch $@

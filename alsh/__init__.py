@@ -1,0 +1,31 @@
+"""Asymmetric locality-sensitive hashing: factorize a similarity, round it to bits, search them."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that `import alsh` stays quick.
+_HOMES = {
+    "alsh.factor": ["factorize", "factorize_product"],
+    "alsh.codes.hasher": ["Hasher"],
+    "alsh.codes.family": ["hash_family"],
+    "alsh.codes.embedding": ["embed"],
+    "alsh.index.hamming": ["HammingIndex"],
+    "alsh.index.index": ["Index"],
+    "alsh.theory": ["alpha_bounds", "bits_needed", "cluster_ratio", "symmetric_lsh"],
+}
+
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = value = getattr(import_module(home), name)
+            return value
+    raise AttributeError(f"module 'alsh' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

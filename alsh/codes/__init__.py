@@ -1,0 +1,1 @@
+"""Rounding factors to binary codes."""

@@ -1,0 +1,1 @@
+"""Compiled loops. They trust their input: validate before calling one."""

@@ -1,0 +1,1 @@
+"""Argument checks, threads and other plumbing. It imports nothing else of alsh."""

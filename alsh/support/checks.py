@@ -1,0 +1,161 @@
+"""Turn what callers pass into what kernels may trust, or say what is wrong with it."""
+
+import operator
+from importlib import import_module
+from numbers import Real
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+
+def as_array(value: Any, name: str) -> Array:
+    """`value` as an array of real numbers, without a copy where none is needed."""
+    if not isinstance(value, np.ndarray):
+        if hasattr(value, "detach"):  # a tensor, perhaps with gradients or in bfloat16
+            value = value.detach()
+            if "bfloat16" in str(value.dtype):
+                value = value.float()
+        elif hasattr(value, "toarray"):
+            raise TypeError(f"{name} is sparse; expected a dense array (call .toarray())")
+    elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; expected a number in every place")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged{_odd_row(value)}") from error
+    except TypeError as error:
+        raise TypeError(f"{name} cannot be read as an array: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} has dtype {array.dtype}; expected real numbers")
+    return array
+
+
+def _odd_row(rows: Any) -> str:
+    lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+    for row, length in enumerate(lengths):
+        if length != lengths[0]:
+            return f": row {row} has length {length}; expected {lengths[0]}, as in row 0"
+    return "; expected rows of numbers, all of one length"
+
+
+def as_matrix(
+    value: Any,
+    name: str,
+    *,
+    width: int | None = None,
+    dtype: DTypeLike = np.float32,
+    empty: bool = False,
+) -> Array:
+    """`value` as a finite, C-contiguous, read-only matrix. It may share the caller's memory.
+
+    `empty` admits a matrix without rows.
+    """
+    array = as_array(value, name)
+    if array.shape == (0,) and width is not None:
+        array = array.reshape(0, width)
+    if array.ndim != 2:
+        raise ValueError(f"{name} has shape {array.shape}; expected 2 dimensions (rows, columns)")
+    if width is not None and array.shape[1] != width:
+        raise ValueError(f"{name} has rows of width {array.shape[1]}; expected {width}")
+    if array.shape[1] == 0 or (len(array) == 0 and not empty):
+        raise ValueError(f"{name} is empty, with shape {array.shape}; expected at least one value")
+    if array.dtype == dtype:
+        matrix = readonly(array)
+    else:
+        with np.errstate(over="ignore"):
+            matrix = readonly(array.astype(dtype, order="C"))
+    _require_finite(matrix, array, name)
+    return matrix
+
+
+def _require_finite(matrix: Array, original: Array, name: str) -> None:
+    step = max(1, (1 << 20) // matrix.shape[1])
+    for start in range(0, len(matrix), step):
+        finite = np.isfinite(matrix[start : start + step])
+        if not finite.all():
+            row, column = np.argwhere(~finite)[0]
+            raise ValueError(
+                f"{name} has {original[start + row, column]} in row {start + row}, column "
+                f"{column}; expected finite {matrix.dtype} values"
+            )
+
+
+def readonly(array: Array) -> Array:
+    """A contiguous, aligned, read-only view, so that one compiled signature serves all input."""
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        array = array.copy(order="C")
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def as_integer(value: Any, name: str, *, least: int = 1, most: int | None = None) -> int:
+    """`value` as an int from `least` to `most`."""
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}; expected an integer") from None
+    if number < least:
+        raise ValueError(f"{name} is {number}; expected at least {least}")
+    if most is not None and number > most:
+        raise ValueError(f"{name} is {number}; expected at most {most:,}")
+    return number
+
+
+def as_fraction(value: Any, name: str) -> float:
+    """`value` as a float in (0, 1]."""
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+        raise TypeError(f"{name} is {value!r}; expected a number in (0, 1]")
+    if not 0 < float(value) <= 1:
+        raise ValueError(f"{name} is {value}; expected a number in (0, 1]")
+    return float(value)
+
+
+def as_choice(value: Any, name: str, choices: tuple[Any, ...]) -> Any:
+    """`value`, if it is one of `choices`."""
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
+    return value
+
+
+def as_ids(value: Any, name: str, *, count: int | None = None, distinct: bool = False) -> Array:
+    """`value` as a new flat array of non-negative int64 ids, `count` of them if that is given."""
+    if isinstance(value, set | frozenset):
+        if count is not None:
+            raise TypeError(f"{name} is a set, which has no order; expected one id for each row")
+        value = list(value)
+    array = np.atleast_1d(as_array(value, name))
+    if array.ndim != 1:
+        raise ValueError(f"{name} has shape {array.shape}; expected a flat sequence of ids")
+    if count is not None and len(array) != count:
+        raise ValueError(f"{name} has {len(array)} ids; expected {count}, one for each row")
+    if len(array) and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} has dtype {array.dtype}; expected integer ids")
+    ids = array.astype(np.int64)
+    if len(ids) and ids.min() < 0:
+        row = int(np.argmax(ids < 0))
+        raise ValueError(f"{name} has {array[row]} in row {row}; expected ids from 0 to 2**63 - 1")
+    if distinct:
+        order = np.argsort(ids, kind="stable")
+        repeats = order[1:][ids[order[1:]] == ids[order[:-1]]]
+        if len(repeats):
+            row = repeats.min()
+            raise ValueError(f"{name} repeats {ids[row]} in row {row}; expected distinct ids")
+    return ids
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra installs it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"this needs {module.split('.')[0]}: install alsh with its '{extra}' extra "
+            f'(in a checkout: pip install ".[{extra}]")'
+        ) from error

@@ -1,0 +1,110 @@
+"""Run serial, GIL-free work on a thread pool.
+
+numba's `parallel=True` aborts under concurrent callers or after a fork, and a threaded BLAS may
+round differently for each thread count. So work is cut into pieces here, and BLAS stays serial.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from alsh.support.checks import as_integer
+
+T = TypeVar("T")
+
+MOST_THREADS = 1024
+
+
+class _Shared:
+    """What all callers in a process share. A forked child starts with a new one."""
+
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="alsh")
+        self.lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limit: Any = None
+
+
+_shared = _Shared()
+
+
+def _after_fork() -> None:
+    global _shared
+    if _shared.blas_users:
+        _shared.blas_limit.restore_original_limits()
+    _shared = _Shared()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def thread_count(threads: int | None) -> int:
+    """The caller's `threads` argument as a number; None means every core this process may use."""
+    if threads is not None:
+        return as_integer(threads, "threads", most=MOST_THREADS)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def map_spans(work: Callable[[int, int], T], count: int, step: int, threads: int) -> list[T]:
+    """`work(start, stop)` for each span of `step` in `range(count)`, with the results in order.
+
+    The calling thread works too, so Ctrl-C or an error stops the rest after their current span.
+    """
+    starts = range(0, count, step)
+    if threads == 1 or len(starts) <= 1:
+        return [work(start, min(start + step, count)) for start in starts]
+    results: dict[int, T] = {}
+    waiting = iter(starts)
+    stopped = threading.Event()
+
+    def drain() -> None:
+        try:
+            for start in waiting:
+                results[start] = work(start, min(start + step, count))
+                if stopped.is_set():
+                    return
+        finally:
+            stopped.set()
+
+    others = [_shared.pool.submit(drain) for _ in range(min(threads, len(starts)) - 1)]
+    try:
+        drain()
+    finally:
+        others = [other for other in others if not other.cancel()]
+        wait(others)
+    for other in others:
+        other.result()
+    return [results[start] for start in starts]
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own, which must be found too)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread until the last of any overlapping callers leaves."""
+    shared = _shared
+    with shared.lock:
+        if not shared.blas_users:
+            shared.blas_limit = _blas().limit(limits=1)
+        shared.blas_users += 1
+    try:
+        yield
+    finally:
+        with shared.lock:
+            shared.blas_users -= 1
+            if not shared.blas_users:
+                shared.blas_limit.restore_original_limits()
