@@ -1,0 +1,115 @@
+"""Bit-sliced counting: 256 counters at once, one SIMD word for each binary digit.
+
+A block holds 256 codes. Its plane j is bit j of every code: `WORDS` int64, with the code in slot i
+at bit `i % 64` of word `i // 64`. Counts have the same form, plane j being their j-th digit.
+
+Eight digits (a window) stay in registers. Carries beyond them go to `counts` in memory, up to a
+depth that the caller takes from the largest possible sum, so a counter never wraps.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from alsh.kernels.jit import step
+from alsh.kernels.lanes import load, majority, parity, peek, splat, store
+
+BLOCK = 256
+WORDS = BLOCK // 64
+GROUP = 8  # planes are added this many at a time
+WINDOW = 8
+
+
+@step
+def empty_window() -> Any:
+    zero = splat(np.int64(0), WORDS)
+    return zero, zero, zero, zero, zero, zero, zero, zero
+
+
+@step
+def _add_pair(digit: Any, a: Any, b: Any, inverted: bool) -> Any:
+    """A full adder: the new digit and the carry. Inverting both inputs changes only the carry."""
+    carry = majority(digit, a, b, 1) if inverted else majority(digit, a, b, 0)
+    return parity(digit, a, b), carry
+
+
+@step
+def _add_four(
+    ones: Any, twos: Any, planes: Any, base: int, offsets: Any, at: int, inverted: bool
+) -> Any:
+    a = load(planes, base + peek(offsets, at), WORDS)
+    b = load(planes, base + peek(offsets, at + 1), WORDS)
+    ones, first = _add_pair(ones, a, b, inverted)
+    a = load(planes, base + peek(offsets, at + 2), WORDS)
+    b = load(planes, base + peek(offsets, at + 3), WORDS)
+    ones, second = _add_pair(ones, a, b, inverted)
+    twos, carry = _add_pair(twos, first, second, False)
+    return ones, twos, carry
+
+
+@step
+def add_planes(
+    window: Any,
+    planes: Any,
+    base: int,
+    offsets: Any,
+    start: int,
+    stop: int,
+    inverted: bool,
+    counts: Any,
+    lowest: int,
+    depth: int,
+) -> Any:
+    """Add the planes at `base + offsets[start:stop]`, a multiple of `GROUP` of them, to a window.
+
+    The window stands for digits `lowest` onward; `counts` holds those above it, up to `depth`.
+    """
+    c0, c1, c2, c3, c4, c5, c6, c7 = window
+    while start < stop:
+        c0, c1, first = _add_four(c0, c1, planes, base, offsets, start, inverted)
+        c0, c1, second = _add_four(c0, c1, planes, base, offsets, start + 4, inverted)
+        c2, eights = _add_pair(c2, first, second, False)
+        start += GROUP
+        if start < stop:
+            c0, c1, first = _add_four(c0, c1, planes, base, offsets, start, inverted)
+            c0, c1, second = _add_four(c0, c1, planes, base, offsets, start + 4, inverted)
+            c2, more = _add_pair(c2, first, second, False)
+            c3, carry = _add_pair(c3, eights, more, False)
+            start += GROUP
+        else:
+            c3, carry = c3 ^ eights, c3 & eights
+        c4, carry = c4 ^ carry, c4 & carry
+        c5, carry = c5 ^ carry, c5 & carry
+        c6, carry = c6 ^ carry, c6 & carry
+        c7, carry = c7 ^ carry, c7 & carry
+        place = lowest + WINDOW
+        while place < depth:
+            digit = load(counts, place * WORDS, WORDS)
+            store(counts, place * WORDS, digit ^ carry)
+            carry = digit & carry
+            place += 1
+    return c0, c1, c2, c3, c4, c5, c6, c7
+
+
+@step
+def slide_window(window: Any, counts: Any, lowest: int) -> Any:
+    """Retire digit `lowest` to `counts`, so that planes added from now on weigh twice as much."""
+    store(counts, lowest * WORDS, window[0])
+    above = load(counts, (lowest + WINDOW) * WORDS, WORDS)
+    return window[1], window[2], window[3], window[4], window[5], window[6], window[7], above
+
+
+@step
+def store_window(window: Any, counts: Any, lowest: int) -> None:
+    for place in range(WINDOW):
+        store(counts, (lowest + place) * WORDS, window[place])
+
+
+@step
+def at_least(counts: Any, depth: int, bound: int) -> Any:
+    """A plane that marks the counters at or above `bound`, which is in `range(2**depth)`."""
+    marks = splat(np.int64(-1), WORDS)
+    for place in range(depth):
+        clear = splat(((bound >> place) & 1) - 1, WORDS)
+        marks = majority(marks, load(counts, place * WORDS, WORDS), clear, 0)
+    return marks

@@ -1,0 +1,360 @@
+"""SIMD values for numba: a fixed number of lanes of one dtype, with elementwise operators.
+
+They are generic LLVM vectors, which compile for any target. The few x86 instructions that LLVM
+does not find by itself sit behind a feature test, and give the same bits as the generic form.
+Indices count elements from the start of a contiguous array of any rank, and are not checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+_I1, _I8, _I16, _I32, _I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
+
+
+class Lanes(types.Type):
+    """The numba type of `count` lanes of `dtype`."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        self.real = isinstance(dtype, types.Float)
+        super().__init__(f"Lanes({dtype}x{count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _instruction(define: Callable[..., Any]) -> Any:
+    return intrinsic(prefer_literal=True)(define)
+
+
+def _has(context: Any, feature: str) -> bool:
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return builder.bitcast(builder.gep(data, [values[1]]), kind.as_pointer())
+
+
+def _pick(builder: Any, first: Any, second: Any, places: Any) -> Any:
+    order = ir.Constant(ir.VectorType(_I32, len(places)), list(places))
+    return builder.shuffle_vector(first, second, order)
+
+
+@_instruction
+def load(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """`count` (a constant) elements from `index` on."""
+    lanes = Lanes(array.dtype, count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(lanes)
+        return builder.load(_address(context, builder, signature, values, kind), align=1)
+
+    return lanes(array, types.intp, count), emit
+
+
+@_instruction
+def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Write the lanes' bytes from `index` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, values[2].type)
+        builder.store(values[2], address, align=1)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, lanes), emit
+
+
+@_instruction
+def peek(typing: Any, array: Any, index: Any) -> Any:
+    """One element, without numba's test for a negative index."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(array.dtype)
+        return builder.load(_address(context, builder, signature, values, kind))
+
+    return array.dtype(array, types.intp), emit
+
+
+@_instruction
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Ask for an element's cache line. Any index is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, _I8)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), emit
+
+
+@_instruction
+def splat(typing: Any, value: Any, count: Any) -> Any:
+    """`value` in each of `count` (a constant) lanes."""
+    lanes = Lanes(types.unliteral(value), count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        empty = ir.Constant(context.get_value_type(lanes), None)
+        first = builder.insert_element(empty, values[0], _I32(0))
+        return _pick(builder, first, first, [0] * lanes.count)
+
+    return lanes(lanes.dtype, count), emit
+
+
+@_instruction
+def convert(typing: Any, lanes: Any, dtype: Any) -> Any:
+    """The lanes' values as another dtype. Reals are cut towards zero, and must fit."""
+    result = Lanes(dtype.instance_type, lanes.count)
+    wider = result.dtype.bitwidth > lanes.dtype.bitwidth
+    if lanes.real:
+        name = ("fpext" if wider else "fptrunc") if result.real else "fptosi"
+    elif result.real:
+        name = "sitofp" if lanes.dtype.signed else "uitofp"
+    else:
+        name = ("sext" if lanes.dtype.signed else "zext") if wider else "trunc"
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return getattr(builder, name)(values[0], context.get_value_type(result))
+
+    return result(lanes, dtype), emit
+
+
+@_instruction
+def reinterpret(typing: Any, lanes: Any, dtype: Any) -> Any:
+    """The same bytes as lanes of another dtype."""
+    element = dtype.instance_type
+    result = Lanes(element, lanes.count * lanes.dtype.bitwidth // element.bitwidth)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(lanes, dtype), emit
+
+
+def _define_operator(symbol: Any, integer: str, real: str = "") -> None:
+    @intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return getattr(builder, real if left.real else integer)(*values)
+
+        return left(left, right), emit
+
+    @overload(symbol, jit_options={"forceinline": True})
+    def choose(left: Any, right: Any) -> Any:
+        if not isinstance(left, Lanes) or left != right:
+            return None
+
+        def run(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return run
+
+
+_define_operator(operator.add, "add", "fadd")
+_define_operator(operator.sub, "sub", "fsub")
+_define_operator(operator.mul, "mul", "fmul")
+_define_operator(operator.and_, "and_")
+_define_operator(operator.or_, "or_")
+_define_operator(operator.xor, "xor")
+_define_operator(operator.lshift, "shl")
+
+
+def _compare(builder: Any, lanes: Lanes, relation: str, left: Any, right: Any) -> Any:
+    if lanes.real:
+        return builder.fcmp_ordered(relation, left, right)
+    compare = builder.icmp_signed if lanes.dtype.signed else builder.icmp_unsigned
+    return compare(relation, left, right)
+
+
+@_instruction
+def maximum(typing: Any, left: Any, right: Any) -> Any:
+    """The larger in each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(_compare(builder, left, ">", *values), *values)
+
+    return left(left, left), emit
+
+
+@_instruction
+def lanes_at_least(typing: Any, left: Any, right: Any) -> Any:
+    """An integer whose bit i says whether `left >= right` in lane i."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        truths = _compare(builder, left, ">=", *values)
+        return builder.zext(builder.bitcast(truths, ir.IntType(left.count)), _I64)
+
+    return types.int64(left, left), emit
+
+
+@_instruction
+def where_bits(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    """Lane i of `chosen` where bit i of `mask` is set, else of `other`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.trunc(values[0], ir.IntType(chosen.count))
+        truths = builder.bitcast(bits, ir.VectorType(_I1, chosen.count))
+        return builder.select(truths, values[1], values[2])
+
+    return chosen(types.int64, chosen, chosen), emit
+
+
+def _fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    while (half := value.type.count // 2) > 0:
+        low = _pick(builder, value, value, range(half))
+        value = combine(low, _pick(builder, value, value, range(half, 2 * half)))
+    return builder.extract_element(value, _I32(0))
+
+
+@_instruction
+def total(typing: Any, lanes: Any) -> Any:
+    """The sum of the lanes, always in the same order."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _fold(builder, values[0], builder.fadd if lanes.real else builder.add)
+
+    return lanes.dtype(lanes), emit
+
+
+@_instruction
+def largest(typing: Any, lanes: Any) -> Any:
+    """The value of the largest lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _fold(
+            builder, values[0], lambda a, b: builder.select(_compare(builder, lanes, ">", a, b), a, b)
+        )
+
+    return lanes.dtype(lanes), emit
+
+
+@_instruction
+def any_set(typing: Any, lanes: Any) -> Any:
+    """Whether any bit of any lane is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = ir.IntType(lanes.count * lanes.dtype.bitwidth)
+        return builder.icmp_unsigned("!=", builder.bitcast(values[0], whole), whole(0))
+
+    return types.boolean(lanes), emit
+
+
+@_instruction
+def majority(typing: Any, a: Any, b: Any, c: Any, inverted: Any) -> Any:
+    """Bitwise majority of a, b and c, with b and c inverted if the constant `inverted` is 1."""
+    flip = inverted.literal_value
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        x, y, z = values[:3]
+        if _has_ternary_logic(context, a):
+            return _ternary_logic(builder, x, y, z, 0x71 if flip else 0xE8)
+        both = builder.not_(builder.or_(y, z)) if flip else builder.and_(y, z)
+        return builder.or_(both, builder.and_(x, builder.xor(y, z)))
+
+    return a(a, a, a, inverted), emit
+
+
+@_instruction
+def parity(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a ^ b ^ c`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        x, y, z = values
+        if _has_ternary_logic(context, a):
+            return _ternary_logic(builder, x, y, z, 0x96)
+        return builder.xor(x, builder.xor(y, z))
+
+    return a(a, a, a), emit
+
+
+def _has_ternary_logic(context: Any, lanes: Lanes) -> bool:
+    return lanes.dtype.bitwidth == 64 and lanes.count in (4, 8) and _has(context, "avx512vl")
+
+
+def _ternary_logic(builder: Any, a: Any, b: Any, c: Any, table: int) -> Any:
+    name = f"llvm.x86.avx512.pternlog.q.{64 * a.type.count}"
+    return _call(builder, name, a.type, a, b, c, _I32(table))
+
+
+@_instruction
+def pair_products(typing: Any, left: Any, right: Any) -> Any:
+    """Each int32 lane holds two int16: multiply them pairwise, and add the two products."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(left)
+        x, y = (builder.bitcast(value, ir.VectorType(_I16, 2 * left.count)) for value in values)
+        if left.count == 16 and _has(context, "avx512bw"):
+            return _call(builder, "llvm.x86.avx512.pmaddw.d.512", kind, x, y)
+        if left.count == 8 and _has(context, "avx2"):
+            return _call(builder, "llvm.x86.avx2.pmadd.wd", kind, x, y)
+        wide = ir.VectorType(_I32, 2 * left.count)
+        products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
+        even, odd = (_pick(builder, products, products, range(i, wide.count, 2)) for i in (0, 1))
+        return builder.add(even, odd)
+
+    return left(left, left), emit
+
+
+@_instruction
+def as_float32(typing: Any, lanes: Any) -> Any:
+    """float32 lanes as they are, or uint16 lanes read as finite float16, which numba lacks."""
+    result = Lanes(types.float32, lanes.count)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if lanes.real:
+            return values[0]
+        reals, words = context.get_value_type(result), ir.VectorType(_I32, lanes.count)
+        if _has(context, "f16c"):
+            halves = builder.bitcast(values[0], ir.VectorType(ir.HalfType(), lanes.count))
+            return builder.fpext(halves, reals)
+        # Move sign, exponent and fraction into place, then mend the exponent's bias.
+        moved = builder.shl(builder.sext(values[0], words), words([13] * lanes.count))
+        moved = builder.and_(moved, words([0x8FFFE000 - (1 << 32)] * lanes.count))
+        return builder.fmul(builder.bitcast(moved, reals), reals([2.0**112] * lanes.count))
+
+    return result(lanes), emit
+
+
+@intrinsic
+def trailing_zeros(typing: Any, word: Any) -> Any:
+    """The place of the lowest set bit of a non-zero word."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], _I1(1))
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def bit_length(typing: Any, word: Any) -> Any:
+    """The number of bits that a non-negative integer needs."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.sub(_I64(64), builder.ctlz(values[0], _I1(0)))
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def count_ones(typing: Any, word: Any) -> Any:
+    """The number of set bits in a word."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ctpop(values[0])
+
+    return types.int64(types.int64), emit
