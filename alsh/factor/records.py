@@ -1,0 +1,52 @@
+"""What the solvers return, and how they say that they fell short."""
+
+import warnings
+from dataclasses import dataclass, field
+
+from alsh.support.checks import Array
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped before its bounds were within `tol`. The bounds it returns still hold."""
+
+
+@dataclass(frozen=True, eq=False)
+class Factorization:
+    """`U @ V.T - theta == sim`, with `lower <= max-norm <= upper`.
+
+    `upper` is the length of the longest row of U times that of V. `lower` is the nuclear norm of
+    `diag(sqrt(row_weights)) @ (sim + t) @ diag(sqrt(column_weights))`: at t = 0 for the plain
+    norm, and the least over all t for the centred one.
+    """
+
+    U: Array = field(repr=False)
+    V: Array = field(repr=False)
+    theta: float
+    lower: float
+    upper: float
+    row_weights: Array = field(repr=False)
+    column_weights: Array = field(repr=False)
+
+    @property
+    def gap(self) -> float:
+        """`1 - lower / upper`: the share by which `upper` may exceed the true norm."""
+        return max(0.0, 1 - self.lower / self.upper) if self.upper else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class ProductFactorization(Factorization):
+    """A factorization of `queries @ items.T`: `U = queries @ query_map`, `V = items @ item_map`."""
+
+    query_map: Array = field(repr=False)
+    item_map: Array = field(repr=False)
+
+
+def warn_if_short(factors: Factorization, tol: float) -> None:
+    """Warn the caller of a public function if the bounds are further apart than `tol`."""
+    if factors.gap > tol:
+        warnings.warn(
+            f"the solver stopped at a gap of {factors.gap:.2g}, short of tol={tol:g}; "
+            f"the norm lies between {factors.lower:.9g} and {factors.upper:.9g}",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
