@@ -1,0 +1,62 @@
+"""`save`, `load` and pickling, for every class that has them."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, Self
+
+from alsh.support.archive import (
+    Archive,
+    archive_from_bytes,
+    archive_to_bytes,
+    load_archive,
+    save_archive,
+)
+from alsh.support.atomic import FilePath
+from alsh.support.checks import Array
+
+Contents = tuple[dict[str, Any], dict[str, Array]]
+
+
+class Saveable:
+    """A class names its `_KIND` and defines `_to_archive` and `_from_archive`.
+
+    A pickle holds the bytes of the file, so it is checked, and stays readable, in the same way.
+    """
+
+    _KIND: ClassVar[str]
+    _LAZY: ClassVar[tuple[str, ...]] = ()  # the arrays that `mmap=True` leaves unread
+
+    def _to_archive(self) -> Contents:
+        """The fields and the arrays to save."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        """The object again, after checking all that its methods rely on."""
+        raise NotImplementedError
+
+    def _unchanging(self) -> AbstractContextManager[Any]:
+        """Held while the contents are taken and written. A mutable class returns its lock."""
+        return nullcontext()
+
+    def save(self, path: FilePath) -> None:
+        """Write this object to a file. If that fails, the file stays as it was."""
+        with self._unchanging():
+            save_archive(path, self._KIND, *self._to_archive())
+
+    @classmethod
+    def load(cls, path: FilePath, *, mmap: bool = False) -> Self:
+        """Read what `save` wrote. A damaged, truncated or newer file raises `ValueError`.
+
+        With `mmap` the file is mapped, so processes share it, and its bulk is neither read nor
+        verified on opening.
+        """
+        return cls._from_archive(load_archive(path, cls._KIND, mmap=mmap, lazy=cls._LAZY))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._unchanging():
+            return _unpickle, (type(self), archive_to_bytes(self._KIND, *self._to_archive()))
+
+
+def _unpickle(cls: type[Saveable], data: bytes) -> Saveable:
+    """Pickles refer to this function by its module and name, so neither may change."""
+    return cls._from_archive(archive_from_bytes(data, cls._KIND))
