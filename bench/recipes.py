@@ -1,0 +1,162 @@
+"""How each benchmark set is made from its public source.
+
+A recipe takes the folder of sources and returns the items and a pool of queries. The folder holds:
+
+- `gowalla-checkins.npz`: SNAP's Gowalla check-ins as filtered for LightGCN, users × places, CSR.
+- `prose.jsonl.gz`: public-domain addresses and books from NLTK's corpora, as {"text": ...} lines.
+- `questions.jsonl.gz`: questions from Google's Natural Questions (CC BY-SA 3.0), likewise.
+
+Models come from Hugging Face. Princeton's WordNet is read from $WNSEARCHDIR, or from where
+Debian's `wordnet-base` puts it. spaCy's `en_core_web_lg` 3.4.0 is read from the folder named by
+$ALSH_SPACY_MODEL, or from the installed package.
+"""
+
+import gzip
+import json
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+from alsh.evaluation import unit_rows
+from alsh.support.checks import optional
+
+GPT2 = "openai-community/gpt2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+ROBERTA = "FacebookAI/roberta-base"
+POOL = 15_000
+
+
+def gowalla(sources):
+    """Places and users, as ALS factors of check-ins."""
+    als = optional("implicit.cpu.als", "sets")
+    checkins = scipy.sparse.load_npz(sources / "gowalla-checkins.npz").astype(np.float32)
+    model = als.AlternatingLeastSquares(
+        factors=128, alpha=10, regularization=0.05, iterations=12, random_state=0
+    )
+    model.fit(checkins.tocsr(), show_progress=False)
+    return model.item_factors, _hold_out(model.user_factors, POOL)[1]
+
+
+def attention(sources, layer, head, count=200_000):
+    """One GPT-2 head's keys, and its queries on other documents."""
+    model = _model(GPT2)
+    projection = model.h[layer].attn.c_attn
+    norm = model.h[layer].ln_1
+    model.h = model.h[:layer]
+    model.ln_f = norm  # so the model now ends on the input of that layer's attention
+    width = model.config.n_embd // model.config.n_head
+
+    def project(pieces, part):
+        first = part * model.config.n_embd + head * width
+        weight = projection.weight[:, first : first + width].numpy()
+        bias = projection.bias[first : first + width].numpy()
+        return np.concatenate([states @ weight + bias for states in _states(model, pieces)])
+
+    documents = _texts(sources / "prose.jsonl.gz")
+    others = documents[::5]
+    del documents[::5]
+    keys = project(_pieces(documents, 256, -(-count // 256)), 1).reshape(-1, width)
+    queries = project(_pieces(others, 256, -(-min(count, POOL) // 256)), 0).reshape(-1, width)
+    return keys[:count], queries[:POOL]
+
+
+def head(sources):
+    """GPT-2's token embeddings, and the final hidden states that it multiplies them by."""
+    model = _model(GPT2)
+    pieces = _pieces(_texts(sources / "prose.jsonl.gz"), 64, 157)
+    states = np.concatenate(list(_states(model, pieces)))[:, 4:]
+    return model.wte.weight.numpy(), states.reshape(-1, states.shape[-1])[:9400]
+
+
+def minilm(sources):
+    """Sentence embeddings of WordNet's entries, and of search questions."""
+    return _sentences(_wordnet()), _sentences(_texts(sources / "questions.jsonl.gz"))
+
+
+def words(sources):
+    """spaCy's word vectors, not normalised, with those beyond 500,000 held out as queries."""
+    folder = os.environ.get("ALSH_SPACY_MODEL")
+    if not folder and (package := find_spec("en_core_web_lg")):
+        folder = Path(package.origin).parent
+    files = sorted(Path(folder).glob("**/vocab/vectors")) if folder else []
+    if not files:
+        raise FileNotFoundError("install en_core_web_lg 3.4.0, or set ALSH_SPACY_MODEL to it")
+    vectors = np.load(files[0])
+    return _hold_out(vectors, len(vectors) - 500_000)
+
+
+def roberta(sources):
+    """Unit-length rows of RoBERTa's embedding table, with some held out as queries."""
+    table = _model(ROBERTA).embeddings.word_embeddings.weight.numpy()
+    return _hold_out(unit_rows(table), 10_000)
+
+
+def _hold_out(vectors, count):
+    held = np.zeros(len(vectors), bool)
+    held[np.random.default_rng(0).choice(len(vectors), count, replace=False)] = True
+    return vectors[~held], vectors[held]
+
+
+def _texts(path):
+    with gzip.open(path, "rt", encoding="utf-8") as lines:
+        return [json.loads(line)["text"] for line in lines]
+
+
+def _wordnet():
+    folder = Path(os.environ.get("WNSEARCHDIR", "/usr/share/wordnet"))
+    entries = []
+    for part in ("noun", "verb", "adj", "adv"):
+        for line in (folder / f"data.{part}").read_text().splitlines():
+            if not line.startswith(" "):  # the licence is indented
+                fields, gloss = line.split(" | ", 1)
+                entries.append(f"{fields.split()[4].replace('_', ' ')}: {gloss.strip()}")
+    return entries
+
+
+def _model(name):
+    transformers = optional("transformers", "sets")
+    return transformers.AutoModel.from_pretrained(name).eval().requires_grad_(False)
+
+
+def _tokenizer(name):
+    return optional("transformers", "sets").AutoTokenizer.from_pretrained(name)
+
+
+def _pieces(documents, length, count):
+    """`count` pieces of `length` GPT-2 tokens, drawn at random from the documents."""
+    pieces = [
+        tokens[start : start + length]
+        for tokens in _tokenizer(GPT2)(documents, verbose=False)["input_ids"]
+        for start in range(0, len(tokens) - length + 1, length)
+    ]
+    return np.random.default_rng(0).permutation(np.array(pieces))[:count]
+
+
+def _states(model, pieces):
+    """The model's output for equally long pieces, a batch at a time.
+
+    Many tokens run in bfloat16 where the processor has it, which is several times as fast.
+    """
+    torch = optional("torch", "sets")
+    quick = pieces.size > 20_000 and torch.cpu._is_avx512_bf16_supported()
+    step = max(1, 1024 // pieces.shape[1])
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=quick):
+        for start in range(0, len(pieces), step):
+            output = model(torch.from_numpy(pieces[start : start + step]))
+            yield output.last_hidden_state.float().numpy()
+
+
+def _sentences(texts):
+    """Unit-length mean states of each text's first 20 tokens, grouped so that none is padded."""
+    model = _model(MINILM)
+    tokens = _tokenizer(MINILM)(texts, truncation=True, max_length=20)["input_ids"]
+    lengths = np.array([len(row) for row in tokens])
+    vectors = np.empty((len(texts), model.config.hidden_size), np.float32)
+    for length in np.unique(lengths):
+        rows = np.flatnonzero(lengths == length)
+        pieces = np.array([tokens[row] for row in rows])
+        vectors[rows] = np.concatenate([states.mean(axis=1) for states in _states(model, pieces)])
+    return unit_rows(vectors)

@@ -1,0 +1,78 @@
+"""Build the benchmark sets into a cache: python -m bench.sets [NAME ...] [--data FOLDER]
+
+The cache is $ALSH_CACHE, or ~/.cache/alsh. The data folder, $ALSH_DATA by default, holds the
+sources that bench/recipes.py lists; a ready-made NAME.hdf5 there is used as it is.
+"""
+
+import argparse
+import os
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from alsh.evaluation import Workload
+from alsh.formats.hdf5 import read_set, write_set
+from bench import recipes
+
+RECIPES = {
+    "gowalla-128": recipes.gowalla,
+    "gpt2-attn-64": partial(recipes.attention, layer=2, head=7),
+    "gpt2-head-768": recipes.head,
+    "minilm-384": recipes.minilm,
+    "words-300": recipes.words,
+    "gpt2-attn2-64": partial(recipes.attention, layer=7, head=3),
+    "roberta-768": recipes.roberta,
+}
+NAMES = list(RECIPES)
+TEST_QUERIES = 5000
+
+
+def cache_folder():
+    folder = Path(os.environ.get("ALSH_CACHE") or "~/.cache/alsh").expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def locate(name, data=None):
+    """The file of a set, given its name or path. A set that is missing is built first."""
+    if name not in RECIPES:
+        if not Path(name).is_file():
+            raise SystemExit(f"{name} is neither a file nor one of {', '.join(NAMES)}")
+        return Path(name)
+    path = cache_folder() / f"{name}.hdf5"
+    if path.exists():
+        return path
+    sources = Path(data or os.environ.get("ALSH_DATA") or ".")
+    if (sources / path.name).exists():
+        return sources / path.name
+    print(f"building {path}", flush=True)
+    items, pool = RECIPES[name](sources)
+    pool = np.random.default_rng(0).permutation(pool)
+    write_set(path, Workload(name, items, pool[:TEST_QUERIES], pool[TEST_QUERIES:]))
+    return path
+
+
+def load(name, data=None):
+    """A set as a `Workload`, given its name or the path of any file in VIBE's layout."""
+    return read_set(locate(name, data))
+
+
+def parser_for(description):
+    """A command line that takes sets, all seven by default, and the data folder."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("sets", nargs="*", default=NAMES, help="names of sets, or HDF5 files")
+    parser.add_argument("--data", help="the folder of sources (default: $ALSH_DATA)")
+    return parser
+
+
+def main():
+    options = parser_for(__doc__).parse_args()
+    for name in options.sets:
+        print(locate(name, options.data))
+
+
+if __name__ == "__main__":
+    main()
