@@ -3,20 +3,26 @@
 Weights p on the rows and q on the columns give a lower bound, the nuclear norm of
 `diag(√p) Z diag(√q)`, and a factorization `Z = U Vᵀ`, which gives an upper bound. The gradient of
 the first is the squared row lengths of the second, so weight moves to the longest rows.
+
+Multiplying each weight by a power of its row's length converges, but slowly. Two things speed it
+up: L-BFGS on the logarithms of the weights, and a logarithmic barrier that shrinks with the gap.
+The barrier keeps weight on rows that are nearly longest, so they can respond when they overtake.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from alsh.support.checks import Array
 
+MAX_STEPS = 1000
+PATIENCE = 80  # steps without progress after which rounding error is taken to have won
 MEMORY = 8  # past steps that shape the next one
-LONGEST_MOVE = 3.0  # in the logarithm of a weight
+LONGEST_MOVE = 2.0  # in the logarithm of a weight
+BARRIER = 0.04  # its total weight, as a share of the gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,68 +48,93 @@ def uniform(count: int) -> Array:
     return np.full(count, 1 / count)
 
 
-def squares(rows: Array) -> Array:
-    """The squared length of each row."""
-    return np.einsum("ij,ij->i", rows, rows).astype(np.float64, copy=False)
-
-
 def ascend(
     evaluate: Evaluator, p: Array, q: Array, *, tol: float, max_steps: int
 ) -> tuple[Point, Point]:
-    """The points with the best lower and the best upper bound, once those are within `tol`."""
-    points = islice(_climb(evaluate, p, q, tol / 8), max(1, max_steps))
-    below = above = next(points)
-    while below.lower < (1 - tol) * above.upper and (point := next(points, None)):
+    """The points with the best lower and the best upper bound, once those are within `tol`.
+
+    It starts from the positive weights p and q, and calls `evaluate` at most `max_steps` times.
+    """
+    below = above = evaluate(p, q)
+    climber = _Climber(below)
+    best_gap, best_step = np.inf, 0
+    for step in range(1, max_steps):
+        gap = 1 - below.lower / above.upper
+        if gap < 0.99 * best_gap:
+            best_gap, best_step = gap, step
+        if gap <= tol or step > best_step + PATIENCE:
+            break
+        point = climber.advance(evaluate, max(BARRIER * best_gap, tol / 2, 1e-11))
         below = point if point.lower > below.lower else below
         above = point if point.upper < above.upper else above
     return below, above
 
 
-def _climb(evaluate: Evaluator, p: Array, q: Array, floor_mass: float) -> Iterator[Point]:
-    """L-BFGS on the logarithms of the weights, in the inner product that the weights define."""
-    sides = (slice(0, len(p)), slice(len(p), None))
-    floor = np.log(floor_mass * np.concatenate([uniform(len(p)), uniform(len(q))]))
+class _Place(NamedTuple):
+    """A point as the climber sees it, rows and columns in one vector."""
 
-    def visit(logs: Array) -> tuple[Array, Point, Array]:
-        logs = np.maximum(logs, floor)
-        for side in sides:
-            logs[side] -= np.log(np.exp(logs[side]).sum())
-        point = evaluate(*(np.exp(logs[side]) for side in sides))
-        excess = [
-            point.row_squares / (point.p @ point.row_squares),
-            point.column_squares / (point.q @ point.column_squares),
-        ]
-        return logs, point, np.log(np.maximum(np.concatenate(excess), 1e-3))
+    logs: Array
+    value: float  # the logarithm of the lower bound
+    lengths: Array  # squared, over their weighted mean: at the optimum none is above 1
 
-    history: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
-    logs, point, slope = visit(np.log(np.maximum(np.concatenate([p, q]), 1e-300)))
-    yield point
-    while True:
-        free = (logs > floor + 0.1) | (slope > 0)
-        move = np.where(free, _direction(slope, history, np.exp(logs) * free), slope)
-        move = move.clip(-LONGEST_MOVE, LONGEST_MOVE)
-        for _ in range(6):
-            new_logs, new_point, new_slope = visit(logs + move)
-            yield new_point
-            if new_point.lower >= point.lower * (1 - floor_mass / 10):
-                break
-            move = slope / 2 if history else move / 3
-            history.clear()
-        history.append((new_logs - logs, slope - new_slope))
-        logs, point, slope = new_logs, new_point, new_slope
+    @classmethod
+    def of(cls, point: Point) -> "_Place":
+        rows, columns = point.row_squares, point.column_squares
+        lengths = np.concatenate([rows / (point.p @ rows), columns / (point.q @ columns)])
+        return cls(np.log(np.concatenate([point.p, point.q])), np.log(point.lower), lengths)
+
+    def height(self, barrier: Array) -> float:
+        return self.value + barrier @ self.logs / 2
+
+    def slope(self, barrier: Array) -> Array:
+        """The logarithm of the factor by which the plain iteration would scale each weight."""
+        return np.log((self.lengths + barrier * np.exp(-self.logs)) / (1 + barrier.sum() / 2))
 
 
-def _direction(slope: Array, history: deque[tuple[Array, Array]], weights: Array) -> Array:
-    """The two-loop recursion over pairs of a move and the fall in slope that it caused."""
-    direction = slope.copy()
-    pairs = []
-    for move, fall in reversed(history):
-        curvature = (weights * move) @ fall
-        if curvature > 1e-4 * ((weights * move) @ move):
-            share = (weights * move) @ direction / curvature
-            direction -= share * fall
-            pairs.append((move, fall, curvature, share))
-    direction *= 1.5
-    for move, fall, curvature, share in reversed(pairs):
-        direction += (share - (weights * fall) @ direction / curvature) * move
-    return direction
+class _Climber:
+    """L-BFGS with backtracking, one evaluation at a time."""
+
+    def __init__(self, start: Point) -> None:
+        self.rows = len(start.p)
+        self.even = np.concatenate([uniform(len(start.p)), uniform(len(start.q))])
+        self.path = deque([_Place.of(start)], maxlen=MEMORY + 1)
+        self.failures = 0
+
+    def advance(self, evaluate: Evaluator, barrier_weight: float) -> Point:
+        barrier = barrier_weight * self.even
+        here = self.path[-1]
+        move = self._direction(barrier).clip(-LONGEST_MOVE, LONGEST_MOVE) / 3**self.failures
+        weights = np.exp(here.logs + move)
+        p, q = weights[: self.rows], weights[self.rows :]
+        point = evaluate(p / p.sum(), q / q.sum())
+        there = _Place.of(point)
+        if there.height(barrier) >= here.height(barrier) - barrier_weight / 100:
+            self.failures = 0
+            self.path.append(there)
+        elif self.failures < 3:
+            self.failures += 1
+        else:
+            self.failures = 0
+            self.path = deque([there], maxlen=MEMORY + 1)
+        return point
+
+    def _direction(self, barrier: Array) -> Array:
+        """The two-loop recursion, in the inner product in which the Jacobian is symmetric."""
+        here = self.path[-1]
+        metric = np.exp(here.logs) * here.lengths + barrier
+        slopes = np.array([place.slope(barrier) for place in self.path])
+        moves = np.diff([place.logs for place in self.path], axis=0)
+        direction, pairs, stride = slopes[-1], [], 2.0
+        for move, fall in zip(moves[::-1], -np.diff(slopes, axis=0)[::-1], strict=True):
+            weighted = metric * move
+            curvature = weighted @ fall
+            if curvature > 1e-6 * (weighted @ move):
+                if not pairs:
+                    stride = min(max(curvature / ((metric * fall) @ fall), 0.5), 30)
+                share = weighted @ direction / curvature
+                direction = direction - share * fall
+                pairs.append((move, fall, curvature, share))
+        direction = direction / (1 / stride + barrier / metric)  # the barrier's curvature is known
+        for move, fall, curvature, share in reversed(pairs):
+            direction += (share - (metric * fall) @ direction / curvature) * move
+        return direction

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import linalg
 
-from alsh.factor.ascent import Point, ascend, squares, uniform
+from alsh.factor.algebra import EPSILON, squares, svd
+from alsh.factor.ascent import MAX_STEPS, Point, ascend, uniform
 from alsh.factor.records import ProductFactorization, warn_if_short
 from alsh.support.checks import Array, as_array, as_fraction, as_matrix
 from alsh.support.threads import serial_blas
 
-EPSILON = float(np.finfo(np.float64).eps)
-MAX_STEPS = 1000
 MAX_ROUNDS = 30
 WORKING_ROWS = 4096
 
@@ -64,12 +63,12 @@ def product_maps(
             return np.zeros((queries.shape[1], 1)), np.zeros((items.shape[1], 1))
         A = (queries @ basis.left).astype(np.float32)
         B = (items @ basis.right).astype(np.float32)
-        evaluate = Whitened(A, basis.spectrum, B, tol / 8)
+        evaluate = _Whitened(A, basis.spectrum, B, tol / 8)
         _, above = ascend(evaluate, uniform(len(A)), uniform(len(B)), tol=tol, max_steps=max_steps)
         return basis.maps(*above.factors)
 
 
-class Whitened:
+class _Whitened:
     """Evaluates weights on `A diag(spectrum) Bᵀ`, at the cost of a few products with A and B.
 
     A and B are some rows of two matrices whose second moments are the identity. A share `spread`
@@ -103,18 +102,11 @@ class Whitened:
         """By the Gram matrix, which is twice as fast, for as long as that is accurate enough."""
         if self.by_gram:
             values, W = np.linalg.eigh(core @ core.T)
-            self.by_gram = values[0] * self.spread > EPSILON * values[-1]
+            rough = self.A.dtype == np.float32
+            self.by_gram = rough or values[0] * self.spread > EPSILON * values[-1]
             if self.by_gram:
-                return W[:, ::-1], np.sqrt(values[::-1])
+                return W[:, ::-1], np.sqrt(np.maximum(values[::-1], EPSILON * values[-1]))
         return svd(core)[:2]
-
-
-def svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """The thin SVD. LAPACK's fast driver fails on rare matrices; the slow one then takes over."""
-    try:
-        return np.linalg.svd(matrix, full_matrices=False)
-    except np.linalg.LinAlgError:
-        return linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
 
 
 @dataclass(frozen=True)
@@ -198,7 +190,7 @@ def _solve(
     columns = _WorkingSet(items, basis.right, basis.spectrum)
     spread = max(tol / 8, 1e-12)
     for _ in range(MAX_ROUNDS):
-        evaluate = Whitened(rows.whitened, basis.spectrum, columns.whitened, spread)
+        evaluate = _Whitened(rows.whitened, basis.spectrum, columns.whitened, spread)
         below, above = ascend(
             evaluate, rows.weights, columns.weights, tol=0.9 * tol, max_steps=MAX_STEPS
         )
