@@ -55,7 +55,7 @@ def ascend(
 
     It starts from the positive weights p and q, and calls `evaluate` at most `max_steps` times.
     """
-    below = above = evaluate(p, q)
+    below = above = evaluate(p / p.sum(), q / q.sum())
     climber = _Climber(below)
     best_gap, best_step = np.inf, 0
     for step in range(1, max_steps):
