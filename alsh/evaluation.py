@@ -16,8 +16,7 @@ METRICS = ("ip", "cosine", "l2")
 TIE = 1e-6
 
 _QUERY_SPAN = 256
-_TILE = 16384
-_FOLD = 32
+_TILE = 1024
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class ExactSearch:
     def search(self, queries: Any, k: int, *, threads: int | None = None) -> Array:
         """Each query's best `min(k, len(items))` row numbers, best first."""
         queries = as_matrix(queries, "queries", width=self._items.shape[1])
-        k = as_integer(k, "k")
+        k = min(as_integer(k, "k"), len(self._items))
         if self._centre is not None:
             queries = queries - self._centre
         threads = thread_count(threads)
@@ -64,37 +63,41 @@ class ExactSearch:
             parts = map_spans(lambda a, b: self._top(queries[a:b], k), len(queries), span, threads)
         return np.concatenate(parts)
 
+    def _scores(self, queries: Array, start: int, stop: int) -> Array:
+        scores = queries @ self._items[start:stop].T
+        if self._centre is not None:
+            scores -= self._offsets[start:stop]
+        return scores
+
     def _top(self, queries: Array, k: int) -> Array:
+        """Tiles stay in cache, and only scores above a query's k-th so far are ever sorted."""
         count = len(self._items)
-        whole = count - count % _FOLD
-        edges = sorted({*range(0, whole, _TILE), whole, count})
-        scores, rows = [], []
-        for start, stop in zip(edges, edges[1:], strict=False):
-            tile = queries @ self._items[start:stop].T
-            if self._centre is not None:
-                tile -= self._offsets[start:stop]
-            columns = _largest_folded(tile, k)
-            scores.append(np.take_along_axis(tile, columns, axis=1))
-            rows.append(columns + start)
-        order = np.argsort(-np.hstack(scores), axis=1)[:, :k]
-        return np.take_along_axis(np.hstack(rows), order, axis=1)
+        first = self._scores(queries, 0, max(_TILE, k))
+        rows = np.argpartition(first, -k, axis=1)[:, -k:]
+        scores = np.take_along_axis(first, rows, axis=1)
+        floor = scores.min(axis=1, keepdims=True)
+        waiting: list[tuple[Array, Array, Array]] = []
+        for start in range(first.shape[1], count, _TILE):
+            tile = self._scores(queries, start, start + _TILE)
+            query, column = np.divmod(np.flatnonzero(tile > floor), tile.shape[1])
+            waiting.append((query, tile[query, column], start + column))
+            if sum(len(part[0]) for part in waiting) > rows.size:
+                scores, rows = _merged(scores, rows, waiting)
+                floor, waiting = scores[:, -1:], []
+        return _merged(scores, rows, waiting)[1]
 
 
-def _largest(scores: Array, k: int) -> Array:
-    k = min(k, scores.shape[1])
-    return np.argpartition(scores, -k, axis=1)[:, -k:]
-
-
-def _largest_folded(scores: Array, k: int) -> Array:
-    """`_largest`, selecting only within the k groups of columns that have the largest maxima."""
-    count, width = scores.shape
-    groups = width // _FOLD
-    if groups <= 2 * k:
-        return _largest(scores, k)
-    leaders = _largest(scores.reshape(count, _FOLD, groups).max(axis=1), k)
-    columns = (leaders[:, :, None] + groups * np.arange(_FOLD)).reshape(count, -1)
-    best = _largest(np.take_along_axis(scores, columns, axis=1), k)
-    return np.take_along_axis(columns, best, axis=1)
+def _merged(
+    scores: Array, rows: Array, waiting: list[tuple[Array, Array, Array]]
+) -> tuple[Array, Array]:
+    """Each query's best scores and rows, in order, with (query, score, row) candidates added."""
+    count, k = rows.shape
+    held = (np.repeat(np.arange(count), k), scores.ravel(), rows.ravel())
+    query, score, row = map(np.concatenate, zip(held, *waiting, strict=True))
+    order = np.argsort(-score)
+    order = order[np.argsort(query[order].astype(np.int16), kind="stable")]  # a radix sort
+    best = order[np.searchsorted(query[order], np.arange(count))[:, None] + np.arange(k)]
+    return score[best], row[best]
 
 
 def true_scores(items: Array, queries: Array, rows: Array, metric: str) -> Array:
@@ -168,7 +171,9 @@ class Truth:
         return float(hits.sum() / (k * len(found)))
 
 
-def timed(call: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> Any:
+def timed(
+    call: Callable[[], Any], clock: Callable[[], float] = time.perf_counter
+) -> tuple[Any, float]:
     """The pair of what `call()` returns and the seconds it takes."""
     start = clock()
     result = call()

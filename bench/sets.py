@@ -49,7 +49,11 @@ def locate(name, data=None):
     print(f"building {path}", flush=True)
     items, pool = RECIPES[name](sources)
     pool = np.random.default_rng(0).permutation(pool)
-    write_set(path, Workload(name, items, pool[:TEST_QUERIES], pool[TEST_QUERIES:]))
+    tests = pool[:TEST_QUERIES]
+    # Pieces of text that start alike give equal queries, which must not be on both sides.
+    taken = {row.tobytes() for row in tests}
+    sample = np.array([row for row in pool[TEST_QUERIES:] if row.tobytes() not in taken])
+    write_set(path, Workload(name, items, tests, sample))
     return path
 
 

@@ -1,0 +1,188 @@
+"""alsh beside its peers: python -m bench.search [SET ...] [--quick]
+
+Times batches, single queries, two threads and the build, writes SET.json to the results folder,
+and prints the tables of bench.report. Peers first go through bench.explore; with --quick only
+their recorded best points are timed. alsh is built with defaults, and only `recall=` varies.
+"""
+
+import math
+from functools import cache, partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import alsh
+from alsh.evaluation import Truth, best_time, latencies, timed
+from bench import common, report, sets
+from bench.explore import CONTENDING, QUERIES, Trials, explore, speed, walk
+from bench.frontier import TARGETS
+from bench.peers import Scann, comparable, open_index, peers_for
+
+PARTS = ["single", "curves", "threads", "build"]
+# What alsh may be asked for: 0.5 to 0.9998, the share of misses falling by 8% a step.
+ASKS = [round(1 - 0.5 * 2 ** (-step / 8), 5) for step in range(92)]
+CURVE_ASKS = [0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997]
+
+
+def measure(search, truth):
+    """The recall and queries a second of one batch call: warm, best of three."""
+    recall = truth.recall(search(truth.queries))
+    return {"recall": recall, "qps": len(truth.queries) / best_time(lambda: search(truth.queries))}
+
+
+def measure_single(search, queries):
+    """Speed and latency with one query a call, in the quickest of three passes."""
+    seconds = min((latencies(search, queries) for _ in range(3)), key=np.sum)
+    p50, p99 = np.percentile(seconds, [50, 99]) * 1e6
+    return {"qps": len(queries) / seconds.sum(), "p50_us": p50, "p99_us": p99}
+
+
+def least_ask(searcher, truth, recall):
+    """The least `recall=` that measures `recall` on these queries, as the peers' knobs do."""
+    low, high = -1, len(ASKS)
+    while high - low > 1:
+        middle = (low + high) // 2
+        if truth.recall(searcher(ASKS[middle])(truth.queries)) >= recall:
+            high = middle
+        else:
+            low = middle
+    return ASKS[high] if high < len(ASKS) else 1.0
+
+
+def run_alsh(index, truth, parts):
+    def searcher(k, recall):
+        return lambda queries: index.search(queries, k, recall=recall, threads=1)[1]
+
+    points = {}
+    for target in TARGETS:
+        ask = least_ask(partial(searcher, target.k), truth, target.recall)
+        point = measure(searcher(target.k, ask), truth) | {"asked": ask}
+        point["as_asked"] = measure(searcher(*target), truth)
+        if "single" in parts and target.k == 10:
+            point["single"] = measure_single(searcher(target.k, ask), truth.queries)
+        points[str(target)] = point
+    asks = CURVE_ASKS if "curves" in parts else []
+    return points, [measure(searcher(10, ask), truth) for ask in asks]
+
+
+def run_threads(index, queries):
+    """Two threads against one on 5,000 queries, and whether threads or batching change a result."""
+    queries = np.resize(queries, (5000, queries.shape[1]))
+    search = partial(index.search, k=10, recall=0.95)
+    qps = {n: len(queries) / best_time(partial(search, queries, threads=n)) for n in (1, 2)}
+    whole = search(queries, threads=1)
+    others = [search(queries, threads=2), search(queries[:37]), search(queries[:1])]
+    same = all(
+        np.array_equal(part, full[: len(part)])
+        for other in others
+        for part, full in zip(other, whole, strict=True)
+    )
+    return {"one": qps[1], "two": qps[2], "same_results": same}
+
+
+def run_trial(peer, trial, targets, truth, contending, parts):
+    """Time one of a peer's indexes at its recorded points. Returns them, and points for a curve."""
+    settings = trial["settings"]
+    index, _ = open_index(peer, settings)
+
+    @cache
+    def at(k, knobs):
+        return measure(peer.batch(index, k, **dict(knobs)), truth)
+
+    points, curve = {}, []
+    for target in targets:
+        knobs = trial["points"][str(target)]["knobs"]
+        if at(target.k, tuple(knobs.items()))["recall"] < target.recall:
+            # A rebuilt index may differ a little from the recorded one.
+            found = walk(peer, settings, index, target.k, truth).best(target.recall, hint=knobs)
+            if found is None:
+                continue
+            knobs = found.knobs
+        point = at(target.k, tuple(knobs.items())) | {"settings": settings, "knobs": knobs}
+        points[str(target)] = point = point | {"peer": peer.name}
+        if target.k != 10 or target not in contending:
+            continue
+        if "single" in parts:
+            point["single"] = measure_single(peer.single(index, 10, **knobs), truth.queries)
+        if "curves" in parts and knobs:
+            least, most = peer.breadths(settings, 10)
+            for factor in (0.5, 2) if target.recall < 0.95 else (0.5,):
+                scaled = {name: math.ceil(value * factor) for name, value in knobs.items()}
+                scaled["breadth"] = min(max(scaled["breadth"], least), most)
+                if "shortlist" in scaled:
+                    scaled["shortlist"] = max(scaled["shortlist"], 10)
+                curve.append(at(10, tuple(scaled.items())))
+    return points, curve
+
+
+def run_peers(peers, trials, truth, within, parts):
+    points, curves = {str(target): [] for target in TARGETS}, {}
+    for trial in trials.all:
+        shares = {
+            target: speed(trial, target) / trials.lead(target)
+            for target in TARGETS
+            if trial in trials.finalists(target)
+        }
+        targets = [target for target, share in shares.items() if share * within >= 1]
+        if not targets or trial["peer"] not in peers:
+            continue
+        # A peer well behind in batches can still lead one query at a time, so cast a wider net.
+        contending = [target for target in targets if shares[target] * CONTENDING**2 >= 1]
+        found, curve = run_trial(peers[trial["peer"]], trial, targets, truth, contending, parts)
+        for target, point in found.items():
+            points[target].append(point)
+        curves.setdefault(trial["peer"], []).extend(curve)
+    return points, curves
+
+
+def run_set(workload, trials, within, parts):
+    peers = peers_for(workload)
+    truth = Truth(workload, max(target.k for target in TARGETS), QUERIES)
+    result = {"set": workload.name, "shape": workload.items.shape, "queries": len(truth.queries)}
+    result |= {"tried": len(trials.all), "untried": len(trials.untried(peers))}
+    result["peers_tried"] = list(dict.fromkeys(trial["peer"] for trial in trials.all))
+    with threadpool_limits(1):
+        index, seconds = timed(
+            lambda: alsh.Index.build(
+                workload.items, queries=workload.sample, metric=workload.metric, threads=1
+            )
+        )
+        result |= {"index": repr(index), "bits": index.bits, "memory": index.memory()}
+        result["build"] = {"alsh": seconds}
+        if "build" in parts and (scann := peers.get(Scann.name)):
+            result["build"][Scann.name] = timed(lambda: scann.build(scann.start))[1]
+        result["alsh"], curve = run_alsh(index, truth, parts)
+        result["peers"], curves = run_peers(peers, trials, truth, within, parts)
+        result["curves"] = {"alsh": curve, **curves}
+        if "threads" in parts:
+            result["threads"] = run_threads(index, workload.queries)
+    return result
+
+
+def main():
+    parser = sets.parser_for(__doc__)
+    parser.add_argument("--quick", action="store_true", help="time only the recorded best points")
+    parser.add_argument(
+        "--within",
+        type=float,
+        default=math.inf,
+        metavar="FACTOR",
+        help="time only peers that were within this factor of the fastest",
+    )
+    parser.add_argument("--skip", nargs="+", choices=PARTS, default=[], help="parts to leave out")
+    common.add_results_option(parser)
+    options = parser.parse_args()
+    common.warm_up()
+    results = []
+    for name in options.sets:
+        workload = comparable(sets.load(name, options.data))
+        trials = Trials(workload.name) if options.quick else explore(workload)
+        if not trials.all:
+            raise SystemExit(f"no points are recorded for {workload.name}: run without --quick")
+        results.append(run_set(workload, trials, options.within, set(PARTS) - set(options.skip)))
+        common.save(options.results / "search" / f"{workload.name}.json", results[-1])
+    print(report.tables(results))
+
+
+if __name__ == "__main__":
+    main()
