@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from alsh.kernels.jit import step
-from alsh.kernels.lanes import load, majority, parity, peek, splat, store
+from alsh.kernels.lanes import load, majority, parity, peek, prefetch, splat, store
 
 BLOCK = 256
 WORDS = BLOCK // 64
@@ -48,6 +48,12 @@ def _add_four(
 
 
 @step
+def _fetch_ahead(planes: Any, index: int) -> None:
+    for line in range(6):
+        prefetch(planes, index + 8 * line)
+
+
+@step
 def add_planes(
     window: Any,
     planes: Any,
@@ -59,18 +65,24 @@ def add_planes(
     counts: Any,
     lowest: int,
     depth: int,
+    ahead: Any = None,
 ) -> Any:
     """Add the planes at `base + offsets[start:stop]`, a multiple of `GROUP` of them, to a window.
 
     The window stands for digits `lowest` onward; `counts` holds those above it, up to `depth`.
+    With `ahead = (origin, pace)`, the group at offset i prefetches from `origin + i * pace`.
     """
     c0, c1, c2, c3, c4, c5, c6, c7 = window
     while start < stop:
+        if ahead is not None:
+            _fetch_ahead(planes, ahead[0] + start * ahead[1])
         c0, c1, first = _add_four(c0, c1, planes, base, offsets, start, inverted)
         c0, c1, second = _add_four(c0, c1, planes, base, offsets, start + 4, inverted)
         c2, eights = _add_pair(c2, first, second, False)
         start += GROUP
         if start < stop:
+            if ahead is not None:
+                _fetch_ahead(planes, ahead[0] + start * ahead[1])
             c0, c1, first = _add_four(c0, c1, planes, base, offsets, start, inverted)
             c0, c1, second = _add_four(c0, c1, planes, base, offsets, start + 4, inverted)
             c2, more = _add_pair(c2, first, second, False)

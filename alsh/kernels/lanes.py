@@ -11,10 +11,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
 _I1, _I8, _I16, _I32, _I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
+
+# The 32-bit lanes of a machine register, for loops that keep many sums in registers.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+REGISTER = 16 if "+avx512bw" in _FEATURES else 8
 
 
 class Lanes(types.Type):
@@ -187,6 +191,16 @@ def maximum(typing: Any, left: Any, right: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.select(_compare(builder, left, ">", *values), *values)
+
+    return left(left, left), emit
+
+
+@_instruction
+def minimum(typing: Any, left: Any, right: Any) -> Any:
+    """The smaller in each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(_compare(builder, left, "<", *values), *values)
 
     return left(left, left), emit
 
