@@ -169,15 +169,16 @@ def _checksum(*parts: Array) -> int:
 def _write(
     file: BinaryIO, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Array]
 ) -> None:
-    table, parts = {}, []
+    listed = []
+    parts: list[Array] = []
     for name, array in arrays.items():
         if array.dtype.name not in DTYPES:
             raise TypeError(f"array {name!r} has dtype {array.dtype}; expected one of {DTYPES}")
         data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
         padded = data, np.zeros(-len(data) % ALIGNMENT, np.uint8)
-        table[name] = {"dtype": array.dtype.name, "shape": array.shape, "crc32": _checksum(*padded)}
+        entry = _Entry(name, array.dtype.name, list(array.shape), _checksum(*padded))
+        listed.append(entry._asdict())
         parts.extend(padded)
-    listed = [{"name": name, **entry} for name, entry in table.items()]
     contents = {"kind": kind, "fields": dict(fields), "arrays": listed}
     header = json.dumps(contents, allow_nan=False, default=_plain).encode()
     header += b" " * (-(_PREAMBLE.size + len(header)) % ALIGNMENT)
