@@ -1,0 +1,89 @@
+"""Binary codes for the rows and columns of a matrix, whose Hamming distances estimate it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from alsh.codes.annealing import anneal
+from alsh.factor.units import as_flag, in_units
+from alsh.kernels.signs import pack_signs
+from alsh.support.checks import Array, as_integer, readonly
+from alsh.support.threads import serial_blas
+
+MOST_BITS = 1 << 24
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """One packed code for each row and column: uint8, in `numpy.packbits` order, padded with 0.
+
+    Entry (i, j) is estimated as `alpha * (1 - 2 * hamming / bits) - theta`. Since alpha is never
+    negative, the nearest codes in a `HammingIndex` are the entries with the largest estimates.
+    """
+
+    row_codes: Array = field(repr=False)
+    column_codes: Array = field(repr=False)
+    bits: int
+    alpha: float
+    theta: float
+
+    def estimate(self) -> Array:
+        """The whole matrix, as the codes tell it."""
+        agreement = np.zeros((len(self.row_codes), len(self.column_codes)))
+        step = _bits_at_once(sum(agreement.shape))
+        for start in range(0, self.bits, step):
+            rows, columns = (
+                np.unpackbits(codes[:, start // 8 :], axis=1, count=min(step, self.bits - start))
+                * np.float32(2)
+                - 1
+                for codes in (self.row_codes, self.column_codes)
+            )
+            agreement += rows @ columns.T
+        return self.alpha * (agreement / self.bits) - self.theta
+
+
+def embed(sim: Any, bits: int, *, symmetric: bool = False, seed: int = 0) -> Embedding:
+    """Codes of `bits` bits for a matrix, with alpha and theta, chosen for the least squared error.
+
+    Short codes come out far more accurate than those that `hash_family` samples, but they are a
+    local optimum for this matrix: their estimates are neither unbiased nor independent.
+    `symmetric` gives row i and column i of a square matrix the same code, for comparison.
+    """
+    units = in_units(sim, True)
+    bits = as_integer(bits, "bits", most=MOST_BITS)
+    generator = np.random.default_rng(as_integer(seed, "seed", least=0))
+    shape = units.matrix.shape
+    if as_flag(symmetric, "symmetric") and shape[0] != shape[1]:
+        raise ValueError(f"sim has shape {shape}; expected a square matrix, as symmetric=True")
+    with serial_blas():
+        rows, columns, alpha, theta = anneal(units.matrix, bits, symmetric, generator)
+    return Embedding(_pack(rows), _pack(columns), bits, units.scale * alpha, units.theta(theta))
+
+
+def draw_codes(
+    draw: Callable[[np.random.Generator, int], Array],
+    shape: tuple[int, int],
+    alpha: float,
+    theta: float,
+    bits: Any,
+    seed: Any,
+) -> Embedding:
+    """Sample a family. `draw(generator, count)` gives that many signs for rows, then columns."""
+    bits = as_integer(bits, "bits", most=MOST_BITS)
+    generator = np.random.default_rng(as_integer(seed, "seed", least=0))
+    step = _bits_at_once(sum(shape))
+    with serial_blas():
+        pieces = [_pack(draw(generator, min(step, bits - start))) for start in range(0, bits, step)]
+    rows, columns = np.split(np.hstack(pieces), [shape[0]])
+    return Embedding(rows, columns, bits, alpha, theta)
+
+
+def _pack(values: Array) -> Array:
+    return pack_signs(readonly(values.astype(np.float32, copy=False)))
+
+
+def _bits_at_once(codes: int) -> int:
+    """A whole number of bytes that keeps the unpacked codes to a few megabytes."""
+    return 8 * max(8, (1 << 17) // codes)

@@ -1,0 +1,64 @@
+"""The max-norm of a matrix, plain or centred."""
+
+from typing import Any
+
+import numpy as np
+
+from alsh.factor.ascent import uniform
+from alsh.factor.records import Factorization, warn_if_short
+from alsh.factor.sdp import Programme, require_small
+from alsh.factor.units import Units, in_units
+from alsh.factor.weighted import Factors, Weighted
+from alsh.support.checks import Array, as_choice, as_fraction
+
+
+def factorize(
+    sim: Any, *, center: bool = False, tol: float = 1e-3, solver: str = "auto"
+) -> Factorization:
+    """Write a real matrix as `U @ V.T - theta` with the shortest rows possible.
+
+    The longest row of U times the longest of V is then the max-norm of `sim`; with `center`, the
+    least max-norm of `sim + theta` over all shifts. `lower` and `upper` enclose that norm, at most
+    `tol` apart as a share of `upper`, or else a ConvergenceWarning says how far. Both are computed
+    from the returned weights and factors, so they hold whatever the solver did.
+
+    `solver` is "auto", an accelerated ascent on the dual, or "cvxpy", the semidefinite programme,
+    which is far slower and takes at most 500 rows and columns together. For the inner products of
+    two sets of vectors, `factorize_product` never forms the matrix.
+    """
+    tol = as_fraction(tol, "tol")
+    solver = as_choice(solver, "solver", ("auto", "cvxpy"))
+    units = in_units(sim, center)
+    count, width = units.matrix.shape
+    if solver == "cvxpy":
+        require_small(units.matrix.shape)
+    p, q = uniform(count), uniform(width)
+    if not units.scale:
+        return Factorization(
+            np.zeros((count, 1)), np.zeros((width, 1)), units.theta(0), 0.0, 0.0, p, q
+        )
+    weighted = Weighted(units.matrix, center=center, tol=tol)
+    if solver == "auto":
+        attempts = iter([weighted.solve(p, q)])
+    else:
+        attempts = Programme(units.matrix, center).attempts(tol)
+    results = []
+    for attempt in attempts:
+        results.append(certify(units, weighted, *attempt))
+        if results[-1].gap <= tol:
+            break
+    best = min(results, key=lambda result: result.gap)
+    warn_if_short(best, tol)
+    return best
+
+
+def certify(
+    units: Units, weighted: Weighted, p: Array, q: Array, factors: Factors
+) -> Factorization:
+    """A solver's weights and factors in the caller's units, with the bounds that they prove."""
+    factors = factors.evened()
+    upper = units.scale * factors.upper
+    lower = min(units.scale * weighted.lower(p, q), upper)  # rounding can cross them when they meet
+    root = np.sqrt(units.scale)
+    theta = units.theta(factors.shift)
+    return Factorization(factors.U * root, factors.V * root, theta, lower, upper, p, q)

@@ -1,0 +1,66 @@
+"""Similarity matrices of sets."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from alsh.support.checks import Array
+
+
+def jaccard(sets: Any) -> Array:
+    """`|A ∩ B| / |A ∪ B|` for every pair of `sets`. It has a symmetric LSH: MinHash.
+
+    `sets` is a sequence of collections of hashable things; or a boolean array or SciPy sparse
+    matrix with one row for each set, non-zero at its members. Two empty sets have similarity 1.
+    """
+    return _similarity(sets, lambda a, b, shared: a + b - shared)
+
+
+def dice(sets: Any) -> Array:
+    """`2 |A ∩ B| / (|A| + |B|)` for every pair of `sets`, given as for `jaccard`."""
+    return _similarity(sets, lambda a, b, shared: (a + b) / 2)
+
+
+def overlap(sets: Any) -> Array:
+    """`|A ∩ B| / min(|A|, |B|)` for every pair of `sets`, given as for `jaccard`.
+
+    An empty set has similarity 1 with another, and 0 with any other set.
+    """
+    return _similarity(sets, lambda a, b, shared: np.minimum(a, b))
+
+
+def _similarity(sets: Any, divisor: Callable[[Array, Array, Array], Array]) -> Array:
+    members = _members(sets)
+    if not members.shape[0]:
+        raise ValueError("sets is empty; expected at least one set")
+    shared = (members @ members.T).toarray()
+    a, b = shared.diagonal()[:, None], shared.diagonal()
+    return np.where(a + b > 0, shared / np.maximum(divisor(a, b, shared), 0.5), 1.0)
+
+
+def _members(sets: Any) -> Any:
+    """A sparse matrix of ones, with a row for each set and a column for each member."""
+    if sparse.issparse(sets) or (isinstance(sets, np.ndarray) and sets.dtype != object):
+        if sets.ndim != 2 or not (sparse.issparse(sets) or sets.dtype == bool):
+            raise TypeError(
+                f"sets is an array of {sets.dtype} with shape {sets.shape}; expected a boolean "
+                "matrix of memberships (try `sets != 0`) or a list of sets (try `sets.tolist()`)"
+            )
+        return (sparse.csr_array(sets, copy=True) != 0).astype(np.float64)
+    if not isinstance(sets, Iterable):
+        raise TypeError(f"sets is {sets!r}; expected a sequence of sets")
+    names: dict[Hashable, int] = {}
+    columns: list[int] = []
+    starts = [0]
+    for row, members in enumerate(sets):
+        try:
+            columns += {names.setdefault(member, len(names)) for member in members}
+        except TypeError as error:
+            raise TypeError(
+                f"sets has no set in row {row}: {error}; expected a collection of hashable things"
+            ) from None
+        starts.append(len(columns))
+    shape = len(starts) - 1, max(1, len(names))
+    return sparse.csr_array((np.ones(len(columns)), np.array(columns, np.int64), starts), shape)
