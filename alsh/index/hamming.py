@@ -102,7 +102,7 @@ class HammingIndex(Saveable):
         """
         spans = -(-len(queries) // span)
         parts = threads // spans
-        heaps = np.full((parts, len(queries), k), -NO_HIT)
+        heaps = np.full((parts, len(queries), k), NO_HIT)
         step = min(self._blocks_per_call(span), -(-self._blocks // parts))
 
         def work(first: int, task: int, _: int) -> None:
@@ -112,7 +112,7 @@ class HammingIndex(Saveable):
 
         for first in range(0, self._blocks, step * parts):
             map_spans(partial(work, first), parts * spans, 1, threads)
-        hits = -heaps[0] if parts == 1 else -np.hstack(list(heaps))
+        hits = heaps[0] if parts == 1 else np.hstack(list(heaps))
         hits.sort(axis=1)
         return hits[:, :k]
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from alsh.kernels.counters import BLOCK, GROUP, WINDOW, WORDS, add_planes, at_least, store_window
-from alsh.kernels.heaps import replace_least
 from alsh.kernels.jit import kernel, step
 from alsh.kernels.lanes import (
     any_set,
@@ -70,8 +69,8 @@ def slice_codes(codes: Array, bits: int, planes: Array, first_word: int) -> None
 def scan(planes: Array, bits: int, start: int, stop: int, queries: Array, goal: Any) -> int:
     """Search blocks `start` to `stop`. `goal` is `(count, k, radius, hits)`, for `count` codes.
 
-    With k > 0, `hits` is a heap of k negated hits for each query. They begin as `-NO_HIT`, and must
-    be shown their blocks in ascending order.
+    With k > 0, `hits` has a heap of k hits for each query, the worst first. They begin as
+    `NO_HIT`, and must be shown their blocks in ascending order.
 
     With k = 0, the result is the number of hits within `radius`. If they fit, `hits` gets them,
     each with its query's row above its `HIT_BITS`.
@@ -236,7 +235,7 @@ def _report(counts: Any, ceiling: int, row: int, block: int, goal: Any, found: i
     """Turn those of a block's counts that meet the goal into hits."""
     count, k, radius, hits = goal
     if k:
-        radius = (-peek(hits, row * k) >> SLOT_BITS) - 1
+        radius = (peek(hits, row * k) >> SLOT_BITS) - 1
     if radius < 0:
         return found
     marked = at_least(counts, bit_length(ceiling), max(ceiling - radius, 0))
@@ -253,8 +252,8 @@ def _report(counts: Any, ceiling: int, row: int, block: int, goal: Any, found: i
             hit = _hit(counts, ceiling, word, trailing_zeros(marks)) + first
             if not k:
                 hits[at] = row << HIT_BITS | hit
-            elif -hit > peek(hits, row * k):
-                replace_least(hits[row * k :], k, -hit)
+            elif hit < peek(hits, row * k):
+                _replace_top(hits, row * k, k, hit)
             at, marks = at + 1, marks & marks - 1
     return found
 
@@ -266,3 +265,15 @@ def _hit(counts: Any, ceiling: int, word: int, place: int) -> int:
         total |= (peek(counts, digit * WORDS + word) >> place & 1) << digit
     # A count passes the ceiling only if the weights are wrong, as they may be in a mapped file.
     return max(ceiling - total, 0) << SLOT_BITS | place
+
+
+@step
+def _replace_top(heaps: Any, top: int, size: int, hit: int) -> None:
+    place, child = 0, 1
+    while child < size:
+        child += child + 1 < size and peek(heaps, top + child + 1) > peek(heaps, top + child)
+        if peek(heaps, top + child) < hit:
+            break
+        heaps[top + place] = peek(heaps, top + child)
+        place, child = child, 2 * child + 1
+    heaps[top + place] = hit

@@ -58,11 +58,11 @@ def test_slice_codes(count, bits, seed):
 def test_scan_for_the_nearest(count, bits, batch, k, seed):
     rng = np.random.default_rng(seed)
     items, queries = random_bits(rng, count, bits), random_bits(rng, batch, bits)
-    planes, heaps = sliced(items), np.full((batch, k), -NO_HIT)
+    planes, heaps = sliced(items), np.full((batch, k), NO_HIT)
     for start, stop in (0, 1), (1, -(-count // BLOCK)):
         run(planes, queries, start, stop, (count, k, 0, heaps.ravel()))
     hits = np.hstack([naive_hits(queries, items), np.full((batch, k), NO_HIT)])
-    np.testing.assert_array_equal(np.sort(-heaps), np.sort(hits)[:, :k])
+    np.testing.assert_array_equal(np.sort(heaps), np.sort(hits)[:, :k])
 
 
 @given(counts, lengths, batches, st.floats(0, 1), seeds)
@@ -84,6 +84,6 @@ def test_scan_within_a_radius(count, bits, batch, share, seed):
 def test_any_planes_give_hits_that_name_a_code(bits, batch):
     rng = np.random.default_rng(bits)
     planes = rng.integers(-(2**63), 2**63, planes_shape(300, bits))
-    queries, heaps = random_bits(rng, batch, bits), np.full(batch * 300, -NO_HIT)
+    queries, heaps = random_bits(rng, batch, bits), np.full(batch * 300, NO_HIT)
     run(planes, queries, 0, 2, (300, 300, 0, heaps))
-    assert (heaps <= 0).all() and (-heaps % (1 << SLOT_BITS) < 300).all()
+    assert (heaps >= 0).all() and (heaps % (1 << SLOT_BITS) < 300).all()
