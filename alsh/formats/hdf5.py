@@ -4,6 +4,7 @@
 `distances` and the attribute `distance` may be absent.
 """
 
+import math
 import os
 import warnings
 from pathlib import Path
@@ -12,6 +13,9 @@ import h5py
 import numpy as np
 
 from alsh.evaluation import Truth, Workload
+from alsh.formats.arrays import gather
+from alsh.formats.guards import MOST_COMPRESSION, parsing, require_held
+from alsh.formats.records import Choices, Vectors
 from alsh.support.checks import Array, as_matrix
 
 # VIBE's "normalized" is the cosine of vectors that have unit length already.
@@ -38,7 +42,7 @@ def read_set(path: str | os.PathLike[str]) -> Workload:
         raise FileNotFoundError(f"{path} is not a file; expected an HDF5 set")
     if not h5py.is_hdf5(path):
         raise ValueError(f"{path} is not an HDF5 file; expected an ann-benchmarks or VIBE set")
-    with h5py.File(path, "r") as file:
+    with parsing(str(path), "HDF5"), h5py.File(path, "r") as file:
         metric = _named_metric(file)
         items = _vectors(file, "train")
         queries = _vectors(file, "test", items.shape[1])
@@ -50,6 +54,25 @@ def read_set(path: str | os.PathLike[str]) -> Workload:
         warnings.warn(f"{path} names no distance; using the inner product", stacklevel=2)
         metric, neighbors = "ip", None
     return Workload(path.stem, items, queries, sample, metric, neighbors)
+
+
+def read_hdf5(path: str, choices: Choices) -> Vectors:
+    """One matrix of any HDF5 file, by default `train`, with its ids and labels."""
+    shapes = {}
+
+    def note(name: str, node: object) -> None:
+        if isinstance(node, h5py.Dataset):
+            shapes[name] = node.shape or ()
+
+    with parsing(path, "HDF5"), h5py.File(path, "r") as file:
+        file.visititems(note)
+        return gather(path, shapes, lambda name: _array(file, name), choices)
+
+
+def read_metric(path: str) -> str | None:
+    """The metric that a set's `distance` attribute names, if it has one."""
+    with parsing(path, "HDF5"), h5py.File(path, "r") as file:
+        return _named_metric(file)
 
 
 def write_set(path: str | os.PathLike[str], workload: Workload, *, depth: int = 100) -> None:
@@ -84,12 +107,22 @@ def _named_metric(file: h5py.File) -> str | None:
 
 
 def _array(file: h5py.File, name: str) -> Array:
-    if not isinstance(file.get(name), h5py.Dataset):
+    what = f"{name!r} of {file.filename}"
+    if isinstance(file.get(name, getlink=True), h5py.ExternalLink):
+        raise ValueError(f"{what} is a link to another file; expected the data itself")
+    dataset = file.get(name)
+    if not isinstance(dataset, h5py.Dataset):
         raise ValueError(
             f"{file.filename} has no array {name!r}, only {', '.join(file) or 'nothing'}; "
             "expected items in 'train' and queries in 'test'"
         )
-    return np.asarray(file[name][()])
+    if dataset.external or dataset.is_virtual or dataset.file != file:
+        raise ValueError(f"{what} is stored in another file; expected the data itself")
+    # Chunks that were never written take no room, and would be read as zeros.
+    stored = min(dataset.id.get_storage_size(), os.path.getsize(file.filename))
+    ratio = MOST_COMPRESSION if dataset.id.get_create_plist().get_nfilters() else 1
+    require_held(what, math.prod(dataset.shape or ()) * dataset.dtype.itemsize, stored * ratio)
+    return np.asarray(dataset[()])
 
 
 def _vectors(file: h5py.File, name: str, width: int | None = None) -> Array:

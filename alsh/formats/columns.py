@@ -1,0 +1,209 @@
+"""Decide which of a table's columns are coordinates, ids and labels."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from alsh.formats.records import Choices, Column
+from alsh.support.checks import Array
+
+Kind = Literal["number", "packed", "text", "empty", "other"]
+Names = Sequence[str] | None
+
+_ID = re.compile(
+    r"(?i:(.*[\W_])?(ids?|idx|index|key|uu?id)|id[\W_].*|(user|item|movie|doc|row|product)id"
+    r"|no\.?|nr\.?|row|#)|.*[a-z](Id|ID)"
+)
+_ROW_NUMBER = re.compile(r"|Unnamed: 0|__index_level_0__")
+_LABEL = re.compile(
+    r"(?i)(labels?|name|word|token|title|term|item|user|text|class|target|category)"
+)
+_WHOLE = re.compile(r"(0|[1-9][0-9]{0,18})([.,]0+)?")
+
+
+class Roles(NamedTuple):
+    """Columns, counted from 0. If `packed`, the one column of values holds whole vectors."""
+
+    values: list[int]
+    ids: int | None
+    labels: int | None
+    packed: bool = False
+
+
+def names_an_id(name: str) -> bool:
+    return _ID.fullmatch(name.strip()) is not None
+
+
+def names_a_label(name: str) -> bool:
+    return _LABEL.fullmatch(name.strip()) is not None
+
+
+def names_row_numbers(name: str) -> bool:
+    return _ROW_NUMBER.fullmatch(name) is not None
+
+
+def describe(names: Names, column: int) -> str:
+    """A column, for a message."""
+    named = names is not None and column < len(names) and names[column]
+    return f"column {column + 1}" + (f" ({named!r:.40})" if named else "")
+
+
+def find_column(path: str, names: Names, width: int, choice: Column) -> int | None:
+    """The place of the column that the caller names or numbers."""
+    if choice is None or choice is False:
+        return None
+    for fold in (str, str.casefold):
+        if isinstance(choice, str) and fold(choice) in (folded := list(map(fold, names or []))):
+            return folded.index(fold(choice))
+    if str(choice).isdecimal() and 1 <= int(choice) <= width:
+        return int(choice) - 1
+    listed = ", ".join(map(repr, (names or [])[:12])) + ", …" * (len(names or []) > 12)
+    raise ValueError(
+        f"{path} has no column {choice!r}; expected a number from 1 to {width}"
+        + f", or one of {listed}" * bool(listed)
+    )
+
+
+def assign_roles(path: str, names: Names, kinds: Sequence[Kind], choices: Choices) -> Roles:
+    """The caller's choices come first, then the columns' names, then what they hold."""
+
+    def find(choice: Column) -> int | None:
+        return find_column(path, names, len(kinds), choice)
+
+    ids, labels, key = find(choices.id_column), find(choices.label_column), find(choices.key)
+    taken = {ids, labels, key, *map(find, choices.ignore_columns)}
+    free = [column for column, kind in enumerate(kinds) if column not in taken and kind != "empty"]
+    titles = {c: names[c] for c in free if kinds[c] in ("number", "text")} if names else {}
+    named_ids = [column for column, name in titles.items() if names_an_id(name)]
+    named_ids.sort(key=lambda column: titles[column].lower() != "id")
+    counters = [
+        c for c, name in titles.items() if names_row_numbers(name) and (name or c == free[0])
+    ]
+    named_labels = [column for column, name in titles.items() if names_a_label(name)]
+    texts = [column for column in free if kinds[column] == "text"]
+    if choices.id_column is None:
+        ids = next(iter(named_ids + counters), None)
+    if choices.label_column is None:
+        candidates = [c for c in named_labels if c in texts] + texts + named_labels
+        labels = next((column for column in candidates if column != ids), None)
+    packed = [key] if key is not None else [c for c in free if kinds[c] == "packed"]
+    if len(packed) > 1 or (key is not None and kinds[key] != "packed"):
+        lists = [describe(names, c) for c, kind in enumerate(kinds) if kind == "packed"]
+        raise ValueError(
+            f"{path} has whole vectors in {' and '.join(lists) or 'no column'}; "
+            "pass key=COLUMN only to choose among those"
+        )
+    if packed:
+        return Roles(packed, ids, labels, packed=True)
+    apart = {ids, labels, *named_ids, *counters, *named_labels}
+    values = [column for column in free if kinds[column] == "number" and column not in apart]
+    if not values:
+        raise ValueError(f"{path} has no column of numbers besides its ids and labels")
+    unused = set(free) - {*values, ids, labels, *counters}
+    unused |= {c for c, name in enumerate(names or []) if name and kinds[c] == "empty"} - taken
+    if unused:
+        listed = ", ".join(describe(names, column) for column in sorted(unused)[:8])
+        warnings.warn(f"{path}: left out {listed}{', …' * (len(unused) > 8)}", stacklevel=2)
+    return Roles(values, ids, labels)
+
+
+def check_coordinates(
+    path: str, sample: Array, names: Names, roles: Roles, choices: Choices
+) -> None:
+    """Refuse a coordinate that looks like an id, and warn of others that stand out."""
+    if choices.id_column is False or sample.shape[1] < 2:
+        return
+    stems = [re.sub(r"[0-9]+|^[xyzXYZ]$", "0", names[c]) if names else "" for c in roles.values]
+    stem, members = Counter(stems).most_common(1)[0]
+    family = np.array([bool(stem) and members > 1 and other == stem for other in stems])
+    whole = (sample == np.floor(sample)).all(axis=0)
+    suspect = id_like(sample)
+    if suspect is not None and not family[suspect] and roles.ids is None:
+        column = roles.values[suspect]
+        raise ValueError(
+            f"{path}, {describe(names, column)} holds distinct whole numbers, like ids; pass "
+            f"id_column={column + 1} if they are, or id_column=False if it is a coordinate"
+        )
+    if 2 * family.sum() > len(family):
+        odd = ~family
+    else:
+        odd = whole & sample.any(axis=0) & ~family & (2 * whole.sum() <= len(whole))
+        if suspect is not None and not family[suspect]:
+            odd[suspect] = True
+    if odd.any():
+        column = roles.values[int(odd.argmax())]
+        warnings.warn(
+            f"{path}, {describe(names, column)} is unlike the others, and was read as a "
+            f"coordinate; pass ignore_columns={column + 1} if it is none",
+            stacklevel=2,
+        )
+
+
+def id_like(sample: Array) -> int | None:
+    """A column of distinct whole numbers that is alone in being whole, distinct or in order."""
+    with np.errstate(invalid="ignore"):
+        whole = ((sample == np.floor(sample)) | np.isnan(sample)).all(axis=0)
+        ordered = np.sort(sample, axis=0)
+        distinct = whole & (np.diff(ordered, axis=0) > 0).all(axis=0) & (ordered[0] >= 0)
+        steps = np.diff(sample.astype(np.float64), axis=0)
+    rising, counting = distinct & (steps > 0).all(axis=0), distinct & (steps == 1).all(axis=0)
+    # A few rows show these traits by chance, so the weaker ones need more rows.
+    for trait, rows in [(whole, 3), (counting, 3), (rising, 6), (distinct, 20)]:
+        column = int(trait.argmax())
+        needed = rows if column in (0, len(trait) - 1) else max(rows, 8)
+        if trait.sum() == 1 and distinct[column] and len(sample) >= needed:
+            return column
+    return None
+
+
+def identify(
+    path: str,
+    ids: Sequence[Any] | None,
+    labels: Sequence[Any] | None,
+    choices: Choices,
+    place: Callable[[int], str],
+) -> tuple[Array | None, list[str] | None]:
+    """Ids and labels from their cells. Ids that are not whole numbers serve as the labels."""
+    texts = None if labels is None else [_text(cell) for cell in labels]
+    if ids is None:
+        return None, texts
+    cells, numbers = [_text(cell) for cell in ids], []
+    if "" in cells:
+        raise ValueError(f"{path}, {place(cells.index(''))} has no id")
+    for row, cell in enumerate(cells):
+        whole = _WHOLE.fullmatch(cell)
+        if whole is not None and int(whole[1]) < 1 << 63 and cell[-4:] not in (".000", ",000"):
+            numbers.append(int(whole[1]))
+        elif choices.label_column is None:
+            if texts is not None:
+                warnings.warn(
+                    f"{path}, {place(row)} has the id {cell!r:.60}, so the ids serve as labels; "
+                    "pass id_column=False and label_column=COLUMN for other labels",
+                    stacklevel=2,
+                )
+            return None, cells
+        elif choices.id_column is None:
+            return None, texts
+        else:
+            raise ValueError(
+                f"{path}, {place(row)} has the id {cell!r:.60}; expected an integer from 0 to "
+                "2**63 - 1"
+            )
+    seen: dict[int, int] = {}
+    for row, number in enumerate(numbers):
+        if seen.setdefault(number, row) != row:
+            raise ValueError(
+                f"{path}, {place(row)} repeats the id {number} of {place(seen[number])}; expected "
+                "distinct ids (pass id_column=False to number the rows instead)"
+            )
+    return np.array(numbers, np.int64), texts
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return "" if cell is None else str(cell)

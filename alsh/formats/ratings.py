@@ -1,0 +1,152 @@
+"""A table of (user, item, rating), as a sparse matrix."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from alsh.formats.arrays import is_sparse_npz, read_sparse_npz
+from alsh.formats.columns import describe, find_column, names_row_numbers
+from alsh.formats.guards import as_file
+from alsh.formats.header import extent
+from alsh.formats.records import Choices, Matrix
+from alsh.formats.table import Table, as_label
+from alsh.formats.vectors import TABLES, format_of
+from alsh.support.atomic import FilePath
+from alsh.support.checks import Array
+
+_ROLES = [
+    re.compile(rf"(?i)({names})s?([\W_]?(id|name))?")
+    for names in (
+        "user|customer|reviewer|visitor|member|uid|source",
+        "item|movie|film|product|book|song|track|artist|anime|business|place|asin|isbn|iid|target",
+        "(book-)?rating|score|star|value|weight|similarity|count|play",
+    )
+]
+
+
+def read_ratings(
+    path: FilePath,
+    *,
+    format: str | None = None,
+    columns: Sequence[str | int] | None = None,
+    header: bool | None = None,
+    skip_lines: int = 0,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Matrix:
+    """A COO array with a row for each user and a column for each item, in order of appearance.
+
+    `columns` names or numbers the user's, the item's and the rating's. By default they are found
+    by name, or are the first three. A rating of 0 is stored; an empty one is unknown. A .npz file
+    from `scipy.sparse.save_npz` is read as it is.
+    """
+    name = as_file(path)
+    format = format_of(name, format)
+    if format == "npz" and is_sparse_npz(name):
+        matrix = read_sparse_npz(name)
+        if matrix.dtype.kind not in "biuf" or not np.isfinite(matrix.data).all():
+            raise ValueError(f"{name} holds values that are not finite real numbers")
+        return Matrix(matrix.astype(np.float64))
+    if format not in TABLES:
+        raise ValueError(f"{name} is {format}; expected ratings as text, or a SciPy sparse .npz")
+    choices = Choices(header=header, skip_lines=skip_lines, decimal=decimal, encoding=encoding)
+    table = Table(name, choices)
+    return _read_table(table, _find_columns(table, columns))
+
+
+def looks_like_ratings(
+    path: FilePath, *, format: str | None = None, skip_lines: int = 0, encoding: str | None = None
+) -> bool:
+    """Whether a file is a sparse matrix, or a table whose header names users and items."""
+    name = as_file(path)
+    format = format_of(name, format)
+    if format not in TABLES:
+        return format == "npz" and is_sparse_npz(name)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            names = Table(name, Choices(skip_lines=skip_lines, encoding=encoding)).names or []
+    except ValueError:
+        return False  # whichever reader comes next says what is wrong
+    return all(any(map(role.fullmatch, names)) for role in _ROLES[:2])
+
+
+def _find_columns(table: Table, chosen: Sequence[str | int] | None) -> list[int]:
+    if chosen is not None:
+        found = [find_column(table.path, table.names, table.width, column) for column in chosen]
+        if isinstance(chosen, str) or len(found) != 3 or len(set(found) - {None}) != 3:
+            raise ValueError(f"columns is {chosen!r}; expected three: user, item and rating")
+        return [column for column in found if column is not None]
+    names = table.names
+    free = [column for column in range(table.usual_width()) if table.kind(column) != "empty"]
+    free = [column for column in free if not (names and names_row_numbers(names[column]))]
+    found = [next((c for c in free if names and role.fullmatch(names[c])), None) for role in _ROLES]
+    others = [column for column in free if column not in found]
+    # Without names, a fourth column is most often a time. With names, it may be anything.
+    if len(free) < 3 or (None in found and len(free) > (3 if names else 4)):
+        raise ValueError(
+            f"{table.path} has {len(free)} columns; expected a user, an item and a rating"
+            + " (pass columns=USER,ITEM,RATING to choose them)" * (len(free) > 3)
+        )
+    if not names and len(free) == 4:
+        warnings.warn(f"{table.path} has no header: left out column {free[3] + 1}", stacklevel=2)
+    return [others.pop(0) if column is None else column for column in found]
+
+
+def _read_table(table: Table, columns: list[int]) -> Matrix:
+    from scipy import sparse
+
+    numbers, width = table.numbers(columns[2:]), table.usual_width()
+    # Spreadsheets keep side notes to the right of the named columns, and pad every row for them.
+    padded = table.names is not None and len(table.sample[0][1]) > width
+    padded = padded and len({len(row) for _, row in table.sample}) == 1
+    places: tuple[dict[str, int], dict[str, int]] = ({}, {})
+    blocks, ratings, stray = [], [], None
+    for batch in table.batches(max(columns) + 1, None if padded else width):
+        block = np.empty((3, len(batch)), np.int64)
+        block[2] = [line for line, _ in batch]
+        for axis, seen in enumerate(places):
+            labels = [_as_key(row[columns[axis]]) for _, row in batch]
+            if "" in labels:
+                raise ValueError(
+                    f"{table.path}, line {batch[labels.index('')][0]}, "
+                    f"{describe(table.names, columns[axis])} is empty; "
+                    f"expected {('a user', 'an item')[axis]}"
+                )
+            block[axis] = [seen.setdefault(label, len(seen)) for label in labels]
+        blocks.append(block)
+        ratings.append(numbers.parse([(n, [row[columns[2]]]) for n, row in batch], missing=True))
+        if padded and stray is None:
+            stray = next((line for line, row in batch if extent(row) > width), None)
+    if stray is not None:
+        warnings.warn(
+            f"{table.path}: left out cells beyond the named columns, first on line {stray}",
+            stacklevel=2,
+        )
+    values = np.concatenate(ratings)
+    table.refuse_totals(batch[-1], values)
+    known = ~np.isnan(values[:, 0])
+    (users, items, lines), values = np.hstack(blocks)[:, known], values[known, 0]
+    kept = _without_repeats(table.path, users * len(places[1]) + items, values, lines)
+    shape = (len(places[0]), len(places[1]))
+    matrix = sparse.coo_array((values[kept], (users[kept], items[kept])), shape=shape)
+    return Matrix(matrix, list(places[0]), list(places[1]))
+
+
+def _as_key(cell: str) -> str:
+    """Ids that passed through a column of floats read 12.0, and are the same as 12."""
+    label = as_label(cell)
+    return label[:-2] if label.endswith(".0") and label[:-2].isdecimal() else label
+
+
+def _without_repeats(path: str, pairs: Array, values: Array, lines: Array) -> Array:
+    """The first row for each pair. Later ones must agree with it, since SciPy would add them."""
+    _, firsts, inverse = np.unique(pairs, return_index=True, return_inverse=True)
+    if len(clashes := np.flatnonzero(values != values[firsts[inverse]])):
+        row, first = clashes[0], firsts[inverse[clashes[0]]]
+        raise ValueError(
+            f"{path}, line {lines[row]} gives {values[row]:g} to the user and item that line "
+            f"{lines[first]} gives {values[first]:g}; expected one rating for each pair"
+        )
+    return firsts
