@@ -68,6 +68,7 @@ class Trials:
     def untried(self, peers):
         """The (peer, settings) pairs that remain, the most promising first."""
         waiting = [(math.inf, peer, peer.start) for peer in peers.values()]
+        waiting += [(0.7, peer, peer.start | peer.rescue) for peer in peers.values()]
         for peer in peers.values():
             effort = sum(trial["peer"] == peer.name for trial in self.all)
             for target in TARGETS:

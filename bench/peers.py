@@ -24,7 +24,10 @@ CELLS = [0.125, 0.25, 0.5, 1, 2, 4, 8, 16]
 
 
 class Peer:
-    """`ladders` maps each setting to its values, in order, and `start` gives those tried first."""
+    """`ladders` maps each setting to its values, in order, and `start` gives those tried first.
+
+    `rescue` holds the changes that a peer gets to try even when its start is far behind.
+    """
 
     name: str
     module: str
@@ -35,7 +38,7 @@ class Peer:
         self.items, self.sample = workload.items, workload.sample
         self.count, self.width = self.items.shape
         self.l2 = workload.metric == "l2"
-        self.ladders, self.start = {}, {}
+        self.ladders, self.start, self.rescue = {}, {}, {}
         self.describe()
 
     def describe(self):
@@ -196,6 +199,7 @@ class FaissPQ(FaissCells):
         self.setting("cells", CELLS, 1)
         self.setting("dimensions", dimensions, 2 if 2 in dimensions else 1)
         self.setting("residual", [False, True], False)
+        self.rescue = {"residual": True}
         self.setting("refine", ["Flat", "SQfp16"], "SQfp16")
 
     def codes(self, settings):
@@ -208,6 +212,7 @@ class FaissRaBitQ(FaissCells):
     def describe(self):
         self.setting("cells", CELLS, 1)
         self.setting("rotate", [False, True], False)
+        self.rescue = {"rotate": True}
         self.setting("refine", ["Flat", "SQfp16"], "SQfp16")
 
     def codes(self, settings):
@@ -251,6 +256,7 @@ class Lorann(Peer):
         self.setting("dimensions", [*reduced, full], min(full, 256))
         self.setting("rank", [rank for rank in (16, 32, 64) if rank < self.width], 32)
         self.setting("bits", [4, 8], 8)
+        self.rescue = {"dimensions": full}
 
     def applies(self):
         has_input = self.sample is not None or not self.uses_sample
