@@ -1,0 +1,1 @@
+"""Labels that agree with a similarity: relax, round, polish, and certify a bound."""
