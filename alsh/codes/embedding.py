@@ -2,26 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from alsh.codes.annealing import anneal
 from alsh.factor.units import as_flag, in_units
 from alsh.kernels.signs import pack_signs
+from alsh.support.archive import Archive
 from alsh.support.checks import Array, as_integer, readonly
+from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import serial_blas
 
 MOST_BITS = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
-class Embedding:
+class Embedding(Saveable):
     """One packed code for each row and column: uint8, in `numpy.packbits` order, padded with 0.
 
     Entry (i, j) is estimated as `alpha * (1 - 2 * hamming / bits) - theta`. Since alpha is never
     negative, the nearest codes in a `HammingIndex` are the entries with the largest estimates.
     """
+
+    _KIND = "Embedding"
+    _LAZY = ("row_codes", "column_codes")
 
     row_codes: Array = field(repr=False)
     column_codes: Array = field(repr=False)
@@ -42,6 +47,17 @@ class Embedding:
             )
             agreement += rows @ columns.T
         return self.alpha * (agreement / self.bits) - self.theta
+
+    def _to_archive(self) -> Contents:
+        fields = {"bits": self.bits, "alpha": self.alpha, "theta": self.theta}
+        return fields, {"row_codes": self.row_codes, "column_codes": self.column_codes}
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        bits = archive.integer("bits", 1, MOST_BITS)
+        rows, columns = (archive.array(n, np.uint8, (None, (bits + 7) // 8)) for n in cls._LAZY)
+        archive.require(len(rows) and len(columns), "it has no codes")
+        return cls(rows, columns, bits, archive.real("alpha", 0), archive.real("theta"))
 
 
 def embed(sim: Any, bits: int, *, symmetric: bool = False, seed: int = 0) -> Embedding:
