@@ -38,23 +38,36 @@ def anneal(Z: Array, bits: int, symmetric: bool, generator: np.random.Generator)
     affordable = int(EFFORT / ((Z.size + 4 * min(bits, BLOCK) * sum(Z.shape)) * (bits + 32)))
     sweeps = min(max(affordable, SWEEPS[0]), SWEEPS[1])
     runs = min(max(affordable // sweeps, 1), MOST_RUNS)
-    codes = [_Codes(Z, bits, symmetric, generator).run(sweeps) for _ in range(runs)]
-    best = min(codes, key=_Codes.error)
+
+    def best_run(shared: bool) -> _Codes:
+        shape = len(Z) if shared else sum(Z.shape), bits
+        starts = (generator.uniform(-0.5, 0.5, shape).astype(np.float32) for _ in range(runs))
+        return min((_Codes(Z, start).run(sweeps) for start in starts), key=_Codes.error)
+
+    best = best_run(shared=np.array_equal(Z, Z.T))
+    if best.shared and not symmetric:
+        # Shared codes are a special case, so going on from them keeps the result at least as good.
+        best = min(best.untied().settle(), best_run(shared=False), key=_Codes.error)
     return Fit(best.rows, best.columns, best.unit * bits, best.theta)
 
 
 class _Codes:
-    """Soft codes for the estimate `unit * rows @ columns.T - theta`."""
+    """Soft codes for the estimate `unit * rows @ columns.T - theta`.
 
-    def __init__(self, Z: Array, bits: int, shared: bool, generator: np.random.Generator) -> None:
-        self.Z, self.bits, self.shared = Z, bits, shared
+    `codes` holds those of the rows, and then those of the columns unless they are the same.
+    """
+
+    def __init__(self, Z: Array, codes: Array) -> None:
+        self.Z, self.codes, self.bits = Z, codes, codes.shape[1]
+        self.shared = len(codes) == len(Z)
+        self.rows, self.columns = codes[: len(Z)], codes[-Z.shape[1] :]
         self.mean = float(Z.mean(dtype=np.float64))
-        self.codes = generator.uniform(
-            -0.5, 0.5, (len(Z) if shared else sum(Z.shape), bits)
-        ).astype(np.float32)
-        self.rows = self.codes[: len(Z)]
-        self.columns = self.rows if shared else self.codes[len(Z) :]
-        self.unit, self.theta = 2 / bits, -self.mean
+        self.unit, self.theta = 2 / self.bits, -self.mean
+
+    def untied(self) -> "_Codes":
+        free = _Codes(self.Z, np.vstack([self.rows, self.columns]))
+        free.unit, free.theta = self.unit or free.unit, self.theta
+        return free
 
     def run(self, sweeps: int) -> "_Codes":
         before = self.codes.copy()
@@ -62,7 +75,11 @@ class _Codes:
             before, velocity = self.codes.copy(), self.codes - before
             np.clip(self.codes + MOMENTUM * velocity, -1, 1, out=self.codes)
             self._sweep(float(hardness))
-        for _ in range(sweeps):
+        return self.settle()
+
+    def settle(self) -> "_Codes":
+        """Flip single bits for as long as that helps."""
+        for _ in range(SWEEPS[0]):
             if not self._sweep(1.0):
                 break
         self._refit(self._product(), 0.0, least=0.0)

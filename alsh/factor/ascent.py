@@ -12,6 +12,7 @@ The barrier keeps weight on rows that are nearly longest, so they can respond wh
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from alsh.support.checks import Array
 
 MAX_STEPS = 1000
 PATIENCE = 80  # steps without progress after which rounding error is taken to have won
-MEMORY = 8  # past steps that shape the next one
+MEMORY = 6  # past steps that shape the next one
 LONGEST_MOVE = 2.0  # in the logarithm of a weight
 BARRIER = 0.04  # its total weight, as a share of the gap
 
@@ -36,7 +37,7 @@ class Point:
     column_squares: Array
     factors: Any  # whatever the evaluator needs to rebuild U and V
 
-    @property
+    @cached_property
     def upper(self) -> float:
         return float(np.sqrt(self.row_squares.max() * self.column_squares.max()))
 
@@ -86,10 +87,6 @@ class _Place(NamedTuple):
     def height(self, barrier: Array) -> float:
         return self.value + barrier @ self.logs / 2
 
-    def slope(self, barrier: Array) -> Array:
-        """The logarithm of the factor by which the plain iteration would scale each weight."""
-        return np.log((self.lengths + barrier * np.exp(-self.logs)) / (1 + barrier.sum() / 2))
-
 
 class _Climber:
     """L-BFGS with backtracking, one evaluation at a time."""
@@ -120,12 +117,15 @@ class _Climber:
 
     def _direction(self, barrier: Array) -> Array:
         """The two-loop recursion, in the inner product in which the Jacobian is symmetric."""
-        here = self.path[-1]
-        metric = np.exp(here.logs) * here.lengths + barrier
-        slopes = np.array([place.slope(barrier) for place in self.path])
-        moves = np.diff([place.logs for place in self.path], axis=0)
-        direction, pairs, stride = slopes[-1], [], 2.0
-        for move, fall in zip(moves[::-1], -np.diff(slopes, axis=0)[::-1], strict=True):
+        logs = np.array([place.logs for place in self.path])
+        weights = np.exp(logs)
+        # The plain iteration would take these, normalised, as its next weights.
+        targets = weights * [place.lengths for place in self.path] + barrier
+        slopes = np.log(targets / (1 + barrier.sum() / 2)) - logs
+        metric, moves = targets[-1], logs[1:] - logs[:-1]
+        direction, stride = slopes[-1], 2.0
+        pairs: list[tuple[Array, Array, float, float]] = []
+        for move, fall in zip(moves[::-1], (slopes[:-1] - slopes[1:])[::-1], strict=True):
             weighted = metric * move
             curvature = weighted @ fall
             if curvature > 1e-6 * (weighted @ move):

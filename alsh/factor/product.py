@@ -233,7 +233,7 @@ def _root_by_qr(rows: Array) -> Array:
     """R with `RᵀR` the second moment of the rows, accurate to rounding in every column."""
     R = np.zeros((0, rows.shape[1]))
     for piece in _pieces(rows):
-        R = np.linalg.qr(np.concatenate([R, piece / np.sqrt(len(rows))]), mode="r")
+        R = np.asarray(np.linalg.qr(np.vstack([R, piece / np.sqrt(len(rows))]), mode="r"))
     return R
 
 

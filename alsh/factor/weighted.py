@@ -49,6 +49,9 @@ class Weighted:
         self.shift = self.anchor = self.stiffness = 0.0
         self.span = _narrow_span(self.Z) if len(self.Z) > SMALL else None
         self.by_gram = self.span is None and len(self.Z) > SMALL and tol >= 1e-5
+        self.ones = np.ones((len(self.Z), 1))
+        if self.span is not None:
+            self.Z, self.ones = self.span.T @ self.Z, self.span.T @ self.ones
         self.best_lower, self.best_upper = 0.0, np.inf
 
     def solve(self, p: Array, q: Array) -> tuple[Array, Array, Factors]:
@@ -79,7 +82,8 @@ class Weighted:
                 self.shift += change
                 fall -= profile.rise(change)
                 W, _ = self._decompose(rows, columns, self.by_gram)
-        image = (self.Z + self.shift).T @ (W * np.sqrt(rows)[:, None])
+        directions = W * np.sqrt(rows)[:, None]
+        image = self._shifted().T @ (directions if self.span is None else self.span.T @ directions)
         values = np.sqrt(columns @ image**2)
         # These two multiply to Z + θ however inexact `values` is.
         roots = np.sqrt(np.maximum(values, EPSILON * values.max()))
@@ -89,51 +93,53 @@ class Weighted:
             return self(p, q)
         factors = Factors(V, U, self.shift) if self.tall else Factors(U, V, self.shift)
         norm = float(values.sum())
+        row_squares, column_squares = squares(factors.U), squares(factors.V)
         if norm + fall > self.best_lower:
             self.best_lower, self.best_weights = norm + fall, (p, q)
-        if (upper := factors.upper) < self.best_upper:
+        if (upper := np.sqrt(row_squares.max() * column_squares.max())) < self.best_upper:
             self.best_upper, self.best_factors = upper, factors
         value = norm + (spring if self.stiffness else fall)
-        return Point(p, q, value, squares(factors.U) + spring, squares(factors.V) + spring, factors)
+        return Point(p, q, value, row_squares + spring, column_squares + spring, factors)
 
     def lower(self, p: Array, q: Array) -> float:
         """The lower bound of any probability vectors, by a decomposition of full accuracy."""
         rows, columns = (q, p) if self.tall else (p, q)
-        weighted = self._weigh(rows, columns)
-        if not weighted.any():
+        _, core = self._weigh(rows, columns)
+        if not core.any():
             return 0.0
-        _, profile = self._decompose(rows, columns, False) if self.center else (None, None)
+        profile = self._decompose(rows, columns, by_gram=False)[1] if self.center else None
         if profile:
             return max(0.0, profile.norm + min(0.0, profile.rise(profile.best())))
-        narrow = weighted if self.span is None else self._basis(rows).T @ weighted
-        return float(np.linalg.svdvals(narrow).sum())
+        return float(np.linalg.svdvals(core).sum())
 
-    def _weigh(self, p: Array, q: Array) -> Array:
-        return (self.Z + self.shift) * np.sqrt(p)[:, None] * np.sqrt(q)
+    def _shifted(self) -> Array:
+        """Z + θ, in the coordinates of the span if there is one."""
+        return self.Z + self.shift * self.ones if self.shift else self.Z
 
-    def _basis(self, p: Array) -> Array:
-        return np.linalg.qr(self.span * np.sqrt(p)[:, None])[0]
+    def _weigh(self, p: Array, q: Array) -> tuple[Array | None, Array]:
+        """The weighted matrix: an orthonormal basis (None for the usual one), and coordinates."""
+        if self.span is None:
+            return None, self._shifted() * np.sqrt(p)[:, None] * np.sqrt(q)
+        basis, change = np.linalg.qr(self.span * np.sqrt(p)[:, None])
+        return basis, change @ self._shifted() * np.sqrt(q)
 
     def _decompose(self, p: Array, q: Array, by_gram: bool) -> tuple[Array, Profile | None]:
         """The left singular vectors of the weighted matrix and, if centring, its profile."""
-        weighted = self._weigh(p, q)
+        basis, core = self._weigh(p, q)
         if by_gram:
-            squared, W = np.linalg.eigh(weighted @ weighted.T)
+            squared, W = np.linalg.eigh(core @ core.T)
             W, values = W[:, ::-1], np.sqrt(np.maximum(squared[::-1], EPSILON * squared[-1]))
-        elif self.span is None:
-            W, values, Yt = svd(weighted)
         else:
-            basis = self._basis(p)
-            W, values, Yt = svd(basis.T @ weighted)
-            W = basis @ W
+            Y, values, Wt = svd(core.T)  # LAPACK is quicker on the tall form
+            W = Wt.T if basis is None else basis @ Wt.T
         if not self.center:
             return W, None
         if by_gram:
-            b = weighted @ np.sqrt(q) @ W / values
+            b = core @ np.sqrt(q) @ W / values
             rest = max(0.0, 1 - b @ b)
         else:
-            b = Yt @ np.sqrt(q)
-            rest = np.sum((np.sqrt(q) - b @ Yt) ** 2)
+            b = np.sqrt(q) @ Y
+            rest = np.sum((np.sqrt(q) - Y @ b) ** 2)
         return W, Profile(values, np.sqrt(p) @ W, b, rest)
 
     def _blurred(self, U: Array, V: Array, values: Array) -> bool:

@@ -39,7 +39,7 @@ class ClusterRatio:
         """`alpha * E[K] - theta`, from the mixture: `sim`, up to rounding."""
         mixture = zip(self.weights, self.row_labels, self.column_labels, strict=True)
         together = sum(weight * (rows[:, None] == columns) for weight, rows, columns in mixture)
-        return self.alpha * (2 * together - 1) - self.theta
+        return self.alpha * (2 * np.asarray(together) - 1) - self.theta
 
     def sample(self, bits: int, *, seed: int = 0) -> Embedding:
         """Unbiased binary codes of independent bits.
@@ -101,7 +101,7 @@ def cluster_ratio(sim: Any, *, n_clusters: int | None = 2, center: bool = True) 
 
 
 class _Biclusterings:
-    """Finds the biclusterings that score most: each labelling of the rows, with its best columns."""
+    """Finds the best biclusterings: each labelling of the rows, with the columns that suit it."""
 
     def __init__(self, shape: tuple[int, ...], n_clusters: int | None) -> None:
         self.shape = shape

@@ -1,0 +1,115 @@
+"""The max-norm solver against SCS and against the SVD: python -m bench.maxnorm [PART ...]
+
+Everything runs on one thread. An SVD is numpy.linalg.svd(matrix, full_matrices=False).
+"""
+
+import argparse
+import tracemalloc
+from functools import partial
+
+import numpy as np
+
+import alsh
+from alsh.evaluation import best_time, timed
+from alsh.factor.matrix import certify
+from alsh.factor.sdp import Programme
+from alsh.factor.units import in_units
+from alsh.factor.weighted import Weighted
+from alsh.support.threads import serial_blas
+from bench import movielens
+from bench.labelled import add_learning_options
+
+TOL = 1e-3
+
+
+def scs(sim, budgets):
+    """The seconds of SCS in the fewest iterations that certify TOL, and its gap there.
+
+    Its own stopping rule can run on long after that, so it is stopped from outside.
+    """
+    units = in_units(sim, False)
+    for budget in sorted(budgets):
+        solve = Programme(units.matrix, False).solve
+        answer, seconds = timed(
+            partial(solve, solver="SCS", eps_abs=1e-9, eps_rel=1e-9, max_iters=budget)
+        )
+        gap = certify(units, Weighted(units.matrix, center=False, tol=TOL), *answer).gap
+        print(f"  SCS, {budget} iterations: gap {gap:.1e} in {seconds:.1f} s", flush=True)
+        if gap <= TOL:
+            break
+    return seconds, gap
+
+
+def against_scs(name, sim, options):
+    ours = best_time(lambda: alsh.factorize(sim, tol=TOL), repeats=5)
+    theirs, gap = scs(sim, options.iterations)
+    print(
+        f"{name}: gap {alsh.factorize(sim, tol=TOL).gap:.1e} in {1000 * ours:.1f} ms; "
+        f"SCS {gap:.1e} in {theirs:.1f} s; {theirs / ours:,.0f}×"
+    )
+
+
+def against_svd(name, sim, calls):
+    svd = best_time(lambda: np.linalg.svd(sim, full_matrices=False), repeats=2)
+    for label, call in calls.items():
+        tracemalloc.start()
+        result, seconds = timed(partial(call, sim))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        outcome = f"gap {result.gap:.1e}" if hasattr(result, "gap") else f"α {result.alpha:.4f}"
+        print(
+            f"{name}, {label}: {outcome} in {seconds:.1f} s, or {seconds / svd:.1f} SVDs; "
+            f"arrays peak at {peak / sim.nbytes:.1f}× the matrix",
+            flush=True,
+        )
+
+
+def uniform(side):
+    return np.random.default_rng(0).uniform(-1, 1, (side, side))
+
+
+def rank_ten():
+    left, right = np.random.default_rng(0).normal(size=(2, 200, 10))
+    return left @ right.T
+
+
+def large(options):
+    for side in (1000, 2000):
+        against_svd(f"uniform {side:,}²", uniform(side), PLAIN | CENTRED)
+
+
+PLAIN = {"plain": alsh.factorize}
+CENTRED = {"centred": partial(alsh.factorize, center=True)}
+PARTS = {
+    "uniform": lambda options: against_scs("uniform 200²", uniform(200), options),
+    "low-rank": lambda options: against_scs("rank 10, 200²", rank_ten(), options),
+    "large": large,
+    "ratings": lambda options: against_svd("ratings", movielens.ratings(options.data), CENTRED),
+    "dice": lambda options: against_svd(
+        "Dice", movielens.user_similarity(options.data), CENTRED | {"hash_family": alsh.hash_family}
+    ),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+    parser.add_argument(
+        "--iterations",
+        type=int,
+        nargs="+",
+        default=[round(100 * 1.4**step) for step in range(14)],
+        help="the numbers of iterations to try SCS with",
+    )
+    add_learning_options(parser)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no part is called {', '.join(unknown)}")
+    with serial_blas():
+        alsh.factorize(np.eye(3), solver="cvxpy")  # imports are not part of any timing
+        for part in options.parts or PARTS:
+            PARTS[part](options)
+
+
+if __name__ == "__main__":
+    main()

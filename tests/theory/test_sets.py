@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from alsh.theory import dice, jaccard, overlap
+
+FORMULAS = {
+    jaccard: lambda a, b: len(a & b) / len(a | b),
+    dice: lambda a, b: 2 * len(a & b) / (len(a) + len(b)),
+    overlap: lambda a, b: len(a & b) / min(len(a), len(b)),
+}
+
+
+@pytest.mark.parametrize("similarity", FORMULAS)
+@given(st.lists(st.lists(st.integers(0, 5)), min_size=1, max_size=5))
+def test_every_form_of_input_gives_the_formula(similarity, lists):
+    sets = [set(members) for members in lists]
+    expected = [[FORMULAS[similarity](a, b) if a and b else a == b for b in sets] for a in sets]
+    members = np.array([[thing in a for thing in range(6)] for a in sets])
+    for form in (sets, lists, iter(lists), members, sparse.csr_matrix(3.5 * members)):
+        np.testing.assert_allclose(similarity(form), np.array(expected, float))
+
+
+@pytest.mark.parametrize(
+    ("sets", "message"),
+    [([], "empty"), (3, "sets is 3"), ([{1}, 2], "no set in row 1"), (np.eye(2), "boolean")],
+)
+def test_bad_input(sets, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        jaccard(sets)
