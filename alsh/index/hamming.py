@@ -7,7 +7,16 @@ import numpy as np
 
 from alsh.codes.packed import MOST_BITS, as_codes
 from alsh.kernels.counters import BLOCK
-from alsh.kernels.hamming import HIT_BITS, NO_HIT, SLOT_BITS, planes_shape, scan, slice_codes
+from alsh.kernels.hamming import (
+    HIT_BITS,
+    LIST_HEAD,
+    NO_HIT,
+    SLOT_BITS,
+    empty_lists,
+    planes_shape,
+    scan,
+    slice_codes,
+)
 from alsh.support.archive import Archive
 from alsh.support.buffers import aligned_zeros
 from alsh.support.checks import Array, as_array, as_ids, as_integer, readonly
@@ -98,21 +107,21 @@ class HammingIndex(Saveable):
     def _nearest(self, queries: Array, k: int, span: int, threads: int) -> Array:
         """Sorted hits for at most one span of queries for each thread.
 
-        Threads that are left over share the blocks, each with heaps of its own.
+        Threads that are left over share the blocks, each with lists of its own.
         """
         spans = -(-len(queries) // span)
         parts = threads // spans
-        heaps = np.full((parts, len(queries), k), NO_HIT)
+        lists = empty_lists((parts, len(queries)), k)
         step = min(self._blocks_per_call(span), -(-self._blocks // parts))
 
         def work(first: int, task: int, _: int) -> None:
             part, which = divmod(task, spans)
             rows = slice(which * span, (which + 1) * span)
-            self._scan(queries[rows], first + part * step, step, k, 0, heaps[part, rows].ravel())
+            self._scan(queries[rows], first + part * step, step, k, 0, lists[part, rows].ravel())
 
         for first in range(0, self._blocks, step * parts):
             map_spans(partial(work, first), parts * spans, 1, threads)
-        hits = heaps[0] if parts == 1 else np.hstack(list(heaps))
+        hits = lists[0, :, LIST_HEAD:] if parts == 1 else np.hstack(list(lists[..., LIST_HEAD:]))
         hits.sort(axis=1)
         return hits[:, :k]
 

@@ -31,6 +31,7 @@ from alsh.support.checks import Array
 SLOT_BITS = 36
 HIT_BITS = SLOT_BITS + 18
 NO_HIT = (1 << HIT_BITS) - 1
+LIST_HEAD = 2
 
 BATCH = 5  # from this many queries on, it pays to gather whole blocks
 _L1_WORDS = 1 << 11
@@ -42,6 +43,13 @@ _RUN = 1024  # blocks for which it holds counters meanwhile
 def planes_shape(count: int, bits: int) -> tuple[int, int]:
     """A row is an odd number of cache lines, so that rows fall into different cache sets."""
     return bits + bits.bit_length() + 1, 8 * (-(-count // 512) | 1)
+
+
+def empty_lists(shape: tuple[int, ...], k: int) -> Array:
+    """Lists that are each a length, a bound that new hits must be below, and room for 2k hits."""
+    lists = np.full((*shape, LIST_HEAD + 2 * k), NO_HIT)
+    lists[..., 0] = 0
+    return lists
 
 
 @kernel
@@ -69,8 +77,8 @@ def slice_codes(codes: Array, bits: int, planes: Array, first_word: int) -> None
 def scan(planes: Array, bits: int, start: int, stop: int, queries: Array, goal: Any) -> int:
     """Search blocks `start` to `stop`. `goal` is `(count, k, radius, hits)`, for `count` codes.
 
-    With k > 0, `hits` has a heap of k hits for each query, the worst first. They begin as
-    `NO_HIT`, and must be shown their blocks in ascending order.
+    With k > 0, `hits` holds `empty_lists` for the queries. Shown their blocks in ascending order,
+    they keep the k best hits, among others.
 
     With k = 0, the result is the number of hits within `radius`. If they fit, `hits` gets them,
     each with its query's row above its `HIT_BITS`.
@@ -234,8 +242,9 @@ def _add(window: Any, planes: Any, base: int, offsets: Any, query: Any, counts: 
 def _report(counts: Any, ceiling: int, row: int, block: int, goal: Any, found: int) -> int:
     """Turn those of a block's counts that meet the goal into hits."""
     count, k, radius, hits = goal
+    own = row * (LIST_HEAD + 2 * k)
     if k:
-        radius = (peek(hits, row * k) >> SLOT_BITS) - 1
+        radius = (peek(hits, own + 1) >> SLOT_BITS) - 1
     if radius < 0:
         return found
     marked = at_least(counts, bit_length(ceiling), max(ceiling - radius, 0))
@@ -252,8 +261,8 @@ def _report(counts: Any, ceiling: int, row: int, block: int, goal: Any, found: i
             hit = _hit(counts, ceiling, word, trailing_zeros(marks)) + first
             if not k:
                 hits[at] = row << HIT_BITS | hit
-            elif hit < peek(hits, row * k):
-                _replace_top(hits, row * k, k, hit)
+            elif hit < peek(hits, own + 1):
+                _append(hits[own:], k, hit)
             at, marks = at + 1, marks & marks - 1
     return found
 
@@ -268,12 +277,24 @@ def _hit(counts: Any, ceiling: int, word: int, place: int) -> int:
 
 
 @step
-def _replace_top(heaps: Any, top: int, size: int, hit: int) -> None:
-    place, child = 0, 1
-    while child < size:
-        child += child + 1 < size and peek(heaps, top + child + 1) > peek(heaps, top + child)
-        if peek(heaps, top + child) < hit:
-            break
-        heaps[top + place] = peek(heaps, top + child)
-        place, child = child, 2 * child + 1
-    heaps[top + place] = hit
+def _append(own: Any, k: int, hit: int) -> None:
+    """Add a hit to a list. A full list is cut to its best k, which costs less than a heap would."""
+    own[LIST_HEAD + own[0]] = hit
+    own[0] += 1
+    if own[0] < 2 * k:
+        return
+    listed, bound, nearer = own[LIST_HEAD : LIST_HEAD + 2 * k], 0, 0
+    # Find the k-th distance digit by digit: the largest with fewer than k hits below it.
+    for digit in range(bit_length(own[1]) - 1, SLOT_BITS - 1, -1):
+        below = 0
+        for place in range(2 * k):
+            below += peek(listed, place) < bound | 1 << digit
+        if below < k:
+            bound, nearer = bound | 1 << digit, below
+    kept, ties = 0, k - nearer  # The list is in the order of slots, so the first ties win.
+    for place in range(2 * k):
+        listed[kept] = hit = peek(listed, place)
+        tied = (hit >> SLOT_BITS == bound >> SLOT_BITS) & (ties > 0)
+        kept, ties = kept + ((hit < bound) | tied), ties - tied
+    listed[k:] = NO_HIT
+    own[0], own[1] = k, bound

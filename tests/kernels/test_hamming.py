@@ -4,7 +4,17 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from alsh.kernels.counters import BLOCK
-from alsh.kernels.hamming import BATCH, HIT_BITS, NO_HIT, SLOT_BITS, planes_shape, scan, slice_codes
+from alsh.kernels.hamming import (
+    BATCH,
+    HIT_BITS,
+    LIST_HEAD,
+    NO_HIT,
+    SLOT_BITS,
+    empty_lists,
+    planes_shape,
+    scan,
+    slice_codes,
+)
 from alsh.support.checks import readonly
 
 counts = st.sampled_from([1, 63, 65, 255, 256, 257, 700])
@@ -49,7 +59,7 @@ def test_slice_codes(count, bits, seed):
     np.testing.assert_array_equal(found, expected)
 
 
-@given(counts, lengths, batches, st.integers(1, 300), seeds)
+@given(counts, lengths, batches, st.integers(1, 12) | st.integers(1, 300), seeds)
 @example(300_001, 35, 2, 10, 0)  # more blocks than one run
 @example(9_000, 300, BATCH, 10, 0)  # more than one gathering
 @example(300, 16_369, BATCH, 300, 0)  # the longest codes with short offsets
@@ -58,11 +68,11 @@ def test_slice_codes(count, bits, seed):
 def test_scan_for_the_nearest(count, bits, batch, k, seed):
     rng = np.random.default_rng(seed)
     items, queries = random_bits(rng, count, bits), random_bits(rng, batch, bits)
-    planes, heaps = sliced(items), np.full((batch, k), NO_HIT)
+    planes, lists = sliced(items), empty_lists((batch,), k)
     for start, stop in (0, 1), (1, -(-count // BLOCK)):
-        run(planes, queries, start, stop, (count, k, 0, heaps.ravel()))
+        run(planes, queries, start, stop, (count, k, 0, lists.ravel()))
     hits = np.hstack([naive_hits(queries, items), np.full((batch, k), NO_HIT)])
-    np.testing.assert_array_equal(np.sort(heaps), np.sort(hits)[:, :k])
+    np.testing.assert_array_equal(np.sort(lists[:, LIST_HEAD:])[:, :k], np.sort(hits)[:, :k])
 
 
 @given(counts, lengths, batches, st.floats(0, 1), seeds)
@@ -84,6 +94,7 @@ def test_scan_within_a_radius(count, bits, batch, share, seed):
 def test_any_planes_give_hits_that_name_a_code(bits, batch):
     rng = np.random.default_rng(bits)
     planes = rng.integers(-(2**63), 2**63, planes_shape(300, bits))
-    queries, heaps = random_bits(rng, batch, bits), np.full(batch * 300, NO_HIT)
-    run(planes, queries, 0, 2, (300, 300, 0, heaps))
-    assert (heaps >= 0).all() and (heaps % (1 << SLOT_BITS) < 300).all()
+    queries, lists = random_bits(rng, batch, bits), empty_lists((batch,), 300)
+    run(planes, queries, 0, 2, (300, 300, 0, lists.ravel()))
+    hits = np.sort(lists[:, LIST_HEAD:])[:, :300]
+    assert (hits >= 0).all() and (hits % (1 << SLOT_BITS) < 300).all()
