@@ -166,7 +166,7 @@ def gather(path: str, shapes: Shapes, read: Callable[[str], Array], choices: Cho
 
 
 def _choose(path: str, shapes: Shapes, key: str | None) -> str:
-    if key in shapes:
+    if key is not None and key in shapes:
         return key
     matrices = [name for name, shape in shapes.items() if len(shape) == 2]
     if key is None:

@@ -175,9 +175,8 @@ def identify(
     if "" in cells:
         raise ValueError(f"{path}, {place(cells.index(''))} has no id")
     for row, cell in enumerate(cells):
-        whole = _WHOLE.fullmatch(cell)
-        if whole is not None and int(whole[1]) < 1 << 63 and cell[-4:] not in (".000", ",000"):
-            numbers.append(int(whole[1]))
+        if (number := as_id(cell)) is not None:
+            numbers.append(number)
         elif choices.label_column is None:
             if texts is not None:
                 warnings.warn(
@@ -201,6 +200,14 @@ def identify(
                 "distinct ids (pass id_column=False to number the rows instead)"
             )
     return np.array(numbers, np.int64), texts
+
+
+def as_id(cell: str) -> int | None:
+    """The id that a cell spells, or None. 007 is a label, and 1.000 may be one or a thousand."""
+    whole = _WHOLE.fullmatch(cell)
+    if whole is None or int(whole[1]) >= 1 << 63 or cell.endswith((".000", ",000")):
+        return None
+    return int(whole[1])
 
 
 def _text(cell: Any) -> str:

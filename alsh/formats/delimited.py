@@ -8,6 +8,7 @@ from alsh.formats.columns import assign_roles, check_coordinates, describe, iden
 from alsh.formats.numbers import Numbers, Row
 from alsh.formats.records import Choices, Vectors
 from alsh.formats.table import Table, as_label
+from alsh.support.checks import Array
 
 
 def read_delimited(path: str, choices: Choices) -> Vectors:
@@ -22,7 +23,8 @@ def read_delimited(path: str, choices: Choices) -> Vectors:
     numbers = table.numbers(roles.values)
     if roles.packed:
         numbers = Numbers(path, ".", lambda place: f"value {place + 1} of the vector")
-    blocks, lines = [], []
+    blocks: list[Array] = []
+    lines: list[int] = []
     for batch in table.batches(max([*roles.values, *texts]) + 1, width):
         _require_empty(table, batch, empty)
         rows = [(line, [row[column] for column in roles.values]) for line, row in batch]

@@ -31,11 +31,14 @@ _METRICS = {
 _DISTANCES = {"ip": "ip", "cosine": "cosine", "l2": "euclidean"}
 
 
-def read_set(path: str | os.PathLike[str]) -> Workload:
+def read_set(
+    path: str | os.PathLike[str], *, metric: str | None = None, items: Array | None = None
+) -> Workload:
     """The set at `path`, in float32, with the metric that its `distance` attribute names.
 
     Without that attribute the metric is the one that orders the stored neighbours, or failing
-    that the inner product, with a warning.
+    that the inner product, with a warning. Given a `metric`, the stored neighbours are left out.
+    `items` spares a caller who has `train` a second reading of it.
     """
     path = Path(path)
     if not path.is_file():
@@ -43,11 +46,12 @@ def read_set(path: str | os.PathLike[str]) -> Workload:
     if not h5py.is_hdf5(path):
         raise ValueError(f"{path} is not an HDF5 file; expected an ann-benchmarks or VIBE set")
     with parsing(str(path), "HDF5"), h5py.File(path, "r") as file:
-        metric = _named_metric(file)
-        items = _vectors(file, "train")
+        stored = metric is None and "neighbors" in file
+        metric = metric or _named_metric(file)
+        items = _vectors(file, "train") if items is None else as_matrix(items, str(path))
         queries = _vectors(file, "test", items.shape[1])
         sample = _vectors(file, "learn", items.shape[1]) if "learn" in file else None
-        neighbors = _neighbors(file, len(queries), len(items)) if "neighbors" in file else None
+        neighbors = _neighbors(file, len(queries), len(items)) if stored else None
     if metric is None and neighbors is not None:
         metric = _metric_behind(items, queries, neighbors)
     if metric is None:
@@ -69,10 +73,10 @@ def read_hdf5(path: str, choices: Choices) -> Vectors:
         return gather(path, shapes, lambda name: _array(file, name), choices)
 
 
-def read_metric(path: str) -> str | None:
-    """The metric that a set's `distance` attribute names, if it has one."""
+def is_set(path: str) -> bool:
+    """Whether an HDF5 file has the items and the queries of a set."""
     with parsing(path, "HDF5"), h5py.File(path, "r") as file:
-        return _named_metric(file)
+        return "train" in file and "test" in file
 
 
 def write_set(path: str | os.PathLike[str], workload: Workload, *, depth: int = 100) -> None:

@@ -65,7 +65,8 @@ def _read_table(table: Table, choices: Choices) -> Matrix:
         warnings.warn(f"{table.path}: left out {describe(names, columns.pop())}", stacklevel=3)
     if not columns:
         raise ValueError(f"{table.path} has no column of numbers besides its labels")
-    numbers, blocks, labels = table.numbers(columns), [], []
+    numbers, blocks = table.numbers(columns), []
+    labels: list[str] = []
     for batch in table.batches(width, width):
         rows = [(line, [row[column] for column in columns]) for line, row in batch]
         blocks.append(numbers.parse(rows, missing=True))

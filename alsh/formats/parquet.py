@@ -1,12 +1,11 @@
 """Parquet: a column of lists, or a column for each coordinate."""
 
-import os
 from typing import Any
 
 import numpy as np
 
 from alsh.formats.columns import Kind, assign_roles, check_coordinates, identify
-from alsh.formats.guards import parsing, require_held, require_memory
+from alsh.formats.guards import parsing, require_memory
 from alsh.formats.records import Choices, Vectors
 from alsh.support.checks import Array, optional
 
@@ -21,11 +20,7 @@ def read_parquet(path: str, choices: Choices) -> Vectors:
         roles = assign_roles(path, names, kinds, choices)
         used = [*roles.values, roles.ids, roles.labels]
         wanted = [names[column] for column in used if column is not None]
-        _check_claims(path, file.metadata, set(wanted))
-        table = file.read(list(dict.fromkeys(wanted)), use_threads=False)
-        table.validate(full=True)
-        if not len(table):
-            raise ValueError(f"{path} has no rows")
+        table = _read_columns(path, file, list(dict.fromkeys(wanted)))
         ids, labels = (
             None if column is None else table[names[column]].to_pylist()
             for column in (roles.ids, roles.labels)
@@ -51,17 +46,27 @@ def _kind(dtype: Any) -> Kind:
     return "text" if "string" in str(dtype) and not types.is_nested(dtype) else "other"
 
 
-def _check_claims(path: str, metadata: Any, wanted: set[str]) -> None:
-    """Run lengths let a small file hold any number of values, so memory is the only limit."""
-    stored, claimed = 0, 0
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for chunk in map(group.column, range(group.num_columns)):
-            stored += chunk.total_compressed_size
-            if {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]} & wanted:
-                claimed += max(chunk.total_uncompressed_size, 4 * chunk.num_values)
-        require_memory(path, 4 * group.num_rows)
-    require_held(path, stored, os.path.getsize(path))
-    require_memory(path, max(claimed, 4 * metadata.num_rows))
+def _read_columns(path: str, file: Any, names: list[str]) -> Any:
+    """Run lengths let a small file hold any number of values, so memory is the only limit.
+
+    Batches allocate for the values that are there, whatever a column claims. Asking pyarrow for
+    that claim would abort the process on some damaged files.
+    """
+    import pyarrow
+
+    groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+    count = sum(group.num_rows for group in groups)
+    require_memory(path, 4 * max(count, file.metadata.num_rows))
+    require_memory(path, max((group.total_byte_size for group in groups), default=0))
+    batches = list(file.iter_batches(1 << 14, columns=names, use_threads=False))
+    found = sum(map(len, batches))
+    if not found == count == file.metadata.num_rows:
+        raise ValueError(f"{path} is damaged: it claims {count:,} rows, and holds {found:,}")
+    if not found:
+        raise ValueError(f"{path} has no rows")
+    table = pyarrow.Table.from_batches(batches)
+    table.validate(full=True)
+    return table
 
 
 def _numbers(column: Any) -> Array:

@@ -5,9 +5,11 @@ import os
 import struct
 import tracemalloc
 import zipfile
+from contextlib import suppress
 
 import h5py
 import numpy as np
+import pyarrow
 import pytest
 from scipy import sparse
 
@@ -151,16 +153,37 @@ def test_a_claim_of_a_terabyte_allocates_nothing(tmp_path, suffix, make, shape):
         tracemalloc.stop()
 
 
-def test_parquet_that_claims_a_terabyte(tmp_path):
-    path = files.write(tmp_path, "parquet")
+def with_footer(path, old, new):
     data = path.read_bytes()
     start = len(data) - 8 - struct.unpack("<I", data[-8:-4])[0]
-    # In Thrift's compact form, the next field as the int64 35 (7 × 5 values) becomes 2**41.
-    assert b"\x16\x46" in data[start:-8]
-    footer = data[start:-8].replace(b"\x16\x46", b"\x16" + b"\x80" * 6 + b"\x01")
+    assert old in data[start:-8]
+    footer = data[start:-8].replace(old, new)
     path.write_bytes(data[:start] + footer + struct.pack("<I", len(footer)) + b"PAR1")
+    return path
+
+
+# In Thrift's compact form, 0x16 begins an int64 field, and the number follows, doubled.
+def test_parquet_that_claims_a_terabyte(tmp_path):
+    huge = b"\x16" + b"\x80" * 6 + b"\x01"
     with pytest.raises(ValueError, match="claims 8,796,"):
-        read_vectors(path)
+        read_vectors(with_footer(files.write(tmp_path, "parquet"), b"\x16\x0e", huge))  # 7 rows
+    with suppress(ValueError):
+        read_vectors(with_footer(files.write(tmp_path, "parquet"), b"\x16\x46", huge))  # 35 values
+    assert pyarrow.default_memory_pool().max_memory() < 1 << 28
+
+
+def test_every_byte_of_a_parquet_footer(tmp_path):
+    """Some of these make pyarrow's column metadata abort the process."""
+    path = files.write(tmp_path, "parquet")
+    data, refused = path.read_bytes(), 0
+    start = len(data) - 8 - struct.unpack("<I", data[-8:-4])[0]
+    for at in range(start, data.index(b"ARROW:schema")):
+        path.write_bytes(data[:at] + bytes([data[at] ^ 2]) + data[at + 1 :])
+        try:
+            assert read_vectors(path).values.shape == (7, 5)
+        except ValueError:
+            refused += 1
+    assert refused
 
 
 class Touch:
