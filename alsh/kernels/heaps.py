@@ -7,20 +7,6 @@ from alsh.support.checks import Array
 
 
 @step
-def replace_least(values: Array, size: int, value: Any) -> None:
-    """Drop the least of `values[:size]`, and take `value` in."""
-    place = 0
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        child += child + 1 < size and values[child + 1] < values[child]
-        if values[child] >= value:
-            break
-        values[place] = values[child]
-        place = child
-    values[place] = value
-
-
-@step
 def is_worse(score: Any, label: int, other_score: Any, other_label: int) -> bool:
     """Higher scores are better, and among equal scores the smaller label."""
     return (score < other_score) | ((score == other_score) & (label > other_label))

@@ -85,6 +85,48 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @_instruction
+def store_marked(typing: Any, array: Any, index: Any, lanes: Any, mask: Any) -> Any:
+    """Write the lanes whose bit of `mask` is set side by side. The places of the rest are spoilt."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, bits = values[2:]
+        if lanes.count * lanes.dtype.bitwidth == 512 and _has(context, "avx512f"):
+            name = f"v{lanes.count}{'f' if lanes.real else 'i'}{lanes.dtype.bitwidth}"
+            marks = _truths(builder, bits, lanes.count)
+            packed = _call(
+                builder, f"llvm.x86.avx512.mask.compress.{name}", vector.type, vector, vector, marks
+            )
+            builder.store(
+                packed, _address(context, builder, signature, values, vector.type), align=1
+            )
+        else:
+            address = _address(context, builder, signature, values, vector.type.element)
+            for lane in range(lanes.count):
+                builder.store(builder.extract_element(vector, _I32(lane)), address)
+                address = builder.gep(
+                    address, [builder.and_(builder.lshr(bits, _I64(lane)), _I64(1))]
+                )
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, lanes, types.int64), emit
+
+
+def _truths(builder: Any, mask: Any, count: int) -> Any:
+    return builder.bitcast(builder.trunc(mask, ir.IntType(count)), ir.VectorType(_I1, count))
+
+
+@_instruction
+def lane_numbers(typing: Any, count: Any) -> Any:
+    """0, 1, 2 and so on, as `count` (a constant) lanes of int32."""
+    lanes = Lanes(types.int32, count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return ir.Constant(context.get_value_type(lanes), list(range(lanes.count)))
+
+    return lanes(count), emit
+
+
+@_instruction
 def peek(typing: Any, array: Any, index: Any) -> Any:
     """One element, without numba's test for a negative index."""
 
@@ -221,9 +263,7 @@ def where_bits(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
     """Lane i of `chosen` where bit i of `mask` is set, else of `other`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.trunc(values[0], ir.IntType(chosen.count))
-        truths = builder.bitcast(bits, ir.VectorType(_I1, chosen.count))
-        return builder.select(truths, values[1], values[2])
+        return builder.select(_truths(builder, values[0], chosen.count), values[1], values[2])
 
     return chosen(types.int64, chosen, chosen), emit
 
@@ -251,7 +291,9 @@ def largest(typing: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _fold(
-            builder, values[0], lambda a, b: builder.select(_compare(builder, lanes, ">", a, b), a, b)
+            builder,
+            values[0],
+            lambda a, b: builder.select(_compare(builder, lanes, ">", a, b), a, b),
         )
 
     return lanes.dtype(lanes), emit

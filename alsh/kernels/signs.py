@@ -25,9 +25,10 @@ def pack_signs(values: Array) -> Array:
 
 @kernel
 def write_planes(planes: Array, slots: Array, codes: Array) -> None:
-    """Put each packed code in its slot of `planes`, which has shape (blocks, bits, WORDS)."""
+    """Put each packed code in its slot of (blocks, bits + 1, WORDS), and a 1 in the last plane."""
     for row in range(len(slots)):
         block, word, place = slots[row] // BLOCK, slots[row] // 64 % WORDS, slots[row] % 64
-        for bit in range(planes.shape[1]):
+        for bit in range(planes.shape[1] - 1):
             value = np.int64(codes[row, bit >> 3] >> (7 - (bit & 7))) & 1
             planes[block, bit, word] = planes[block, bit, word] & ~(1 << place) | value << place
+        planes[block, -1, word] |= 1 << place

@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
+METRICS = ("ip", "cosine", "l2")  # kernels number them in this order
+
 
 def as_array(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, without a copy where none is needed."""
@@ -124,7 +126,9 @@ def as_choice(value: Any, name: str, choices: tuple[Any, ...]) -> Any:
     return value
 
 
-def as_ids(value: Any, name: str, *, count: int | None = None, distinct: bool = False) -> Array:
+def as_ids(
+    value: Any, name: str, *, count: int | None = None, distinct: bool = False, least: int = 0
+) -> Array:
     """`value` as a new flat array of non-negative int64 ids, `count` of them if that is given."""
     if isinstance(value, set | frozenset):
         if count is not None:
@@ -138,8 +142,9 @@ def as_ids(value: Any, name: str, *, count: int | None = None, distinct: bool = 
     if len(array) and array.dtype.kind not in "iu":
         raise TypeError(f"{name} has dtype {array.dtype}; expected integer ids")
     ids = array.astype(np.int64)
-    if len(ids) and ids.min() < 0:
-        row = int(np.argmax(ids < 0))
+    least = least if array.dtype.kind == "i" else 0  # a huge unsigned id has wrapped around
+    if len(ids) and ids.min() < least:
+        row = int(np.argmax(ids < least))
         raise ValueError(f"{name} has {array[row]} in row {row}; expected ids from 0 to 2**63 - 1")
     if distinct:
         order = np.argsort(ids, kind="stable")

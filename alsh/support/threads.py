@@ -86,6 +86,17 @@ def map_spans(work: Callable[[int, int], T], count: int, step: int, threads: int
     return [results[start] for start in starts]
 
 
+def uninterrupted(work: Callable[[], None]) -> None:
+    """Run `work` to its end. A Ctrl-C meanwhile is raised afterwards."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    running = _shared.pool.submit(work)
+    try:
+        running.result()
+    finally:
+        wait([running])
+
+
 @cache
 def _blas() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own, which must be found too)

@@ -1,0 +1,145 @@
+"""Answering checked queries: by a scan at the calibrated effort, or exactly if that is no slower."""
+
+import warnings
+
+import numpy as np
+
+from alsh.index import costs
+from alsh.index.exact import search_exactly
+from alsh.index.filters import NO_FILTER, Filter
+from alsh.index.ladders import Rung
+from alsh.index.limits import MOST_K_WITHOUT_VECTORS, MOST_RESULTS
+from alsh.index.requests import excluding, plain_request, some_of
+from alsh.index.state import State
+from alsh.kernels.scoring import L2, Request
+from alsh.kernels.search import Admission
+from alsh.support.checks import Array
+
+_FIRST_K, _GROWTH = 128, 8  # of the searches that a threshold search makes
+_RESULTS_AT_ONCE = 1 << 22
+
+
+def chosen_rung(state: State, k: int, recall: float, wary: bool, eligible: int) -> Rung | None:
+    """How to scan for the best k of so many eligible items, or None to search them exactly.
+
+    The choice never depends on the batch, so results do not either.
+    """
+    scanner, table = state.scanner, state.table
+    if scanner is None or state.calibration is None or (recall == 1 and table.store):
+        return None
+    if recall == 1:
+        raise ValueError("recall is 1.0, which needs the vectors; this index has store=None")
+    rung = state.calibration.ladders.rung(k, recall, wary or state.stale)
+    if not table.store:
+        return rung
+    blocks = min(rung.blocks * (len(table) / max(eligible, 1)) ** 0.5, scanner.blocks.count)
+    cost = costs.scan(table.width, scanner.coder.bits, blocks, rung.rows) + costs.ranking(k)
+    return rung if rung.suffices and cost < 2 * costs.exact(table.width, eligible) else None
+
+
+class Search:
+    """One call's filter and recall, resolved against the items."""
+
+    def __init__(self, state: State, limits: Filter, recall: float, threads: int) -> None:
+        self._state, self._limits, self._recall, self._threads = state, limits, recall, threads
+        self._rows: Array | None = None
+        self._eligible = len(state.table)
+        if limits.allow is not None:
+            self._rows = self._find(limits.allow)
+            if limits.exclude is not None:
+                self._rows = np.setdiff1d(self._rows, self._find(limits.exclude), True)
+            self._eligible = len(self._rows)
+        elif limits.exclude is not None:
+            self._rows = self._find(limits.exclude)
+            self._eligible -= len(self._rows)
+
+    def _find(self, ids: Array) -> Array:
+        rows = np.sort(self._state.table.find(ids))
+        return rows[np.diff(rows, prepend=-1) > 0]
+
+    def _request(self, queries: Array, floor: float) -> Request:
+        request = plain_request(queries, floor)
+        if self._limits.pairs is None:
+            return request
+        numbers, ids = self._limits.pairs
+        rows = self._state.table.find(ids)
+        return excluding(request, numbers[rows >= 0], rows[rows >= 0])
+
+    def _run(self, request: Request, k: int, wary: bool) -> tuple[Array, Array]:
+        state, rows, only = self._state, self._rows, self._limits.allow is not None
+        rung = chosen_rung(state, k, self._recall, wary, self._eligible)
+        if not (self._eligible and len(request.queries)):
+            return self._missing(len(request.queries), k)
+        if rung is None or state.scanner is None:
+            if rows is not None and not only:
+                rows = np.delete(np.arange(len(state.table)), rows)
+            return search_exactly(state.table.items, request, k, self._threads, rows)
+        if not state.table.store:
+            _check_codes_alone(k, self._recall, rung)
+        admission: Admission | None = None if rows is None else state.scanner.admit(rows, only=only)
+        scores, ids, _, _ = state.scanner.search(request, k, rung.effort, self._threads, admission)
+        return scores, ids
+
+    def _missing(self, count: int, k: int) -> tuple[Array, Array]:
+        worst = np.inf if self._state.table.metric == L2 else -np.inf
+        return np.full((count, k), worst, np.float32), np.full((count, k), -1, np.int64)
+
+    def best(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """Scores and ids of each query's best k."""
+        most = min(k, max(self._eligible, 1))
+        found = self._run(self._request(queries, -np.inf), most, self._limits is not NO_FILTER)
+        if most == k:
+            return found
+        scores, ids = self._missing(len(queries), k)
+        scores[:, :most], ids[:, :most] = found
+        return scores, ids
+
+    def within(self, queries: Array, threshold: float) -> tuple[Array, Array, Array]:
+        """Offsets, scores and ids of all that reach `threshold`.
+
+        These are searches for the best k above a floor, again with a larger k where k were found.
+        """
+        request = self._request(
+            queries, -threshold if self._state.table.metric == L2 else threshold
+        )
+        parts = [(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.int64))]
+        waiting, k, total = np.arange(len(queries)), _FIRST_K, 0
+        while len(waiting):
+            k = min(k, max(self._eligible, 1))
+            unfinished = []
+            for numbers in np.array_split(
+                waiting, -(-len(waiting) // max(_RESULTS_AT_ONCE // k, 1))
+            ):
+                scores, ids = self._run(some_of(request, numbers), k, True)
+                full = (ids[:, -1] >= 0) & (k < self._eligible)
+                kept = (ids >= 0) & ~full[:, None]
+                parts.append((np.repeat(numbers, kept.sum(axis=1)), scores[kept], ids[kept]))
+                unfinished.append(numbers[full])
+                total += len(parts[-1][0])
+                if total + k * sum(map(len, unfinished)) > MOST_RESULTS:
+                    raise ValueError(
+                        f"threshold {threshold} admits more than {MOST_RESULTS:,} results; expected "
+                        "at most that many in one call (search in smaller batches)"
+                    )
+            waiting, k = np.concatenate(unfinished), k * _GROWTH
+        numbers, scores, ids = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(numbers, kind="stable")
+        return (
+            np.searchsorted(numbers[order], np.arange(len(queries) + 1)),
+            scores[order],
+            ids[order],
+        )
+
+
+def _check_codes_alone(k: int, recall: float, rung: Rung) -> None:
+    if k > MOST_K_WITHOUT_VECTORS:
+        raise ValueError(
+            f"a query needs {k:,} results; expected at most {MOST_K_WITHOUT_VECTORS:,} from an "
+            "index with store=None"
+        )
+    if not rung.suffices:
+        warnings.warn(
+            f"recall {recall} is out of reach with store=None: expect about {rung.recall:.2f}. "
+            "Ask for less, or build with more bits or with stored vectors.",
+            stacklevel=5,
+        )

@@ -1,0 +1,98 @@
+"""Fitting an index to its items, from the first trial to the calibration."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from alsh.index.blocks import Blocks, arrange
+from alsh.index.calibration import calibrate
+from alsh.index.cell_trials import CellTrials
+from alsh.index.code_trials import CodeTrials
+from alsh.index.coder import Coder
+from alsh.index.probes import DEPTH, MOST_PROBES, MOST_SAMPLE, Probes, draw_probes
+from alsh.index.space import fit_space, query_directions, second_moments
+from alsh.index.state import Settings, State, Wear
+from alsh.index.table import Table, gathered
+from alsh.support.checks import Array
+from alsh.support.progress import Report, progress
+from alsh.support.threads import serial_blas
+
+FEWEST_TO_SCAN = 4096  # below this a matrix product is about as fast, and exact
+
+
+def shuffled_sample(queries: Array, seed: int) -> Array:
+    """A copy of as many of the queries as a fit uses, in random order."""
+    return queries[np.random.default_rng(seed).permutation(len(queries))[:MOST_SAMPLE]]
+
+
+def fit_index(settings: Settings, vectors: Array, ids: Array, threads: int) -> State:
+    """Fit to `vectors`, which have the dtype that is stored. They and `ids` are copied."""
+    wear, next_id = Wear(len(ids)), int(ids.max(initial=-1)) + 1
+    if settings.store and len(vectors) < FEWEST_TO_SCAN:
+        stored = gathered(vectors, np.arange(len(vectors)))
+        table = Table(settings.metric, settings.store, stored, ids.copy())
+        return State(settings, table, wear, next_id)
+    with serial_blas(), progress(f"indexing {len(vectors):,} items") as report:
+        coder, cells, probes = _learn(settings, vectors, threads, report)
+        parts = []
+        for start in range(0, len(vectors), 1 << 15):
+            report("encoding", 0.6 + 0.25 * start / len(vectors))
+            span = slice(start, start + (1 << 15))
+            parts.append(coder.encode(vectors[span], threads, cells[span])[1:])
+        codes, scales = map(np.concatenate, zip(*parts, strict=True))
+        del parts
+
+        # Rows go in the order of their slots, so that one block's vectors lie together.
+        slots, block_cells = arrange(cells, scales)
+        order = np.argsort(slots)
+        rows = np.empty_like(order)
+        rows[order] = np.arange(len(order))
+        blocks = Blocks.filled(coder.bits, rows, slots, block_cells, codes, scales)
+        del codes
+        stored = gathered(vectors, order if settings.store else order[:0])
+        table = Table(settings.metric, settings.store, stored, ids[order])
+        report("calibrating", 0.87)
+        calibrated = calibrate(coder, blocks, table, probes.renumbered(rows), threads)
+        return State(settings, table, wear, next_id, *calibrated)
+
+
+def recalibrated(state: State, queries: Array | None, threads: int) -> State:
+    """The state with its rule and ladders measured again, on new `queries` or as before."""
+    scanner, table, previous = state.scanner, state.table, state.calibration
+    if scanner is None or previous is None:
+        return state
+    held = previous.queries if queries is None else queries[:MOST_PROBES]
+    own = np.empty((len(held), 0), np.int64)
+    if queries is None and previous.of_items:
+        rng = np.random.default_rng(state.settings.seed)
+        _, held, own = draw_probes(table.vectors, held[:0], rng)
+    with serial_blas(), progress("calibrating") as report:
+        probes = Probes.answered(table.metric, table.vectors, held, own, DEPTH, threads)
+        report("measuring recall", 0.3)
+        scanner, calibration = calibrate(scanner.coder, scanner.blocks, table, probes, threads)
+    wear = state.wear._replace(unchecked=0, upset=0.0)
+    return replace(state, scanner=scanner, calibration=calibration, wear=wear)
+
+
+def _learn(
+    settings: Settings, vectors: Array, threads: int, report: Report
+) -> tuple[Coder, Array, Probes]:
+    rng = np.random.default_rng(settings.seed)
+    report("answering sample queries", 0.0)
+    fitted, held, own = draw_probes(vectors, settings.sample, rng)
+    probes = Probes.answered(settings.metric, vectors, held, own, DEPTH, threads)
+    some = vectors[rng.choice(len(vectors), min(len(vectors), 8192), replace=False)]
+    space = fit_space(settings.metric, some, fitted)
+    directions = query_directions(space, fitted)
+    metric = second_moments(directions)
+    trials = CellTrials(vectors, space, metric, probes, rng, threads)
+    report("clustering", 0.1)
+    partition = trials.best_partition()
+    report("choosing the code", 0.35)
+    codes = CodeTrials(trials, partition, directions)
+    power, bits = codes.best(settings.bits)
+    if not (settings.bits or settings.store):
+        bits = max(bits, min(64 * -(-len(metric) // 16), 2048))  # nothing will mend the estimates
+    report("factorizing and refining", 0.5)
+    code = codes.final(power, bits)
+    return Coder.of(space, code, partition.affinity, partition.centres), partition.cells, probes

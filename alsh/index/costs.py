@@ -1,0 +1,36 @@
+"""Rough nanoseconds for each part of a query.
+
+The build compares designs by these, and never by a clock, so that a seed always gives one index.
+"""
+
+from typing import Any
+
+
+def block(bits: int) -> float:
+    """Scanning one block."""
+    return 45 + 0.4 * bits
+
+
+def row(width: int) -> float:
+    """Rescoring one row, with the shortlisting of those around it that are then ruled out."""
+    return 55 + 0.15 * width
+
+
+def setup(width: int, bits: int, cells: int, blocks: int) -> float:
+    """Projecting a query, rounding its weights and rating the blocks."""
+    return 500 + 0.011 * width * (bits + cells) + 1.2 * bits + 0.7 * blocks
+
+
+def scan(width: int, bits: int, blocks: Any, rows: Any) -> Any:
+    """Scanning so many blocks and rescoring so many rows."""
+    return blocks * block(bits) + rows * row(width)
+
+
+def ranking(k: int) -> float:
+    """Keeping k results in order, which only matters when there are thousands."""
+    return k * k / 20
+
+
+def exact(width: int, count: int) -> float:
+    """Scoring `count` rows by a matrix product, in a batch."""
+    return 1000 + count * (0.4 + 0.025 * width)

@@ -1,0 +1,86 @@
+"""Blocks of codes with the rule for visiting them, ready for the search kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from alsh.index.blocks import Blocks
+from alsh.index.coder import Coder
+from alsh.index.requests import excluding, in_spans
+from alsh.index.rule import Rule
+from alsh.kernels.counters import BLOCK, WORDS
+from alsh.kernels.routing import Routes
+from alsh.kernels.scoring import Items, Request
+from alsh.kernels.search import Admission, Effort, Layout, search_blocks
+from alsh.support.checks import Array
+
+_EVERY_SLOT = np.empty(0, np.int64)
+
+
+def block_traits(summary: Array, lengths: Array) -> Array:
+    """What a `Rule` knows of blocks, from their summaries and their centres' lengths."""
+    return np.column_stack([summary[2], summary[3], lengths[:, 1], lengths[:, 0]])
+
+
+class Scanner:
+    """Searches `blocks`. After they or the items change, `refresh` must follow."""
+
+    def __init__(self, coder: Coder, rule: Rule, blocks: Blocks, items: Items) -> None:
+        self.coder, self.rule, self.blocks = coder, rule, blocks
+        self._terms = np.zeros((3, len(blocks.cells)), np.float32)
+        self._terms[:, : blocks.count] = rule.terms(self._traits(np.arange(blocks.count)))
+        self.refresh(_EVERY_SLOT, items)
+
+    def _traits(self, blocks: Array) -> Array:
+        lengths = self.coder.lengths[self.blocks.cells[blocks]]
+        return block_traits(self.blocks.summary[:, blocks], lengths)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that grow with the items."""
+        centres = len(self.coder.lengths) * 4 * (self.coder.projection.panels.shape[1] + 4)
+        return self.blocks.nbytes + self._terms.nbytes + centres
+
+    def refresh(self, slots: Array, items: Items) -> None:
+        """Take account of new items, and of changes in some slots."""
+        blocks = self.blocks
+        changed = np.unique(slots // BLOCK)
+        blocks.summarize(changed)
+        self._terms[:, changed] = self.rule.terms(self._traits(changed))
+        count = blocks.count + -blocks.count % 16
+        fills, least, greatest, _ = blocks.summary[:, :count]
+        routes = Routes(blocks.cells[:count], least, greatest, *self._terms[:, :count])
+        self._layout = Layout(self.coder.space, self.coder.projection, routes, blocks.codes, items)
+        self._everything = Admission(fills, _EVERY_SLOT)
+
+    def admit(self, rows: Array, *, only: bool) -> Admission:
+        """Admit `only` these distinct rows, or else all but them."""
+        count = len(self._everything.fills)
+        slots = self.blocks.slots[rows].astype(np.int64)
+        marks = np.zeros(count * WORDS, np.int64)
+        np.add.at(marks, slots >> 6, 1 << (slots & 63))
+        fills = (np.bincount(slots // BLOCK, minlength=count) / BLOCK).astype(np.float32)
+        return (
+            Admission(fills, marks) if only else Admission(self._everything.fills - fills, ~marks)
+        )
+
+    def search(
+        self,
+        request: Request,
+        k: int,
+        effort: Effort,
+        threads: int,
+        admission: Admission | None = None,
+    ) -> tuple[Any, ...]:
+        """Scores, ids, and the number of blocks and of rows read."""
+        layout, admitted = self._layout, admission or self._everything
+        count = len(request.queries)
+        if len(request.excluded):
+            numbers = np.repeat(np.arange(count), np.diff(request.starts))
+            request = excluding(request, numbers, self.blocks.slots[request.excluded])
+        if count == 1:
+            return search_blocks(layout, admitted, effort, request, k)
+        span = 256 if threads == 1 else min(max(count // (16 * threads) * 4, 16), 256)
+        return in_spans(
+            lambda some: search_blocks(layout, admitted, effort, some, k), request, span, threads
+        )
