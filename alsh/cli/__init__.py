@@ -6,6 +6,7 @@ default to a function of the parsed options. It imports what it needs inside tha
 """
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -13,9 +14,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import alsh
-from alsh.cli import demo
+from alsh.cli import build, cluster, demo, evaluate, hashing, info, search
 
-SUBCOMMANDS = [demo]
+SUBCOMMANDS = [build, search, info, evaluate, hashing, cluster, demo]
 USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError)
 
 
@@ -25,7 +26,15 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _complain(kind: str, message: object) -> None:
-    print(f"alsh: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    # A damaged file's bytes can reach a message, and must not reach the terminal as controls.
+    text = "".join(c if c.isprintable() else "?" for c in " ".join(str(message).split()))
+    print(f"alsh: {kind}: {text}", file=sys.stderr)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
 
 
 def _show_warning(message: Warning | str, *origin: Any, **more: Any) -> None:
@@ -34,6 +43,8 @@ def _show_warning(message: Warning | str, *origin: Any, **more: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     parser = _Parser(prog="alsh", description="Inner-product search at the recall you name.")
     parser.add_argument("--version", action="version", version=f"alsh {alsh.__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -50,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except USER_ERRORS as error:
-        _complain("error", str(error) or type(error).__name__)
+        _complain("error", _describe(error))
         return 1
     except KeyboardInterrupt:
         return 130

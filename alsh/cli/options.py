@@ -48,11 +48,11 @@ _SPELLINGS = {"header=True": "yes", "header=False": "no"}
 
 def add_reading(parser: Any, names: Collection[str] = VECTOR_OPTIONS, prefix: str = "") -> None:
     """Add the flags for a reader's arguments. Those of a second file have a prefix, and no help."""
-    title = "reading the file (a message asks for these where it needs them)"
     if prefix:
-        group = parser.add_argument_group(None, f"For the queries, each begins with --{prefix}.")
+        note = f"For the {prefix[:-1]} file, they begin with --{prefix}, as in --{prefix}key."
+        group = parser.add_argument_group(None, note)
     else:
-        group = parser.add_argument_group(title)
+        group = parser.add_argument_group("reading the file (a message names any that is needed)")
     for name, (flag, kind, placeholder, text) in _READING.items():
         if name in names:
             group.add_argument(

@@ -78,7 +78,10 @@ def _find_header(path: str, rows: list[Row], start: int, promised: bool | None) 
         and (len(cells) >= usual or 1 < len(cells) == lengths - 1)
     ]
     if not wide:
-        return start if promised or _is_numeric_header(path, rows[start:]) else None
+        rows = rows[start:]
+        return (
+            start if promised or _is_mixed_header(rows) or _is_numeric_header(path, rows) else None
+        )
     most = max(_filled(rows[place][1]) for place in wide)
     fullest = [place for place in wide if _filled(rows[place][1]) == most]
     if len(fullest) > 1:
@@ -90,11 +93,43 @@ def _find_header(path: str, rows: list[Row], start: int, promised: bool | None) 
     return fullest[0]
 
 
+def _is_mixed_header(rows: list[Row]) -> bool:
+    """Whether the first row is mostly names above numbers, as in `,Heat,1984,Jaws`."""
+    first, below = rows[0][1], [row for _, row in rows[1:10]]
+    names = sum(
+        any(map(str.isalpha, cell))
+        and not (is_missing(cell) or _has_numbers([cell]) or cell.strip().lower().endswith("inf"))
+        and not cell.startswith("#")
+        and any(_has_numbers(row[place : place + 1]) for row in below)
+        for place, cell in enumerate(first)
+    )
+    return names > sum(map(is_number, first))
+
+
+def _mirrors_the_side(rows: list[Row]) -> bool:
+    """Whether the first row repeats the first column, and the diagonal lacks only its corner."""
+    first = [cell.strip() for cell in rows[0][1]]
+    return (
+        len(rows) > 2
+        and not first[0]
+        and first[: len(rows)] == [row[0].strip() for _, row in rows]
+        and all(p < len(row) and not is_missing(row[p]) for p, (_, row) in enumerate(rows) if p)
+    )
+
+
+def _header_or_data(path: str, line: int) -> ValueError:
+    return ValueError(
+        f"{path}, line {line} may be a header or data; pass header=True or header=False"
+    )
+
+
 def _is_numeric_header(path: str, rows: list[Row]) -> bool:
     """Whether the first row names columns by integers, as pandas does."""
     line, first = rows[0][0], [cell.strip() for cell in rows[0][1][: extent(rows[0][1])]]
     places = [place for place, cell in enumerate(first) if is_number(cell)]
     if len(rows) < 2 or not places or not all(_is_integer(first[place]) for place in places):
+        if _mirrors_the_side(rows):
+            raise _header_or_data(path, line)
         return False
     numbers = [int(first[place]) for place in places]
     if len(set(numbers)) < len(numbers):
@@ -117,9 +152,7 @@ def _is_numeric_header(path: str, rows: list[Row]) -> bool:
             return True
     elif not counting or len(numbers) < 3:
         return False
-    raise ValueError(
-        f"{path}, line {line} may be a header or data; pass header=True or header=False"
-    )
+    raise _header_or_data(path, line)
 
 
 def _lacks_corner(names: list[str], body: list[Row]) -> bool:

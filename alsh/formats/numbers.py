@@ -70,14 +70,20 @@ class Numbers:
     """Parses the cells of one file, all with the same decimal mark.
 
     Where `mark` is None, the first cell that allows only one mark decides. If there are only cells
-    such as 1.234, which allow both, they are refused unless `point_likely`.
+    such as 1.234, which allow both, they are refused unless `point_likely`. Line `top` was taken
+    for data, and could be a header.
     """
 
     def __init__(
-        self, path: str, mark: str | None, describe: Callable[[int], str], point_likely: bool = True
+        self,
+        path: str,
+        mark: str | None,
+        describe: Callable[[int], str],
+        point_likely: bool = True,
+        top: int = 0,
     ) -> None:
         self._path, self._mark, self._describe = path, mark, describe
-        self._point_likely = point_likely
+        self._point_likely, self._top = point_likely, top
 
     def parse(
         self, rows: list[Row], dtype: DTypeLike = np.float64, *, missing: bool = False
@@ -144,5 +150,7 @@ class Numbers:
         elif is_number(cell):
             expected = f"the decimal mark {self._mark!r} throughout"
         else:
-            expected = "a finite number"
+            expected = "a finite number" + " (for a header, pass header=True)" * (
+                row[0] == self._top
+            )
         return f"{place} has {cell!r:.60}; expected {expected}"

@@ -82,7 +82,8 @@ class Table:
             self.path,
             self._decimal,
             lambda place: describe(self.names, columns[place]),
-            self._separator != ";",
+            point_likely=self._separator != ";",
+            top=self.sample[0][0] if self.names is None else 0,
         )
 
     def batches(self, needed: int, allowed: int | None) -> Iterator[list[Row]]:

@@ -2,8 +2,9 @@ import h5py
 import numpy as np
 import pytest
 
-from alsh.evaluation import METRICS, ExactSearch, Truth, Workload
+from alsh.evaluation import ExactSearch, Truth, Workload
 from alsh.formats.hdf5 import read_set, write_set
+from alsh.support.checks import METRICS
 
 RNG = np.random.default_rng(0)
 ITEMS, QUERIES, SAMPLE = (RNG.standard_normal((n, 5), dtype=np.float32) for n in (200, 20, 30))

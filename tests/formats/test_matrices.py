@@ -35,6 +35,7 @@ def numbered(text):
         (MATRIX[1:], "a b c", "a b c"),
         (",c,a,b\na,,1,-0.25\nb,0,0.5,1\nc,1,,0.125\n", "a b c", "a b c"),
         ("x,y,z,\n1,-0.25,,a\n0.5,1,0,b\n,0.125,1,c\n", "a b c", "x y z"),
+        (MATRIX.replace("b", "1984"), "a 1984 c", "a 1984 c"),
         (numbered(MATRIX), "30 10 20", "30 10 20"),
         ("userId" + numbered(MATRIX), "30 10 20", "30 10 20"),
         (MATRIX.split("\n", 1)[1], "a b c", None),
@@ -70,6 +71,8 @@ def test_a_column_of_remarks_is_left_out(saved):
     ("text", "message"),
     [
         (",1,2\n1,,3\n2,3,\n", "line 1 may be a header or data"),
+        (",.1,.2\n.1,1,.5\n.2,.5,1\n", "line 1 may be a header or data"),
+        ("dose,10,20\n1,.5,.2\n2,.1,.3\n", "has 'dose'.*pass header=True"),
         (".1,.2,.3\n,,\n.4,.5,.6\n", "line 2 may be a gap or a row of unknown"),
         ("11,.1,.2\n12,.3,.4\n17,.5,.6\n", "like ids; pass label_column=1"),
         (MATRIX.replace("0.5", "inf"), r"line 3, column 2 \('a'\) has 'inf'"),

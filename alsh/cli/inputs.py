@@ -1,0 +1,98 @@
+"""Read the files that a command names: items, queries and saved objects."""
+
+import argparse
+import dataclasses
+import os
+from typing import NamedTuple
+
+from alsh.cli.options import given, read
+from alsh.evaluation import Workload
+from alsh.formats import Vectors, read_vectors
+from alsh.formats.guards import as_file
+from alsh.formats.vectors import format_of
+from alsh.support.archive import MAGIC
+
+
+class Source(NamedTuple):
+    """Items, with the metric and the sample of queries to build for, and the set they are from."""
+
+    items: Vectors
+    metric: str
+    sample: Vectors | None
+    workload: Workload | None
+
+
+def is_archive(path: str) -> bool:
+    """Whether alsh saved this file."""
+    with open(as_file(path), "rb") as file:
+        return MAGIC.startswith(file.read(len(MAGIC)))
+
+
+def _is_set(path: str, format: str | None = None, key: str | None = None, **_: object) -> bool:
+    if key is not None or format_of(path, format) != "hdf5":
+        return False
+    from alsh.formats.hdf5 import is_set
+
+    return is_set(path)
+
+
+def _refuse_archive(path: str) -> None:
+    if is_archive(path):
+        raise ValueError(f"{path} is a file that alsh saved; expected vectors")
+
+
+def read_source(options: argparse.Namespace) -> Source:
+    """The items and the sample. A benchmark set brings its own sample and metric."""
+    path, arguments = options.items, given(options)
+    _refuse_archive(path)
+    items = read(read_vectors, path, arguments)
+    metric, sample, workload = options.metric or "ip", None, None
+    if _is_set(path, **arguments):
+        from alsh.formats.hdf5 import read_set
+
+        workload = read_set(path, metric=options.metric, items=items.values)
+        items, metric = dataclasses.replace(items, values=workload.items), workload.metric
+        sample = None if workload.sample is None else Vectors(workload.sample)
+    if options.sample is not None:
+        width = items.values.shape[1]
+        sample = read_queries(options, options.sample, width, items.columns, "sample-", "learn")
+    return Source(items, metric, sample, workload)
+
+
+def read_queries(
+    options: argparse.Namespace,
+    path: str,
+    width: int,
+    columns: list[str] | None,
+    prefix: str = "",
+    key: str = "test",
+) -> Vectors:
+    """Vectors with the items' width, and their order of `columns`. A set gives its array `key`."""
+    arguments = given(options, prefix)
+    _refuse_archive(path)
+    if read(_is_set, path, arguments, prefix):
+        arguments["key"] = key
+    queries = read(read_vectors, path, arguments, prefix)
+    if queries.values.shape[1] != width:
+        raise ValueError(
+            f"{path} has rows of width {queries.values.shape[1]}; expected {width}, as the items"
+        )
+    ours, theirs = (
+        [name.casefold() for name in names or []] for names in (columns, queries.columns)
+    )
+    if ours != theirs and set(ours) == set(theirs) and len(set(ours)) == width:
+        values = queries.values[:, [theirs.index(name) for name in ours]]
+        return dataclasses.replace(queries, values=values, columns=columns)
+    return queries
+
+
+def require_destination(path: str, *inputs: str | None) -> None:
+    """Refuse, before any long work, a path that cannot be written or that is one of the inputs."""
+    folder = os.path.dirname(os.path.realpath(path))
+    if os.path.isdir(path):
+        raise ValueError(f"{path} is a folder; expected the name of a file to write")
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+        raise ValueError(f"{path} cannot be written: its folder is missing or read-only")
+    for source in filter(None, inputs):
+        if os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
+            raise ValueError(f"{path} is an input too; expected another file to write")

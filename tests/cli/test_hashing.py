@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.cli.running import refusal, rows
+
+SIM = np.array([[1, 1], [1, -1]])
+
+
+@pytest.fixture(autouse=True)
+def matrix(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("sim.csv").write_text(",x,y\na,1,1\nb,1,-1\n")
+    Path("gap.csv").write_text(",x,y\na,1,1\nb,,-1\n")
+
+
+def estimate(found):
+    """The matrix again, from nothing but what was printed."""
+    codes = {
+        side: [int(r["code"], 16) for r in found if r["side"] == side] for side in ("row", "column")
+    }
+    hamming = np.array([[(a ^ b).bit_count() for b in codes["column"]] for a in codes["row"]])
+    alpha, theta, bits = (float(found[0][name]) for name in ("alpha", "theta", "bits"))
+    return alpha * (1 - 2 * hamming / bits) - theta
+
+
+def test_the_printed_codes_give_the_matrix_within_the_error_asked(capsys):
+    found = rows(capsys, "hash", "sim.csv", "--error", 0.1)
+    assert [row["label"] for row in found] == ["a", "b", "x", "y"]
+    np.testing.assert_allclose(estimate(found), SIM, atol=0.1)
+    assert found != rows(capsys, "hash", "sim.csv", "--error", 0.1, "--seed", 1)
+
+
+@pytest.mark.parametrize(("options", "best"), [([], 1.5), (["--no-center"], 2)])
+def test_the_bounds_hold_the_best_alpha(capsys, options, best):
+    (found,) = rows(capsys, "hash", "sim.csv", "--no-codes", "--format", "jsonl", *options)
+    assert found["alpha_lower"] <= best <= found["alpha_upper"] + 1e-9
+    assert found["alpha_upper"] <= found["alpha"] and (found["theta"] == 0) == bool(options)
+
+
+def test_refined_codes_are_saved(capsys):
+    found = rows(capsys, "hash", "sim.csv", "--refine", "--bits", 12, "-o", "codes")
+    np.testing.assert_allclose(estimate(found), SIM, atol=0.1)
+    (saved,) = rows(capsys, "info", "codes")
+    assert (saved["kind"], saved["bits"], saved["alpha"]) == ("Embedding", "12", found[0]["alpha"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("gap.csv", "no entry in row 'b', column 'x'"),
+        ("sim.csv --bits 0", "--bits is 0"),
+        ("sim.csv --error 0", "--error is 0.0"),
+        ("sim.csv --error 1e-9", "expected at most"),
+        ("sim.csv --refine --error 0.1", "takes no --error"),
+        ("sim.csv -o sim.csv", "is an input too"),
+    ],
+)
+def test_bad_input_gets_one_line(capsys, arguments, message):
+    assert message in refusal(capsys, "hash", *arguments.split())
