@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from alsh.support.checks import Array, as_array, as_choice, as_integer, as_matrix
+from alsh.support.checks import METRICS, Array, as_array, as_choice, as_integer, as_matrix
 from alsh.support.threads import map_spans, serial_blas, thread_count
-
-METRICS = ("ip", "cosine", "l2")
 
 # Scores this close, relative to their size, are the same number to a float32 search.
 TIE = 1e-6

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from alsh.evaluation import (
-    METRICS,
     ExactSearch,
     Truth,
     Workload,
@@ -10,6 +9,7 @@ from alsh.evaluation import (
     latencies,
     true_scores,
 )
+from alsh.support.checks import METRICS
 from alsh.synthetic import synthetic_workload
 
 
