@@ -30,7 +30,7 @@ class Known(NamedTuple):
 
 def unmasked(sim: Any) -> Any:
     """A masked array with NaN for its masked entries, and anything else as it is."""
-    return sim.astype(np.float64).filled(np.nan) if isinstance(sim, np.ma.MaskedArray) else sim
+    return np.ma.filled(sim.astype(float), np.nan) if isinstance(sim, np.ma.MaskedArray) else sim
 
 
 def known_entries(sim: Any) -> Known:

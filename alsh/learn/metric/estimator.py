@@ -152,7 +152,7 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _features(self, X: Any, *, reset: bool = False) -> Any:
         """X as a dense or CSR matrix of floats. `reset` is for training, which is in float32."""
         if reset:  # a failed fit must not leave an old A beside a new width
-            vars(self).pop("components_", None)
+            self.__dict__.pop("components_", None)
         else:
             check_is_fitted(self)
         if sparse.issparse(X):
