@@ -10,9 +10,10 @@ _HOMES = {
     "alsh.factor": ["factorize", "factorize_product"],
     "alsh.codes.hasher": ["Hasher"],
     "alsh.codes.family": ["hash_family"],
-    "alsh.codes.embedding": ["embed"],
+    "alsh.codes.embedding": ["Embedding", "embed"],
     "alsh.index.hamming": ["HammingIndex"],
     "alsh.index.index": ["Index"],
+    "alsh.learn": ["Clustering", "CoClustering", "MetricEmbedding"],
     "alsh.theory": ["alpha_bounds", "bits_needed", "cluster_ratio", "symmetric_lsh"],
 }
 
