@@ -12,7 +12,8 @@ import numpy as np
 
 import alsh
 from alsh.codes.hyperplanes import hyperplanes
-from alsh.evaluation import Truth, timed, unit_rows
+from alsh.evaluation import Truth, timed
+from alsh.support.metrics import unit_rows
 from bench import sets
 
 TOP, SHORTLIST = 10, 100

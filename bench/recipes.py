@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from alsh.evaluation import unit_rows
+from alsh.support.metrics import unit_rows
 from alsh.support.checks import optional
 
 GPT2 = "openai-community/gpt2"

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from alsh.codes.annealing import anneal
-from alsh.factor.units import as_flag, in_units
+from alsh.factor.units import in_units
+from alsh.support.checks import as_flag
 from alsh.kernels.signs import pack_signs
 from alsh.support.archive import Archive
 from alsh.support.checks import Array, as_integer, readonly

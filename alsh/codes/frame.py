@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alsh.codes.exact import lengths, nonzero
+from alsh.codes.exact import lengths
 from alsh.support.checks import Array
+from alsh.support.metrics import unit_rows
 
 _FARTHEST = 1e15  # a vector beyond this is drawn in, so that squares of lengths stay finite
 
@@ -25,7 +26,9 @@ class Frame:
 
     @classmethod
     def around(cls, items: Array, metric: str) -> "Frame":
-        rows = _unit(items) if metric == "cosine" else items.astype(np.float64)
+        rows = items.astype(np.float64)
+        if metric == "cosine":
+            rows = unit_rows(rows)
         origin = rows.mean(axis=0)
         spread = lengths(rows - origin)
         return cls(metric, origin, float(np.median(spread[spread > 0])) if spread.any() else 1.0)
@@ -40,14 +43,16 @@ class Frame:
         return slice(len(self.origin) + (self.metric == "l2"))
 
     def place_items(self, vectors: Array) -> Array:
-        y = self._shifted(_unit(vectors) if self.metric == "cosine" else vectors)
+        if self.metric == "cosine":
+            vectors = unit_rows(vectors.astype(np.float64))
+        y = self._shifted(vectors)
         if self.metric != "l2":
             return y
         return np.hstack([y, (1 - lengths(y) ** 2) / 2, np.zeros((len(y), 1))])
 
     def place_queries(self, vectors: Array) -> Array:
         if self.metric != "l2":
-            return _unit(vectors)
+            return unit_rows(vectors.astype(np.float64))
         y = self._shifted(vectors)
         squares = lengths(y) ** 2
         return np.hstack([y, np.ones((len(y), 1)), (1 - squares) / 2]) / np.sqrt(1 + squares)
@@ -56,8 +61,3 @@ class Frame:
         y = vectors - self.origin
         y /= np.maximum(self.scale, lengths(y) / _FARTHEST)
         return y
-
-
-def _unit(vectors: Array) -> Array:
-    rows = vectors.astype(np.float64)
-    return rows / nonzero(lengths(rows))

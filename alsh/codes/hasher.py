@@ -11,11 +11,9 @@ from alsh.codes.encoder import Encoder, bounded
 from alsh.codes.frame import Frame
 from alsh.codes.packed import MOST_BITS
 from alsh.codes.trial import Trial
-from alsh.evaluation import METRICS
-from alsh.factor.units import as_flag
 from alsh.kernels.signs import pack_signs
 from alsh.support.archive import Archive
-from alsh.support.checks import Array, as_array, as_choice, as_integer, as_matrix, readonly
+from alsh.support.checks import METRICS, Array, as_array, as_choice, as_flag, as_integer, as_matrix, readonly
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import map_spans, serial_blas, thread_count
 

@@ -14,16 +14,11 @@ from alsh.codes.hyperplanes import hyperplanes
 from alsh.factor.product import product_maps
 from alsh.kernels.flips import flip_bits
 from alsh.support.checks import Array
+from alsh.support.metrics import unit_rows
 from alsh.support.threads import map_spans
 
 _SPAN = 1024
 _ROUNDING = 0.045  # the share of their square that weights lose by rounding to powers of two
-
-
-def unit_rows(vectors: Array) -> Array:
-    """`vectors` with each row scaled to length 1. Rows of zeros stay as they are."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    return vectors / np.where(lengths > 0, lengths, 1).astype(vectors.dtype)[:, None]
 
 
 def leading_map(queries: Array, vectors: Array, steps: int) -> Array:

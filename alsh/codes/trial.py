@@ -3,7 +3,7 @@
 import numpy as np
 
 from alsh.codes.frame import Frame
-from alsh.evaluation import ExactSearch, true_scores
+from alsh.support.metrics import ExactSearch, true_scores
 from alsh.support.checks import Array
 
 SAMPLE = 4096  # rows in a sample of either side

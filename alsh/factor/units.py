@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alsh.support.checks import Array, as_matrix
+from alsh.support.checks import Array, as_flag, as_matrix
 
 LARGEST = 1e300  # a norm or an α may be some thousand times the largest entry
 
@@ -19,12 +19,6 @@ class Units(NamedTuple):
     def theta(self, shift: float) -> float:
         """The shift of `sim` that matches a shift of `matrix`."""
         return float(self.scale * shift - self.middle) + 0.0  # never -0.0
-
-
-def as_flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} is {value!r}; expected True or False")
-    return bool(value)
 
 
 def in_units(sim: Any, center: Any) -> Units:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from alsh.codes.packed import MOST_BITS, as_codes
+from alsh.index.limits import MOST_K, MOST_RESULTS, require_results_fit
 from alsh.kernels.counters import BLOCK
 from alsh.kernels.hamming import (
     HIT_BITS,
@@ -24,8 +25,6 @@ from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import map_spans, thread_count
 
 MOST_CODES = (1 << SLOT_BITS) - 1
-MOST_K = 1 << 24
-MOST_RESULTS = 1 << 30
 NO_DISTANCE = np.iinfo(np.int32).max
 
 _QUERY_SPAN = 256  # queries that share one pass over the codes; a hit has room for 512
@@ -85,11 +84,7 @@ class HammingIndex(Saveable):
         """
         queries, single = self._as_queries(query_codes)
         k, threads = as_integer(k, "k", most=MOST_K), self._useful(threads, len(queries))
-        if len(queries) * k > MOST_RESULTS:
-            raise ValueError(
-                f"k is {k:,} for {len(queries):,} queries; expected at most {MOST_RESULTS:,} "
-                "results in one call"
-            )
+        require_results_fit(len(queries), k)
         distances, ids = (
             np.empty((len(queries), k), np.int32),
             np.empty((len(queries), k), np.int64),

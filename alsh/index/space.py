@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from alsh.codes.residuals import unit_rows
+from alsh.support.metrics import unit_rows
 from alsh.kernels.projection import LENGTH, PANEL, Projection, Space, lift_items
 from alsh.kernels.scoring import COSINE, L2
 from alsh.support.buffers import aligned_zeros

@@ -34,7 +34,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a piece of a kernel. It is inlined, counts no references and cannot allocate."""
+    """Compile a piece of a kernel. It is inlined, counts no references and cannot allocate.
+
+    A step must not return an array to a kernel, alone or in a tuple. The kernel would release a
+    reference that the step never took, and so corrupt the heap.
+    """
     return numba.njit(
         error_model="numpy",
         forceinline=True,

@@ -119,6 +119,13 @@ def as_fraction(value: Any, name: str) -> float:
     return float(value)
 
 
+def as_flag(value: Any, name: str) -> bool:
+    """`value` as a bool. Nothing else stands in for one."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} is {value!r}; expected True or False")
+    return bool(value)
+
+
 def as_choice(value: Any, name: str, choices: tuple[Any, ...]) -> Any:
     """`value`, if it is one of `choices`."""
     if not (value is None or isinstance(value, str)) or value not in choices:

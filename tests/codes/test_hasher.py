@@ -7,7 +7,8 @@ import pytest
 from alsh import HammingIndex, Hasher
 from alsh.codes import encoder
 from alsh.codes.trial import Trial
-from alsh.evaluation import METRICS, ExactSearch
+from alsh.evaluation import ExactSearch
+from alsh.support.checks import METRICS
 from tests.support.fuzzing import fuzz_loader
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
