@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from alsh.factor.ascent import uniform
-from alsh.factor.records import Factorization, warn_if_short
+from alsh.factor.records import Factorization, checked_lower, warn_if_short
 from alsh.factor.sdp import Programme, require_small
 from alsh.factor.units import Units, in_units
 from alsh.factor.weighted import Factors, Weighted
@@ -58,7 +58,8 @@ def certify(
     """A solver's weights and factors in the caller's units, with the bounds that they prove."""
     factors = factors.evened()
     upper = units.scale * factors.upper
-    lower = min(units.scale * weighted.lower(p, q), upper)  # rounding can cross them when they meet
+    residual = np.abs(factors.U @ factors.V.T - factors.shift - units.matrix).max()
+    lower = checked_lower(units.scale * weighted.lower(p, q), upper, units.scale * residual)
     root = np.sqrt(units.scale)
     theta = units.theta(factors.shift)
     return Factorization(factors.U * root, factors.V * root, theta, lower, upper, p, q)

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from alsh.factor.algebra import EPSILON, squares, svd
 from alsh.factor.ascent import MAX_STEPS, Point, ascend, uniform
-from alsh.factor.records import ProductFactorization, warn_if_short
+from alsh.factor.records import ProductFactorization, checked_lower, warn_if_short
 from alsh.support.checks import Array, as_array, as_fraction, as_matrix
 from alsh.support.threads import serial_blas
 
@@ -22,7 +22,8 @@ def factorize_product(queries: Any, items: Any, *, tol: float = 1e-3) -> Product
     """Factorize `queries @ items.T` by max-norm, in time linear in the rows.
 
     `queries` is (n, d) and `items` is (m, d). `lower` and `upper` enclose the norm, at most `tol`
-    apart as a share of `upper`, or else a ConvergenceWarning says how far.
+    apart as a share of `upper`, or else a ConvergenceWarning says how far. Both are computed from
+    the given rows with the returned weights and maps, so they hold whatever the solver did.
 
     `query_map` and `item_map` are (d, r), with r the rank of the product and the weightiest
     direction first; a product of zero gives one column of zeros. They keep the inner products of
@@ -33,20 +34,33 @@ def factorize_product(queries: Any, items: Any, *, tol: float = 1e-3) -> Product
     items = _as_rows(items, "items", queries.shape[1])
     tol = as_fraction(tol, "tol")
     with serial_blas():
-        basis = _Basis.of(_root_by_qr(queries), _root_by_qr(items), 8 * EPSILON)
+        Ra, Rb = _root_by_qr(queries), _root_by_qr(items)
+        basis = _Basis.of(Ra, Rb, 8 * EPSILON)
         if len(basis.spectrum):
-            lower, p, q, *maps = _solve(queries, items, basis, tol)
+            p, q, *maps = _solve(queries, items, basis, tol)
         else:
-            lower, p, q = 0.0, uniform(len(queries)), uniform(len(items))
+            p, q = uniform(len(queries)), uniform(len(items))
             maps = list(np.zeros((2, queries.shape[1], 1)))
         dtype = np.result_type(queries.dtype, items.dtype, np.float32)
         (U, longest_u), (V, longest_v) = (
             _apply(rows, linear, dtype) for rows, linear in zip((queries, items), maps, strict=True)
         )
-    upper = longest_u * longest_v
-    factors = ProductFactorization(U, V, 0.0, min(lower, upper), upper, p, q, *maps)
+        upper = longest_u * longest_v
+        lower = _proved_lower(_reweighted(queries, Ra, p), _reweighted(items, Rb, q), maps, upper)
+    factors = ProductFactorization(U, V, 0.0, lower, upper, p, q, *maps)
     warn_if_short(factors, tol)
     return factors
+
+
+def _proved_lower(Ra: Array, Rb: Array, maps: list[Array], upper: float) -> float:
+    """The nuclear norm of the weighted product, from roots of the two weighted second moments."""
+    core = Ra @ Rb.T
+    residual = np.abs(core - (Ra @ maps[0]) @ (Rb @ maps[1]).T).max()
+    # Where the terms of the inner products cancel, their rounding outweighs what is left.
+    terms = np.abs(Ra).sum(axis=0) @ np.abs(Rb).sum(axis=0)
+    return checked_lower(
+        float(np.linalg.svdvals(core).sum()), upper, residual, 64 * EPSILON * terms
+    )
 
 
 def product_maps(
@@ -179,13 +193,13 @@ class _WorkingSet:
     def all_weights(self, weights: Array, spread: float) -> Array:
         everywhere = spread * uniform(len(self.rows))
         everywhere[self.chosen[: len(weights)]] += (1 - spread) * weights
-        return everywhere
+        return everywhere / everywhere.sum()
 
 
 def _solve(
     queries: Array, items: Array, basis: _Basis, tol: float
-) -> tuple[float, Array, Array, Array, Array]:
-    """Solve on the working sets, check every row, and repeat: `lower`, p, q and the two maps."""
+) -> tuple[Array, Array, Array, Array]:
+    """Solve on the working sets, check every row, and repeat: p, q and the two maps."""
     rows = _WorkingSet(queries, basis.left, basis.spectrum)
     columns = _WorkingSet(items, basis.right, basis.spectrum)
     spread = max(tol / 8, 1e-12)
@@ -203,7 +217,7 @@ def _solve(
         columns.grow(column_squares, above.q)
     even = (column_squares.max() / row_squares.max()) ** 0.25
     p, q = rows.all_weights(below.p, spread), columns.all_weights(below.q, spread)
-    return below.lower * basis.scale, p, q, *basis.maps(left * even, right / even)
+    return p, q, *basis.maps(left * even, right / even)
 
 
 def _as_rows(value: Any, name: str, width: int | None) -> Array:
@@ -235,6 +249,14 @@ def _root_by_qr(rows: Array) -> Array:
     for piece in _pieces(rows):
         R = np.asarray(np.linalg.qr(np.vstack([R, piece / np.sqrt(len(rows))]), mode="r"))
     return R
+
+
+def _reweighted(rows: Array, root: Array, weights: Array) -> Array:
+    """The same for `weights`, from that `root` and only the rows above the least weight."""
+    least = weights.min()
+    heavy = np.flatnonzero(weights > least)
+    extra = rows[heavy].astype(np.float64) * np.sqrt(weights[heavy] - least)[:, None]
+    return np.asarray(np.linalg.qr(np.vstack([root * np.sqrt(least * len(rows)), extra]), mode="r"))
 
 
 def _root_by_gram(rows: Array) -> Array:

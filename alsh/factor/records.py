@@ -30,7 +30,7 @@ class Factorization:
     @property
     def gap(self) -> float:
         """`1 - lower / upper`: the share by which `upper` may exceed the true norm."""
-        return max(0.0, 1 - self.lower / self.upper) if self.upper else 0.0
+        return 1 - self.lower / self.upper if self.upper else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,20 @@ class ProductFactorization(Factorization):
 
     query_map: Array = field(repr=False)
     item_map: Array = field(repr=False)
+
+
+def checked_lower(lower: float, upper: float, residual: float, noise: float = 0.0) -> float:
+    """`lower`, or `upper` where the two meet and rounding has crossed them.
+
+    `residual` is how far the factors are from the matrix, and `noise` how far rounding blurs the
+    matrix itself. More than rounding explains is a fault in the solver, and must not pass as proof.
+    """
+    if not (lower <= upper * (1 + 1e-10) + noise and residual <= 1e-7 * upper + noise):
+        raise RuntimeError(
+            f"the solver's answer proves nothing: its bounds are {lower:.12g} and {upper:.12g}, "
+            f"and its factors are off by {residual:.2g}. This is a bug in alsh"
+        )
+    return min(lower, upper)
 
 
 def warn_if_short(factors: Factorization, tol: float) -> None:

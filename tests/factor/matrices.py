@@ -1,4 +1,4 @@
-"""Matrices with known norms, and a check of a factorization that shares no code with the solvers."""
+"""Matrices with known norms, and a check of a factorization that is independent of the solvers."""
 
 import numpy as np
 from pytest import approx

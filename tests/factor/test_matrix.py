@@ -135,6 +135,21 @@ def test_stopping_short_warns_and_keeps_true_bounds(monkeypatch):
     assert factors.lower < 1.04251 < factors.upper
 
 
+@pytest.mark.parametrize("fault", ["weights", "factors"])
+def test_a_false_proof_is_an_error_and_not_a_gap_of_zero(fault, monkeypatch):
+    solve = weighted.Weighted.solve
+
+    def falsely(self, p, q):
+        p, q, factors = solve(self, p, q)
+        if fault == "weights":
+            return 1.01 * p, q, factors
+        return p, q, factors._replace(U=0.99999 * factors.U)
+
+    monkeypatch.setattr(weighted.Weighted, "solve", falsely)
+    with pytest.raises(RuntimeError, match="proves nothing"):
+        factorize(PAPER)
+
+
 def test_an_unreachable_tolerance_ends(monkeypatch):
     monkeypatch.setattr(ascent, "PATIENCE", 20)
     with pytest.warns(ConvergenceWarning):

@@ -1,4 +1,6 @@
 import tracemalloc
+import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -107,6 +109,38 @@ def test_stopping_short_warns_and_keeps_true_bounds(monkeypatch):
     queries, items = pair()
     with pytest.warns(ConvergenceWarning):
         assert_certified(queries @ items.T, factorize_product(queries, items))
+
+
+def test_the_lower_bound_does_not_rest_on_the_solvers_word(monkeypatch):
+    ascend = product.ascend
+
+    def boastful(*arguments, **options):
+        below, above = ascend(*arguments, **options | {"max_steps": 2})
+        return replace(below, lower=2 * above.upper, p=3 * below.p), above
+
+    monkeypatch.setattr(product, "ascend", boastful)
+    queries, items = pair()
+    with pytest.warns(ConvergenceWarning):
+        assert_certified(queries @ items.T, factorize_product(queries, items))
+
+
+@pytest.mark.parametrize("factor", [0.5, 1.0001, np.nan])
+def test_maps_that_lose_the_product_are_not_passed_off_as_a_proof(factor, monkeypatch):
+    maps = product._Basis.maps
+    monkeypatch.setattr(product._Basis, "maps", lambda self, a, b: maps(self, factor * a, b))
+    with pytest.raises(RuntimeError, match="proves nothing"):
+        factorize_product(*pair())
+
+
+@pytest.mark.parametrize("size", [1e-8, 1e-13, 1e-15, 0])
+def test_inner_products_that_cancel_are_bounded_to_their_rounding(size):
+    queries, items = pair()
+    norm = solved(queries[:, :3], items[:, :3]).upper
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(6, 6)))[0]
+    queries[:, 3:], items[:, :3] = 0, size * items[:, :3]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        factors = factorize_product(queries @ turn, items @ turn)  # rounding may exceed `tol`
+    assert (factors.lower, factors.upper) == approx((size * norm,) * 2, rel=2e-3, abs=1e-13)
 
 
 @pytest.mark.parametrize("rank", [3, 12])
