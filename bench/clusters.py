@@ -17,6 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 from alsh.learn import CoClustering
 from alsh.learn.cluster.graph import known_entries
 from alsh.learn.cluster.solve import RELAXATIONS
+from bench import movielens
 from bench.common import table
 from bench.labelled import add_learning_options, save_plot
 
@@ -42,18 +43,12 @@ def recovery(model, rows, columns):
     return adjusted_rand_score(np.concatenate([rows, columns]), found)
 
 
-def movielens(folder):
-    """Users × movies, from movielens/ratings.csv."""
-    path = folder / "movielens" / "ratings.csv"
-    *ids, ratings = np.loadtxt(path, delimiter=",", skiprows=1, usecols=(0, 1, 2), unpack=True)
-    return sparse.csr_array((ratings, [np.unique(i, return_inverse=True)[1] for i in ids]))
-
-
 def against_spectral(ratings, k):
     """Ours fitted on the centred ratings, and the best objective of `SpectralCoclustering`.
 
     That takes no negative entries, so it gets three forms of the ratings, with three seeds each.
     """
+    ratings = sparse.csr_array(ratings)
     centred, liked, rated = ratings.copy(), ratings.copy(), ratings.copy()
     centred.data -= centred.data.mean()
     liked.data, rated.data = centred.data.clip(1e-3), np.ones(ratings.nnz)
@@ -112,7 +107,7 @@ def run_planted(options):
 
 
 def run_movielens(options):
-    ratings, rows = movielens(options.data), []
+    ratings, rows = movielens.ratings(options.data), []
     for k in (2, 4, 8):
         model, peer = against_spectral(ratings, k)
         rows.append([k, *(f"{v:,.0f}" for v in (model.objective_, model.bound_, peer))])

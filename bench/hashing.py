@@ -11,11 +11,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import alsh
+from alsh.evaluation import timed
 from bench import movielens
 from bench.common import table
 from bench.labelled import add_learning_options, save_plot
 
-BITS = [8, 16, 32, 64, 128, 256, 512, 1024]
+BITS = [8, 16, 32, 64, 128, 256]
 SEEDS = 3
 
 
@@ -55,7 +56,7 @@ def plot(curves, constant, path):
     axes.axhline(constant, color="grey", linestyle=":", label="best constant")
     axes.minorticks_off()
     axes.set_xticks(BITS, map(str, BITS))
-    ticks = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5]
+    ticks = [0.02, 0.05, 0.1, 0.2, 0.5]
     axes.set_yticks(ticks, map(str, ticks))
     axes.set(xlabel="bits", ylabel="RMS error", title="Dice similarity of MovieLens users")
     axes.legend()
@@ -72,6 +73,7 @@ def main():
     rows = [[name, *(f"{value:.4f}" for value in errors)] for name, errors in curves.items()]
     print(table(["Codes", *BITS], rows))
     print(f"best constant: {sim.std():.4f}")
+    print(f"embed at 32 bits: {timed(lambda: alsh.embed(sim, 32))[1]:.1f} s")
     plot(curves, sim.std(), options.plots / "hashing-error.png")
 
 

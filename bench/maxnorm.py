@@ -23,11 +23,11 @@ TOL = 1e-3
 
 
 def scs(sim, budgets):
-    """The seconds of SCS in the fewest iterations that certify TOL, and its gap there.
+    """The seconds of the longest run of SCS that misses TOL, and of the shortest that meets it.
 
     Its own stopping rule can run on long after that, so it is stopped from outside.
     """
-    units = in_units(sim, False)
+    units, missed = in_units(sim, False), 0.0
     for budget in sorted(budgets):
         solve = Programme(units.matrix, False).solve
         answer, seconds = timed(
@@ -36,16 +36,17 @@ def scs(sim, budgets):
         gap = certify(units, Weighted(units.matrix, center=False, tol=TOL), *answer).gap
         print(f"  SCS, {budget} iterations: gap {gap:.1e} in {seconds:.1f} s", flush=True)
         if gap <= TOL:
-            break
-    return seconds, gap
+            return missed, seconds
+        missed = seconds
+    return missed, np.inf
 
 
 def against_scs(name, sim, options):
     ours = best_time(lambda: alsh.factorize(sim, tol=TOL), repeats=5)
-    theirs, gap = scs(sim, options.iterations)
+    missed, met = scs(sim, options.iterations)
     print(
         f"{name}: gap {alsh.factorize(sim, tol=TOL).gap:.1e} in {1000 * ours:.1f} ms; "
-        f"SCS {gap:.1e} in {theirs:.1f} s; {theirs / ours:,.0f}×"
+        f"SCS takes between {missed / ours:,.0f} and {met / ours:,.0f} times as long"
     )
 
 

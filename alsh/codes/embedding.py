@@ -8,10 +8,9 @@ import numpy as np
 
 from alsh.codes.annealing import anneal
 from alsh.factor.units import in_units
-from alsh.support.checks import as_flag
 from alsh.kernels.signs import pack_signs
 from alsh.support.archive import Archive
-from alsh.support.checks import Array, as_integer, readonly
+from alsh.support.checks import Array, as_flag, as_integer, readonly
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import serial_blas
 

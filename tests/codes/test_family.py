@@ -6,6 +6,7 @@ from pytest import approx
 
 import alsh
 from alsh.strategies import check_alpha, cluster_matrices, similarity_matrices
+from alsh.theory import dice
 from tests.factor.matrices import PAPER, awkward_matrices
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -35,7 +36,7 @@ def test_both_roundings_are_exact_and_tight_is_no_worse(sim, center):
 
 
 def test_a_matrix_large_enough_for_the_rough_search():
-    sim = alsh.theory.dice(np.random.default_rng(0).random((50, 30)) < np.linspace(0.05, 0.6, 30))
+    sim = dice(np.random.default_rng(0).random((50, 30)) < np.linspace(0.05, 0.6, 30))
     family = alsh.hash_family(sim)
     assert_exact(sim, family)
     assert family.alpha < 0.8 * alsh.hash_family(sim, rounding="krivine").alpha

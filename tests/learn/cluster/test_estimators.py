@@ -17,23 +17,10 @@ from sklearn.utils.estimator_checks import check_estimator
 from alsh.factor import ConvergenceWarning
 from alsh.learn import Clustering, CoClustering
 from alsh.learn.cluster.solve import RELAXATIONS
-from bench.clusters import against_spectral, movielens, planted, planted_sparse, recovery
+from bench import movielens
+from bench.clusters import against_spectral, planted, planted_sparse, recovery
+from tests.factor.matrices import PAPER
 
-# The example in Neyshabur, Makarychev and Srebro's paper.
-PAPER = (
-    np.array(
-        [
-            [10, 9, -2, -2, -2, -1, 0],
-            [9, 10, -1, -1, -2, -1, 0],
-            [-2, -1, 10, 9, 5, 6, 3],
-            [-2, -1, 9, 10, 5, 3, 4],
-            [-2, -2, 5, 5, 10, 7, 7],
-            [-1, -1, 6, 4, 7, 10, 9],
-            [0, 0, 3, 4, 7, 9, 10],
-        ]
-    )
-    / 10
-)
 METHODS = [{"solver": "low-rank"}, *({"relaxation": name} for name in RELAXATIONS)]
 
 
@@ -181,7 +168,7 @@ def test_the_objective_may_choose_many_clusters_or_one():
 
 
 def test_movielens_beats_spectral_coclustering(real_data):
-    model, peer = against_spectral(movielens(real_data), 2)
+    model, peer = against_spectral(movielens.ratings(real_data), 2)
     assert peer < model.objective_ <= model.bound_
 
 
