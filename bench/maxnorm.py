@@ -44,9 +44,10 @@ def scs(sim, budgets):
 def against_scs(name, sim, options):
     ours = best_time(lambda: alsh.factorize(sim, tol=TOL), repeats=5)
     missed, met = scs(sim, options.iterations)
+    at_most = f" and at most {met / ours:,.0f}" if met < np.inf else ""
     print(
         f"{name}: gap {alsh.factorize(sim, tol=TOL).gap:.1e} in {1000 * ours:.1f} ms; "
-        f"SCS takes between {missed / ours:,.0f} and {met / ours:,.0f} times as long"
+        f"SCS takes more than {missed / ours:,.0f}{at_most} times as long"
     )
 
 

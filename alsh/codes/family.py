@@ -43,7 +43,7 @@ class HashFamily:
 
 
 def hash_family(sim: Any, *, center: bool = True, rounding: str = "tight") -> HashFamily:
-    """An α-ALSH for any real matrix, with α at most 1.79 times the least possible.
+    """An α-ALSH for any real matrix, with α at most 1.79 times the least for one-bit hashes.
 
     "krivine" rounding has α = 1.7822 times the max-norm. "tight" rounding searches for the least α
     that hyperplanes allow; it takes longer, and its α is never larger. Without `center`, theta is
