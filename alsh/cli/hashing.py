@@ -39,7 +39,7 @@ def register(subparsers: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     import numpy as np
 
-    from alsh.cli.inputs import require_destination
+    from alsh.cli.inputs import holds_ratings, require_destination
     from alsh.formats import read_matrix
     from alsh.support.checks import as_integer
 
@@ -50,6 +50,8 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"--error is {options.error}; expected a number above 0")
     if options.output is not None:
         require_destination(options.output, options.matrix)
+    if holds_ratings(options.matrix, given(options)):
+        raise ValueError(f"{options.matrix} lists ratings; expected a matrix with every entry")
     matrix = read(read_matrix, options.matrix, given(options))
     _require_known(options.matrix, matrix)
     sim, center = matrix.values, not options.no_center

@@ -23,10 +23,12 @@ def register(subparsers: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from alsh.cli.inputs import is_archive
+    from alsh.cli.inputs import holds_ratings, is_archive
 
     if is_archive(options.file):
         record = _describe_saved(options.file, options.mmap)
+    elif holds_ratings(options.file, given(options)):
+        record = _describe_ratings(options)
     else:
         record = _describe_vectors(options)
     emit(options, list(record), [list(record.values())])
@@ -72,6 +74,14 @@ def _describe_saved(path: str, mmap: bool) -> dict[str, Any]:
 
 def _fields(kind: str, saved: Any, *names: str) -> dict[str, Any]:
     return {"kind": kind} | {name: getattr(saved, name) for name in names}
+
+
+def _describe_ratings(options: argparse.Namespace) -> dict[str, Any]:
+    from alsh.formats import read_ratings
+
+    ratings = read(read_ratings, options.file, given(options)).values
+    users, items = ratings.shape
+    return {"kind": "ratings", "users": users, "items": items, "ratings": ratings.nnz}
 
 
 def _describe_vectors(options: argparse.Namespace) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 import argparse
 import dataclasses
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from alsh.cli.options import given, read
+from alsh.cli.options import RATINGS_OPTIONS, given, read
 from alsh.evaluation import Workload
 from alsh.formats import Vectors, read_vectors
 from alsh.formats.guards import as_file
+from alsh.formats.ratings import looks_like_ratings
 from alsh.formats.vectors import format_of
 from alsh.support.archive import MAGIC
 
@@ -26,6 +27,12 @@ def is_archive(path: str) -> bool:
     """Whether alsh saved this file."""
     with open(as_file(path), "rb") as file:
         return MAGIC.startswith(file.read(len(MAGIC)))
+
+
+def holds_ratings(path: str, arguments: dict[str, Any]) -> bool:
+    """Whether a file lists ratings, unless the user has said how to read it as something else."""
+    hints = {n: v for n, v in arguments.items() if n in ("format", "skip_lines", "encoding")}
+    return arguments.keys() <= set(RATINGS_OPTIONS) and read(looks_like_ratings, path, hints)
 
 
 def _is_set(path: str, format: str | None = None, key: str | None = None, **_: object) -> bool:

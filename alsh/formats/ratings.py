@@ -69,7 +69,9 @@ def looks_like_ratings(
             names = Table(name, Choices(skip_lines=skip_lines, encoding=encoding)).names or []
     except ValueError:
         return False  # whichever reader comes next says what is wrong
-    return all(any(map(role.fullmatch, names)) for role in _ROLES[:2])
+    roles = [any(map(role.fullmatch, names)) for role in _ROLES]
+    # A wide table may be a matrix or vectors that happen to use two of the names.
+    return all(roles[:2]) and (roles[2] or extent(names) <= 4)
 
 
 def _find_columns(table: Table, chosen: Sequence[str | int] | None) -> list[int]:

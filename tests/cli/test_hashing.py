@@ -12,6 +12,7 @@ SIM = np.array([[1, 1], [1, -1]])
 def matrix(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("sim.csv").write_text(",x,y\na,1,1\nb,1,-1\n")
+    Path("ratings.csv").write_text("user,item,rating\n1,2,3\n1,4,5\n")
     Path("gap.csv").write_text(",x,y\na,1,1\nb,,-1\n")
 
 
@@ -50,6 +51,7 @@ def test_refined_codes_are_saved(capsys):
     ("arguments", "message"),
     [
         ("gap.csv", "no entry in row 'b', column 'x'"),
+        ("ratings.csv", "lists ratings; expected a matrix"),
         ("sim.csv --bits 0", "--bits is 0"),
         ("sim.csv --error 0", "--error is 0.0"),
         ("sim.csv --error 1e-9", "expected at most"),

@@ -121,8 +121,10 @@ def test_info(capsys, built):
     expected = {"kind": "Index", "items": "3", "dimensions": "2", "metric": "ip", "labels": "3"}
     assert expected.items() <= built[0].items()
     alsh.HammingIndex(np.zeros((4, 2), np.uint8)).save("codes")
+    Path("seen.csv").write_text("user,item,rating\n1,2,3\n1,4,5\n")
     described = {name: rows(capsys, "info", name, "--format", "jsonl")[0] for name in os.listdir()}
     assert described["codes"] == {"kind": "HammingIndex", "items": 4, "bits": 16}
+    assert described["seen.csv"] == {"kind": "ratings", "users": 1, "items": 2, "ratings": 2}
     assert described["索引.labels"] == {"kind": "Labels", "labels": 3}
     assert list(described["items.csv"].values())[:6] == ["vectors", 3, 2, "float32", 7, "=1+1"]
     assert described["items.csv"]["longest"] == 2.5
