@@ -11,7 +11,7 @@ import numpy as np
 from alsh.index.requests import in_spans
 from alsh.kernels.scoring import Items, Request, finish_rankings, offer_rows, widen
 from alsh.support.checks import Array, readonly
-from alsh.support.threads import serial_blas
+from alsh.support.threads import checkpoint, serial_blas
 
 _FEWEST_FOR_BLAS = 12
 _NO_CEILINGS = np.empty((0, 0), np.float32)
@@ -40,6 +40,7 @@ def _search_span(items: Items, k: int, rows: Array | None, request: Request) -> 
     total = len(vectors) if rows is None else len(rows)
     step = 1024 if by_blas else 1 + (1 << 22) // width
     for start in range(0, total, step):
+        checkpoint()
         stop = min(start + step, total)
         some = np.arange(start, stop) if rows is None else rows[start:stop]
         ceilings = _NO_CEILINGS

@@ -1,6 +1,7 @@
 """Turn what callers pass into what kernels may trust, or say what is wrong with it."""
 
 import operator
+from collections.abc import Set
 from importlib import import_module
 from numbers import Real
 from types import ModuleType
@@ -29,7 +30,7 @@ def as_array(value: Any, name: str) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is ragged{_odd_row(value)}") from error
-    except TypeError as error:
+    except (TypeError, RuntimeError) as error:  # the second is how PyTorch refuses
         raise TypeError(f"{name} cannot be read as an array: {error}") from error
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has dtype {array.dtype}; expected real numbers")
@@ -137,7 +138,7 @@ def as_ids(
     value: Any, name: str, *, count: int | None = None, distinct: bool = False, least: int = 0
 ) -> Array:
     """`value` as a new flat array of non-negative int64 ids, `count` of them if that is given."""
-    if isinstance(value, set | frozenset):
+    if isinstance(value, Set):
         if count is not None:
             raise TypeError(f"{name} is a set, which has no order; expected one id for each row")
         value = list(value)

@@ -1,9 +1,15 @@
-"""A lock for many readers and one writer, which survives a fork."""
+"""A lock for many readers and one writer, which survives a fork and a Ctrl-C.
+
+Each reading thread has a plain lock of its own, its seat, and a commit takes them all. A `with` on
+a plain lock cannot be interrupted halfway, as an `__exit__` written in Python can.
+"""
 
 import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
 
 from alsh.support.threads import uninterrupted
 
@@ -12,8 +18,8 @@ _locks: "weakref.WeakSet[ReadWriteLock]" = weakref.WeakSet()
 
 
 class ReadWriteLock:
-    """Readers use `with lock`. A writer prepares under `lock.writer`, beside the readers, and
-    shuts them out only for the moment of its `commit`."""
+    """Readers use `with lock.reader()`. A writer prepares under `lock.writer`, beside the readers,
+    and shuts them out only for the moment of its `commit`."""
 
     def __init__(self) -> None:
         self._reset()
@@ -21,28 +27,28 @@ class ReadWriteLock:
 
     def _reset(self) -> None:
         self.writer = threading.Lock()
-        self._gate = threading.Lock()  # held by a commit, to keep new readers out
-        self._readers: set[int] = set()
-        self._left = threading.Event()
+        self._gate = threading.Lock()  # held by a commit, so that busy readers cannot starve it
+        self._local = threading.local()
+        self._seats: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def __enter__(self) -> None:
+    def reader(self) -> AbstractContextManager[Any]:
+        """This thread's seat. Reads must not be nested."""
         with self._gate:
-            self._readers.add(threading.get_ident())
-
-    def __exit__(self, *error: object) -> None:
-        self._readers.discard(threading.get_ident())
-        if self._gate.locked():
-            self._left.set()
+            try:
+                return self._local.seat
+            except AttributeError:
+                seat = threading.Lock()
+                self._seats.add(seat)
+                self._local.seat = seat
+                return seat
 
     def commit(self, change: Callable[[], None]) -> None:
         """Run `change` whole, while nobody reads."""
-        self._readers.discard(threading.get_ident())  # left there by a Ctrl-C, if at all
 
         def run() -> None:
-            with self._gate:
-                while self._readers:
-                    self._left.wait()
-                    self._left.clear()
+            with self._gate, ExitStack() as taken:
+                for seat in list(self._seats):
+                    taken.enter_context(seat)
                 with _committing:
                     change()
 

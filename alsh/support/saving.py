@@ -11,7 +11,7 @@ from alsh.support.archive import (
     save_archive,
 )
 from alsh.support.atomic import FilePath
-from alsh.support.checks import Array
+from alsh.support.checks import Array, as_flag
 
 Contents = tuple[dict[str, Any], dict[str, Array]]
 
@@ -50,6 +50,7 @@ class Saveable:
         With `mmap` the file is mapped, so processes share it, and its bulk is neither read nor
         verified on opening.
         """
+        mmap = as_flag(mmap, "mmap")
         return cls._from_archive(load_archive(path, cls._KIND, mmap=mmap, lazy=cls._LAZY))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -7,8 +7,8 @@ round differently for each thread count. So work is cut into pieces here, and BL
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -31,7 +31,12 @@ class _Shared:
         self.blas_limit: Any = None
 
 
+class _Abandoned(Exception):
+    """Ends a span on a pool thread."""
+
+
 _shared = _Shared()
+_assisting = threading.local()
 
 
 def _after_fork() -> None:
@@ -57,44 +62,87 @@ def thread_count(threads: int | None) -> int:
 def map_spans(work: Callable[[int, int], T], count: int, step: int, threads: int) -> list[T]:
     """`work(start, stop)` for each span of `step` in `range(count)`, with the results in order.
 
-    The calling thread works too, so Ctrl-C or an error stops the rest after their current span.
+    The calling thread works too, so Ctrl-C or an error stops the rest after their current span, or
+    at their next `checkpoint`.
     """
     starts = range(0, count, step)
     if threads == 1 or len(starts) <= 1:
         return [work(start, min(start + step, count)) for start in starts]
     results: dict[int, T] = {}
     waiting = iter(starts)
-    stopped = threading.Event()
+    abandoned = threading.Event()
 
     def drain() -> None:
-        try:
-            for start in waiting:
-                results[start] = work(start, min(start + step, count))
-                if stopped.is_set():
-                    return
-        finally:
-            stopped.set()
+        for start in waiting:
+            if abandoned.is_set():
+                return
+            results[start] = work(start, min(start + step, count))
 
-    others = [_shared.pool.submit(drain) for _ in range(min(threads, len(starts)) - 1)]
+    def assist() -> None:
+        _assisting.abandoned = abandoned
+        try:
+            with suppress(_Abandoned):
+                drain()
+        except BaseException:
+            abandoned.set()
+            raise
+        finally:
+            _assisting.abandoned = None
+
+    others: list[Future[None]] = []
     try:
+        for _ in range(min(threads, len(starts)) - 1):
+            others += filter(None, [_start(assist)])
         drain()
-    finally:
-        others = [other for other in others if not other.cancel()]
-        wait(others)
-    for other in others:
-        other.result()
+        for other in others:
+            if not other.cancel():
+                other.result()
+    except BaseException:
+        abandoned.set()
+        wait([other for other in others if not other.cancel()])
+        raise
     return [results[start] for start in starts]
 
 
+def checkpoint() -> None:
+    """Call this between the steps of a long span. It ends one whose result nobody waits for."""
+    abandoned = getattr(_assisting, "abandoned", None)
+    if abandoned is not None and abandoned.is_set():
+        raise _Abandoned
+
+
+def _start(work: Callable[[], None]) -> Future[None] | None:
+    """Hand `work` to the pool, unless that has closed, as it does when the main thread ends."""
+    try:
+        return _shared.pool.submit(work)
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return None
+
+
 def uninterrupted(work: Callable[[], None]) -> None:
-    """Run `work` to its end. A Ctrl-C meanwhile is raised afterwards."""
+    """Run `work` whole or not at all. What a signal raises meanwhile is raised afterwards."""
     if threading.current_thread() is not threading.main_thread():
         return work()
-    running = _shared.pool.submit(work)
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                work()
+                outcome.set_result(None)
+            except BaseException as error:
+                outcome.set_exception(error)
+
     try:
-        running.result()
+        if not _start(run):
+            run()
+        outcome.result()
     finally:
-        wait([running])
+        while not (outcome.done() or outcome.cancel()):
+            with suppress(BaseException):  # a second Ctrl-C; the first is on its way
+                outcome.exception()
 
 
 @cache

@@ -1,0 +1,123 @@
+"""The cache of compiled kernels."""
+
+import importlib.util
+import logging
+import os
+import sys
+
+import pytest
+from numba.core import config
+
+from alsh.kernels import jit
+from tests.support.processes import run_python
+
+pytestmark = pytest.mark.skipif(config.DISABLE_JIT, reason="nothing is compiled")
+
+TOY = "from alsh.kernels.jit import kernel\n@kernel\ndef answer():\n    return {}\n"
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    monkeypatch.setattr(config, "CACHE_DIR", "")
+    (path := tmp_path / "toy.py").write_text(TOY.format(41))
+    return path
+
+
+def run(path):
+    """The kernel's answer in a module that is loaded afresh, and whether it was compiled."""
+    jit._source_digest.cache_clear()
+    spec = importlib.util.spec_from_file_location("toy", path)
+    module = importlib.util.module_from_spec(spec)
+    exec(compile(path.read_text(), path, "exec"), vars(module))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "toy", module)
+        return module.answer(), bool(module.answer.stats.cache_misses)
+
+
+def entries(path):
+    return list(path.parent.rglob("*.kernel"))
+
+
+def test_a_kernel_is_compiled_once_and_says_so(toy, caplog):
+    for compiled in True, False:
+        jit._announce.cache_clear()
+        caplog.clear()
+        with caplog.at_level(logging.WARNING, "alsh"):
+            assert run(toy) == (41, compiled)
+        assert ("compiling" in caplog.text) == compiled
+
+
+def test_an_edit_replaces_the_cached_kernel(toy):
+    run(toy)
+    toy.write_text(TOY.format(42))
+    assert run(toy) == (42, True) and len(entries(toy)) == 1
+
+
+def test_an_edit_to_an_imported_module_is_noticed(toy, monkeypatch):
+    monkeypatch.setattr(jit, "__file__", str(toy.with_name("jit.py")))
+    toy.with_name("jit.py").write_text("from alsh.kernels.callee import x")
+    for source, compiled in ("x = 1", True), ("x = 1", False), ("x = 2", True):
+        toy.with_name("callee.py").write_text(source)
+        assert run(toy) == (41, compiled)
+
+
+def test_changed_flags_are_noticed(toy, monkeypatch):
+    run(toy)
+    monkeypatch.setattr(config, "BOUNDSCHECK", not config.BOUNDSCHECK)
+    assert run(toy) == (41, True)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda _: b"", lambda data: data[:-9], lambda data: data[:999] + bytes(99) + data[1098:]],
+)
+def test_a_damaged_cache_is_compiled_again_and_mended(toy, damage):
+    run(toy)
+    (entry,) = entries(toy)
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [run(toy), run(toy)] == [(41, True), (41, False)]
+
+
+def test_a_full_disk_leaves_nothing_behind(toy, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    assert run(toy) == (41, True) and not list(toy.parent.glob("__pycache__/*"))
+
+
+def test_an_index_works_where_nothing_can_be_written(toy):
+    """Permissions do not bind root, so an audit hook refuses every write."""
+    script = (
+        "import os, sys\n"
+        "def refuse(event, arguments):\n"
+        "    opening = event == 'open' and arguments[2] & (os.O_WRONLY | os.O_RDWR)\n"
+        "    if event == 'os.mkdir' or opening:\n"
+        "        raise PermissionError(30, 'Read-only file system')\n"
+        "sys.addaudithook(refuse)\n"
+        "import alsh, toy\n"
+        "print(toy.answer(), *alsh.Index.build([[1, 0], [10, 1]]).search([1, 0], 2)[1])"
+    )
+    child = run_python(script, toy.parent)
+    assert child.stdout.split() == ["41", "1", "0"] and "compiling" in child.stderr
+    assert entries(toy) == []
+
+
+def test_a_second_process_builds_and_scans_without_compiling():
+    script = (
+        "import alsh\n"
+        "from numba.core import event\n"
+        "from alsh.index.scanner import Scanner\n"
+        "from alsh.synthetic import synthetic_workload\n"
+        "with event.install_recorder('numba:compile') as compiled:\n"
+        "    data = synthetic_workload(50_000, 32, queries=50, sample=1000)\n"
+        "    index = alsh.Index.build(data.items, queries=data.sample)\n"
+        "    scans, search = [], Scanner.search\n"
+        "    Scanner.search = lambda *given: scans.append(1) or search(*given)\n"
+        "    index.search(data.queries[0]), index.search(data.queries, threads=1)\n"
+        "print(len(compiled.buffer), len(scans))"
+    )
+    child = run_python(script)
+    if "compiling" in child.stderr:
+        child = run_python(script)
+    assert child.stdout.split() == ["0", "2"] and child.stderr == ""
