@@ -11,6 +11,7 @@ from alsh.codes.hyperplanes import hyperplanes
 from alsh.codes.trial import Trial
 from alsh.factor.product import product_maps
 from alsh.support.checks import Array
+from alsh.support.progress import Report
 from alsh.support.threads import map_spans
 
 # A larger sphere distorts distances less, and uses the bits less evenly.
@@ -50,11 +51,14 @@ class Construction:
         return hyperplanes(size, bits, np.random.default_rng(seed)) * np.float32(size**0.5)
 
 
-def choose_construction(trial: Trial, bits: int, seed: int, threads: int) -> Construction:
+def choose_construction(
+    trial: Trial, bits: int, seed: int, threads: int, report: Report
+) -> Construction:
     """The construction whose codes serve the held-out queries best. One band stands for all."""
-    judged = [
-        pair for family in _families(trial) for pair in _judge(family, trial, bits, seed, threads)
-    ]
+    families, judged = list(_families(trial)), []
+    for number, family in enumerate(families):
+        report(f"trying {family.name} maps", number / len(families))
+        judged += _judge(family, trial, bits, seed, threads)
     return max(judged, key=lambda pair: pair[0])[1]
 
 

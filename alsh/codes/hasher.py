@@ -13,7 +13,17 @@ from alsh.codes.packed import MOST_BITS
 from alsh.codes.trial import Trial
 from alsh.kernels.signs import pack_signs
 from alsh.support.archive import Archive
-from alsh.support.checks import METRICS, Array, as_array, as_choice, as_flag, as_integer, as_matrix, readonly
+from alsh.support.checks import (
+    METRICS,
+    Array,
+    as_array,
+    as_choice,
+    as_flag,
+    as_integer,
+    as_matrix,
+    readonly,
+)
+from alsh.support.progress import portion, progress
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import map_spans, serial_blas, thread_count
 
@@ -65,11 +75,14 @@ class Hasher(Saveable):
         )
         refine, seed = as_flag(refine, "refine"), as_integer(seed, "seed", least=0)
         threads = thread_count(threads)
-        with serial_blas():
+        with serial_blas(), progress(f"fitting codes of {bits:,} bits") as report:
+            report("answering sample queries", 0.0)
             trial = Trial(items, queries, metric, np.random.default_rng([1, seed]), threads)
-            chosen = choose_construction(trial, bits, seed, threads)
+            chosen = choose_construction(trial, bits, seed, threads, portion(report, 0.2, 0.65))
             planes = chosen.planes(bits, seed)
-            fine = refining.refine(trial, chosen, planes, threads) if refine else (None, None)
+            fine: refining.Sides = (None, None)
+            if refine:
+                fine = refining.refine(trial, chosen, planes, threads, portion(report, 0.65, 1))
         return cls(
             trial.frame,
             chosen.name,

@@ -9,6 +9,7 @@ from alsh.codes.encoder import UNIT, Refinement, bands, lean, signs_of
 from alsh.codes.exact import lengths, nonzero
 from alsh.codes.trial import SAMPLE, Trial
 from alsh.support.checks import Array
+from alsh.support.progress import Report
 from alsh.support.threads import map_spans
 
 QUERIES, ITEMS = 0, 1
@@ -33,7 +34,9 @@ class _Coded:
         return replace(self, signs=signs, refinement=refinement)
 
 
-def refine(trial: Trial, construction: Construction, planes: Array, threads: int) -> Sides:
+def refine(
+    trial: Trial, construction: Construction, planes: Array, threads: int, report: Report
+) -> Sides:
     """Each side's refinement, or None if the held-out queries are better served without one.
 
     The sides take turns. The first band finds the turns and gains that help; the rest repeat them.
@@ -52,7 +55,8 @@ def refine(trial: Trial, construction: Construction, planes: Array, threads: int
         signs = [coded.signs if other == side else judged[other].signs for other in (0, 1)]
         return trial.merit(*signs), gain, coded
 
-    for side in _TURNS:
+    for number, side in enumerate(_TURNS):
+        report("refining", number / (len(_TURNS) + len(others)))
         attempts = map_spans(attempt, len(_GAINS), 1, threads)
         merit, gain, coded = max(attempts, key=lambda attempt: attempt[0])
         if merit > best:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from alsh.codes.frame import Frame
-from alsh.support.metrics import ExactSearch, true_scores
 from alsh.support.checks import Array
+from alsh.support.metrics import ExactSearch, true_scores
 
 SAMPLE = 4096  # rows in a sample of either side
 FEWEST_QUERIES = 48
