@@ -1,4 +1,4 @@
-"""Answering checked queries: by a scan at the calibrated effort, or exactly if that is no slower."""
+"""Answering checked queries: by a scan at the calibrated effort, or exactly if that is as fast."""
 
 import warnings
 
@@ -118,8 +118,8 @@ class Search:
                 total += len(parts[-1][0])
                 if total + k * sum(map(len, unfinished)) > MOST_RESULTS:
                     raise ValueError(
-                        f"threshold {threshold} admits more than {MOST_RESULTS:,} results; expected "
-                        "at most that many in one call (search in smaller batches)"
+                        f"threshold {threshold} admits more than {MOST_RESULTS:,} results; "
+                        "expected at most that many in one call (search in smaller batches)"
                     )
             waiting, k = np.concatenate(unfinished), k * _GROWTH
         numbers, scores, ids = map(np.concatenate, zip(*parts, strict=True))

@@ -1,7 +1,11 @@
 """Adding and removing items.
 
-Whatever can fail (encoding, allocating, fitting) is done first, beside the readers. What is left is
-a function that applies the change and returns the new state.
+Whatever can fail (encoding, allocating, fitting, calibrating) is done first, beside the readers.
+What is left is a function that applies the change and returns the new state.
+
+Most changes are made in place. Once they amount to a quarter of the items, the blocks are packed
+and calibrated again; once the items have doubled or halved, everything is fitted again. Each costs
+about as much for an item that changed, whatever the size of the index.
 """
 
 import warnings
@@ -11,23 +15,18 @@ from dataclasses import replace
 import numpy as np
 
 from alsh.index.blocks import Blocks, arrange
-from alsh.index.build import FEWEST_TO_SCAN, fit_index
+from alsh.index.build import FEWEST_TO_SCAN, fit_index, recalibrated
 from alsh.index.exact import search_exactly
 from alsh.index.probes import higher_is_better
 from alsh.index.requests import plain_request
 from alsh.index.scanner import Scanner
 from alsh.index.state import State, Wear
-from alsh.index.table import Table, as_items
+from alsh.index.table import Table, as_items, gathered
 from alsh.kernels.counters import BLOCK
 from alsh.support.checks import Array, readonly
 from alsh.support.threads import serial_blas
 
 Encoded = tuple[Array, Array, Array]
-
-
-def needs_calibration(state: State) -> bool:
-    """Whether enough has changed to measure the ladders again."""
-    return bool(state.scanner and state.table.store) and 4 * state.wear.unchecked > len(state.table)
 
 
 def prepare_change(
@@ -37,7 +36,8 @@ def prepare_change(
     table, old = state.table, state.wear
     count = len(table) - len(leaving) + len(ids)
     next_id = max(state.next_id, int(ids.max(initial=-1)) + 1)
-    wear = Wear(old.fitted, old.added + len(ids), old.removed + len(leaving))
+    changed = old.unchecked + len(ids) + len(leaving)
+    wear = Wear(old.fitted, old.added + len(ids), old.removed + len(leaving), changed, old.upset)
     worn = wear.added >= wear.fitted or 2 * wear.removed >= wear.fitted
     if table.store and (worn or (state.scanner is None and count >= FEWEST_TO_SCAN)):
         kept = np.delete(np.arange(len(table)), leaving)
@@ -59,13 +59,15 @@ def prepare_change(
 
     with serial_blas():
         encoded = state.scanner.coder.encode(vectors, threads)
-    if worn:
-        packed = replace(_repacked(state, state.scanner, leaving, encoded, ids), next_id=next_id)
-        return lambda: packed
-    upset = old.upset
+    if 4 * changed > count or (not table.store and count >= 2 * wear.fitted):
+        wear = wear if table.store else _outgrown(wear, count)
+        packed = _repacked(state, state.scanner, leaving, vectors, encoded, ids)
+        packed = replace(packed, wear=wear, next_id=next_id)
+        checked = recalibrated(packed, None, threads) if table.store else packed
+        return lambda: checked
     if table.store:
-        upset += _upset(state, vectors) + _upset(state, table.vectors[leaving])
-    wear = wear._replace(unchecked=old.unchecked + len(ids) + len(leaving), upset=upset)
+        upset = old.upset + _upset(state, vectors) + _upset(state, table.vectors[leaving])
+        wear = wear._replace(upset=upset)
     after = replace(state, table=table.with_room(count), wear=wear, next_id=next_id)
     return _in_place(after, state.scanner, leaving, vectors, encoded, ids)
 
@@ -99,23 +101,36 @@ def _upset(state: State, vectors: Array) -> float:
     return np.count_nonzero(higher_is_better(metric, scores) >= bars[:, None]) / (10 * len(bars))
 
 
+def _outgrown(wear: Wear, count: int) -> Wear:
+    """The wear of repacked codes without vectors, with a warning each time that they double."""
+    if count < 2 * wear.fitted:
+        return Wear(wear.fitted)
+    warnings.warn(
+        "this index has doubled, but with store=None it cannot refit itself, so its recall may "
+        "fall below expected_recall. Build it again from the vectors.",
+        stacklevel=5,
+    )
+    return Wear(count)
+
+
 def _repacked(
-    state: State, scanner: Scanner, leaving: Array, encoded: Encoded, ids: Array
+    state: State, scanner: Scanner, leaving: Array, vectors: Array, encoded: Encoded, ids: Array
 ) -> State:
-    """The codes of an index without vectors in new, full blocks. That is all it can do of a refit."""
+    """A changed copy, with the codes in new, full blocks and the rows in the order of the slots."""
     table, old = state.table, scanner.blocks
     kept = np.delete(np.arange(len(table)), leaving)
-    if len(kept) + len(ids) >= 2 * state.wear.fitted:
-        warnings.warn(
-            "this index has doubled, but with store=None it cannot refit itself, so its recall may "
-            "fall below expected_recall. Build it again from the vectors.",
-            stacklevel=5,
-        )
     slots = old.slots[kept].astype(np.int64)
     held = old.cells[slots // BLOCK], old.packed(slots), old.scales(slice(None)).ravel()[slots]
     cells, codes, scales = map(np.concatenate, zip(held, encoded, strict=True))
-    rows = np.arange(len(cells))
-    blocks = Blocks.filled(old.bits, rows, *arrange(cells, scales), codes, scales)
-    table = Table(table.metric, None, table.vectors, np.append(table.ids[kept], ids))
+    slots, block_cells = arrange(cells, scales)
+    order = np.argsort(slots)
+    rows = np.empty_like(order)
+    rows[order] = np.arange(len(order))
+    blocks = Blocks.filled(old.bits, rows, slots, block_cells, codes, scales)
+    stored = table.vectors
+    if table.store:
+        stored = gathered(stored, np.append(kept, np.zeros(len(ids), np.int64))[order])
+        stored[rows[len(kept) :]] = vectors
+    table = Table(table.metric, table.store, stored, np.append(table.ids[kept], ids)[order])
     scanner = Scanner(scanner.coder, scanner.rule, blocks, table.items)
-    return replace(state, table=table, scanner=scanner, wear=Wear(len(table)))
+    return replace(state, table=table, scanner=scanner)

@@ -1,6 +1,6 @@
 """The `allow` and `exclude` arguments of a search."""
 
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,11 +32,15 @@ def as_filter(allow: Any, exclude: Any, queries: int) -> Filter:
         marked = entries.data != 0
         pairs = entries.row[marked].astype(np.int64), entries.col[marked].astype(np.int64)
         return Filter(allowed, pairs=pairs)
+    if isinstance(exclude, Mapping):
+        raise TypeError("exclude is a mapping; expected ids, or a row of ids for each query")
     if not _is_nested(exclude):
         return Filter(allowed, _named_ids(exclude, "exclude"))
     _require_rows(len(exclude), queries)
     if getattr(exclude, "ndim", None) == 2:
         matrix = as_array(exclude, "exclude")
+        if matrix.size:  # so that a bad id is named with its query
+            _named_ids(matrix[(row := matrix.min(axis=1).argmin())], f"exclude[{row}]")
         pairs = np.nonzero(matrix != -1)[0], _named_ids(matrix.ravel(), "exclude")
         return Filter(allowed, pairs=pairs)
     lists = [_named_ids(ids, f"exclude[{row}]") for row, ids in enumerate(exclude)]

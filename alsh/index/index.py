@@ -1,24 +1,26 @@
 """The index of real vectors."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+import operator
+from collections.abc import Callable, Set
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from numbers import Integral, Real
-from typing import Any, Self
+from numbers import Real
+from typing import Any, Self, cast
 
 import numpy as np
 
 from alsh.index import storage
 from alsh.index.answers import Search, chosen_rung
 from alsh.index.build import fit_index, recalibrated, shuffled_sample
-from alsh.index.changes import needs_calibration, prepare_change
+from alsh.index.changes import prepare_change
 from alsh.index.filters import as_filter
-from alsh.index.limits import MOST_BITS, MOST_DIMENSIONS, MOST_ITEMS, MOST_K, require_results_fit
+from alsh.index.limits import MOST_BITS, MOST_K, require_items_fit, require_results_fit
+from alsh.index.reuse import fit_like
 from alsh.index.state import Settings, State
 from alsh.index.table import STORES
 from alsh.index.vectors import as_rows, as_stored, as_vectors
 from alsh.support.archive import Archive
-from alsh.support.checks import METRICS, Array, as_choice, as_fraction, as_ids, as_integer
+from alsh.support.checks import METRICS, Array, as_array, as_choice, as_fraction, as_ids, as_integer
 from alsh.support.locks import ReadWriteLock
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import thread_count
@@ -76,13 +78,10 @@ class Index(Saveable):
         bits = None if bits is None else as_integer(bits, "bits", most=MOST_BITS)
         seed = as_integer(seed, "seed", least=0, most=_LAST_ID)
         workers = thread_count(threads)
+        items = as_array(items, "items")
+        require_items_fit("items", items.shape)
         items = as_vectors(items, "items", None)
         count, width = items.shape
-        if width > MOST_DIMENSIONS or count > MOST_ITEMS:
-            raise ValueError(
-                f"items has shape {items.shape}; expected at most {MOST_ITEMS:,} rows of width "
-                f"at most {MOST_DIMENSIONS:,}"
-            )
         if not (count or store):
             raise ValueError("items has no rows; expected some, as store=None cannot fit later")
         ids = np.arange(count) if ids is None else as_ids(ids, "ids", count=count, distinct=True)
@@ -90,6 +89,20 @@ class Index(Saveable):
         settings = Settings(number, store, bits, seed, shuffled_sample(sample, seed))
         state = fit_index(settings, as_stored(items, "items", store), ids, workers)
         return cls._around(state, threads)
+
+    def build_like(self, items: Any, *, ids: Any = None, threads: int | None = None) -> Self:
+        """A new index of other `items`, with this one's settings, sample of queries and code.
+
+        That saves choosing and fitting a code, for shards of one collection or for its next
+        edition. The recall is calibrated afresh, so it holds even if the code suits them badly.
+        """
+        items = as_stored(as_vectors(items, "items", self.dimensions), "items", self.store)
+        require_items_fit("items", items.shape)
+        count, workers = len(items), thread_count(threads)
+        if not (count or self.store):
+            raise ValueError("items has no rows; expected some, as store=None cannot fit later")
+        ids = np.arange(count) if ids is None else as_ids(ids, "ids", count=count, distinct=True)
+        return self._around(fit_like(self._state, items, ids, workers), threads)
 
     def search(
         self,
@@ -115,7 +128,7 @@ class Index(Saveable):
         require_results_fit(len(queries), k)
         limits = as_filter(allow, exclude, len(queries))
         threads = 1 if single and threads is None else thread_count(threads)
-        with self._lock:
+        with self._lock.reader():
             scores, ids = Search(self._state, limits, recall, threads).best(queries, k)
         return (scores[0], ids[0]) if single else (scores, ids)
 
@@ -135,15 +148,10 @@ class Index(Saveable):
         to `offsets[i + 1]`. The options are those of `search`.
         """
         queries, _ = as_rows(queries, "queries", self.dimensions)
-        if isinstance(threshold, bool) or not isinstance(threshold, Real):
-            raise TypeError(f"threshold is {threshold!r}; expected a number")
-        if np.isnan(float(threshold)):
-            raise ValueError("threshold is nan; expected a number")
-        with np.errstate(over="ignore"):
-            threshold = float(np.float32(threshold))
+        threshold = _as_threshold(threshold)
         limits, recall = as_filter(allow, exclude, len(queries)), as_fraction(recall, "recall")
         threads = thread_count(threads)
-        with self._lock:
+        with self._lock.reader():
             return Search(self._state, limits, recall, threads).within(queries, threshold)
 
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
@@ -174,17 +182,14 @@ class Index(Saveable):
 
     def add(self, vectors: Any, *, ids: Any = None) -> Array:
         """Add items, and return their ids. By default those continue from the largest so far."""
-        vectors = self._as_items(vectors)
         with self._lock.writer:
-            state = self._state
-            if len(state.table) + len(vectors) > MOST_ITEMS:
-                raise ValueError(
-                    f"vectors has too many rows; expected {MOST_ITEMS:,} items at most"
-                )
+            state, vectors = self._state, as_array(vectors, "vectors")
+            require_items_fit("vectors", np.atleast_2d(vectors).shape, len(state.table))
+            vectors = self._as_items(vectors)
             if ids is None:
-                if state.next_id + len(vectors) > _LAST_ID:
+                if state.next_id + len(vectors) - 1 > _LAST_ID:
                     raise ValueError("ids is None, but no larger id is left; expected explicit ids")
-                ids = state.next_id + np.arange(len(vectors))
+                ids = min(state.next_id, _LAST_ID) + np.arange(len(vectors))
             ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
             taken = np.flatnonzero(state.table.find(ids) >= 0)
             if len(taken):
@@ -209,12 +214,12 @@ class Index(Saveable):
             self._change(np.unique(self._rows(ids)), self._state.table.vectors[:0], ids[:0])
 
     def get(self, ids: Any) -> Array:
-        """The stored vectors of some ids, or of one, as float32. An unknown id raises `KeyError`."""
+        """The stored vectors of ids, or of one, as float32. An unknown id raises `KeyError`."""
         self._require_vectors("get")
         wanted = as_ids(ids, "ids")
-        with self._lock:
+        with self._lock.reader():
             vectors = self._state.table.vectors[self._rows(wanted)].astype(np.float32, copy=False)
-        return vectors[0] if isinstance(ids, Integral) else vectors
+        return vectors[0] if np.ndim(ids) == 0 and not isinstance(ids, Set) else vectors
 
     def _as_items(self, vectors: Any) -> Array:
         return as_stored(as_rows(vectors, "vectors", self.dimensions)[0], "vectors", self.store)
@@ -231,32 +236,29 @@ class Index(Saveable):
         return rows
 
     def _change(self, leaving: Array, vectors: Array, ids: Array) -> None:
-        if not len(leaving) + len(ids):
-            return
-        threads = thread_count(self._threads)
-        self._commit(prepare_change(self._state, leaving, vectors, ids, threads))
-        if needs_calibration(self._state):
-            with suppress(MemoryError):  # the change stands, and the next one tries again
-                checked = recalibrated(self._state, None, threads)
-                self._commit(lambda: checked)
+        if len(leaving) + len(ids):
+            threads = thread_count(self._threads)
+            self._commit(prepare_change(self._state, leaving, vectors, ids, threads))
 
     def _commit(self, apply: Callable[[], State]) -> None:
         self._lock.commit(lambda: setattr(self, "_state", apply()))
 
     def __len__(self) -> int:
-        with self._lock:
+        with self._lock.reader():
             return len(self._state.table)
 
-    def __contains__(self, id: object) -> bool:
-        if not isinstance(id, Integral) or not 0 <= int(id) <= _LAST_ID:
+    def __contains__(self, id: Any) -> bool:
+        try:
+            wanted = np.array([operator.index(id)], np.int64)
+        except (TypeError, OverflowError):
             return False
-        with self._lock:
-            return bool(self._state.table.find(np.array([id], np.int64))[0] >= 0)
+        with self._lock.reader():
+            return bool(self._state.table.find(wanted)[0] >= 0)
 
     @property
     def ids(self) -> Array:
         """The items' ids, ascending."""
-        with self._lock:
+        with self._lock.reader():
             return np.sort(self._state.table.ids)
 
     @property
@@ -282,7 +284,7 @@ class Index(Saveable):
 
     def memory(self) -> dict[str, int]:
         """Bytes held for the "vectors", for all else that is "per_item", and "fixed" ones."""
-        with self._lock:
+        with self._lock.reader():
             return self._state.memory()
 
     def __repr__(self) -> str:
@@ -300,6 +302,18 @@ class Index(Saveable):
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
         return cls._around(storage.restore(archive))
+
+
+def _as_threshold(value: Any) -> float:
+    """`value` rounded as scores are, so that a returned score admits its own item."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"threshold is {value!r:.60}; expected a number")
+    if value != value:
+        raise ValueError("threshold is nan; expected a number")
+    with np.errstate(over="ignore"):
+        return float(np.float32(max(min(cast(float, value), 1e39), -1e39)))
 
 
 def _as_sample(queries: Any, width: int) -> Array:

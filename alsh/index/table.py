@@ -62,7 +62,7 @@ class Table:
         """This table if it can hold `count` rows, and otherwise a larger copy."""
         if count <= self.capacity:
             return self
-        capacity = max(count, self.capacity * 3 // 2)
+        capacity = max(count, self.capacity * 5 // 4)
         vectors = resized(self.vectors, capacity if self.store else 0)
         return Table(self.metric, self.store, vectors, resized(self.ids, capacity), len(self))
 

@@ -39,8 +39,8 @@ def as_stored(vectors: Array, name: str, store: str | None) -> Array:
     faint = np.flatnonzero((peaks > 0) & (peaks < _HALF.tiny))
     if len(faint):
         raise ValueError(
-            f"{name} has no value above {peaks[faint[0]]:g} in size in row {faint[0]}; expected one "
-            f"of at least {_HALF.tiny:g}{advice}"
+            f"{name} has no value above {peaks[faint[0]]:g} in size in row {faint[0]}; expected "
+            f"one of at least {_HALF.tiny:g}{advice}"
         )
     return vectors.astype(np.float16)
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from alsh import HammingIndex
 from alsh.index import hamming
 from tests.support.fuzzing import fuzz_loader, join, split
+from tests.support.processes import hearing_ctrl_c as hearing_ctrl_c
 
 FAR = 2**31 - 1
 

@@ -1,0 +1,181 @@
+"""Adding, replacing and removing items."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import alsh
+from alsh.index import changes
+from alsh.index.blocks import Blocks
+from alsh.index.coder import Coder
+from alsh.index.table import Table
+from tests.index.helpers import (
+    ITEMS,
+    QUERIES,
+    SAMPLE,
+    WIDTH,
+    gaussian,
+    goodness,
+    recall_of,
+    scanned,
+    scanning,
+    shared,
+)
+
+
+def recall_now(index, queries=QUERIES, **options):
+    ids = index.ids
+    found = scanned(index.search, queries, **options)[1]
+    assert np.isin(found, ids).all()
+    return recall_of(np.searchsorted(ids, found), goodness(index.get(ids), queries, index.metric))
+
+
+def test_default_ids_are_never_used_twice():
+    index = alsh.Index.build(ITEMS[:2], ids=[9, 4])
+    assert index.add(ITEMS[:2]).tolist() == [10, 11]
+    index.remove([4, 9, 10, 11, 11])
+    index = pickle.loads(pickle.dumps(index))
+    assert len(index) == 0 and index.add(ITEMS[0]).tolist() == [12]
+    index.add(ITEMS[0], ids=2**63 - 2)
+    assert index.add(ITEMS[0]).tolist() == [2**63 - 1] and len(index.add(ITEMS[:0])) == 0
+    with pytest.raises(ValueError, match="no larger id is left"):
+        index.add(ITEMS[0])
+    assert 12 in index and not any(id in index for id in (11, -1, 2**64, "12", None))
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "call"),
+    [
+        (ValueError, "ids has 5 in row 1.*already", lambda i: i.add(ITEMS[:2], ids=[9000, 5])),
+        (ValueError, "ids repeats 9000", lambda i: i.add(ITEMS[:2], ids=[9000, 9000])),
+        (ValueError, "ids has 1 ids; expected 2", lambda i: i.add(ITEMS[:2], ids=[9000])),
+        (ValueError, "vectors has rows of width 11", lambda i: i.add(ITEMS[:2, 1:])),
+        (ValueError, "ids repeats 5", lambda i: i.update(ITEMS[:2], ids=[5, 5])),
+        (ValueError, "vectors has inf", lambda i: i.update([np.inf] * WIDTH, ids=5)),
+        (KeyError, "ids has 9000 in row 1", lambda i: i.update(ITEMS[:2], ids=[5, 9000])),
+        (KeyError, "ids has 9000 in row 1", lambda i: i.remove([5, 9000])),
+        (KeyError, "ids has 9000 in row 0", lambda i: i.get(9000)),
+    ],
+)
+def test_a_refused_call_changes_nothing(error, message, call):
+    for index in shared(), alsh.Index.build(ITEMS[:50]):
+        before = pickle.dumps(index)
+        with pytest.raises(error, match=message):
+            call(index)
+        assert pickle.dumps(index) == before
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+@pytest.mark.parametrize(
+    ("owner", "step", "count"),
+    [
+        (Coder, "encode", 9),
+        (Table, "with_room", 9),
+        (Blocks, "with_room", 9),
+        (changes, "fit_index", 6000),
+        (changes, "recalibrated", 2500),
+    ],
+)
+def test_a_call_that_fails_halfway_changes_nothing(monkeypatch, error, owner, step, count):
+    def fail(*_):
+        raise error
+
+    index = shared()
+    before = pickle.dumps(index)
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, step, fail)
+        with pytest.raises(error):
+            index.add(ITEMS[:count])
+    assert pickle.dumps(index) == before
+    assert index.add(ITEMS[0]) == len(index) - 1
+
+
+def test_growing_from_nothing_keeps_the_recall_and_refits_in_proportion(monkeypatch):
+    fitted, fit = [], changes.fit_index
+    monkeypatch.setattr(changes, "fit_index", lambda *a: fitted.append(len(a[1])) or fit(*a))
+    index = alsh.Index.build(ITEMS[:0], queries=SAMPLE)
+    growing = ITEMS[np.argsort(np.linalg.norm(ITEMS, axis=1))]
+    with scanning(fewest=1024):
+        while len(index) < len(ITEMS):
+            index.add(growing[len(index) : len(index) * 9 // 8 + 1])
+            if index.bits:
+                assert recall_now(index) >= 0.95, len(index)
+    assert len(ITEMS) / 2 < max(fitted) and sum(fitted) < 3 * len(ITEMS)
+    np.testing.assert_array_equal(index.get(range(len(ITEMS))), growing)
+
+
+def test_a_small_change_copies_nothing_large():
+    index = shared()
+    index.update(ITEMS[0], ids=index.add(ITEMS[0]))  # the first makes room for many
+    peaks = []
+    for number in range(30):
+        tracemalloc.start()
+        try:
+            index.update(ITEMS[number], ids=index.add(ITEMS[0]))
+            index.remove(number)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    assert sorted(peaks)[-2] < ITEMS.nbytes / 2  # one may find the blocks full, and make room
+
+
+@pytest.mark.parametrize("store", ["float32", None])
+def test_space_is_reclaimed(store):
+    def held():
+        return index.memory()["vectors"] + index.memory()["per_item"]
+
+    index = shared(store=store)
+    fresh = held()
+    for start in range(0, 4000, 500):
+        index.remove(range(start, start + 500))
+        index.add(ITEMS[start : start + 500])
+        assert held() < 1.3 * fresh
+    for start in range(4000, 9500, 500):
+        index.remove(range(start, start + 500))
+    assert len(index) == 500 and held() < fresh / 3
+
+
+@pytest.mark.parametrize("metric", ["ip", "l2"])
+def test_recall_survives_the_loss_of_the_most_returned(metric):
+    index = shared(metric)
+    returned = np.bincount(index.search(SAMPLE, 30)[1].ravel(), minlength=len(ITEMS))
+    for gone in np.split(np.argsort(-returned)[:2000], [60, 600]):
+        index.remove(gone)
+        assert recall_now(index) >= 0.95, len(index)
+
+
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
+def test_items_unlike_the_others_are_found(metric):
+    index, strangers = shared(metric), 30 + gaussian(300)
+    index.add(strangers[:150])
+    index.update(strangers[150:], ids=range(150))
+    assert recall_now(index) >= 0.95
+    assert recall_now(index, 30 + gaussian(100, seed=1)) >= 0.9
+
+
+def test_tuning_restores_the_recall_for_other_queries():
+    index, drifted = shared(), gaussian(1000) * np.geomspace(0.05, 3, WIDTH)
+    index.tune(drifted[:600])
+    assert recall_now(index, drifted[600:]) >= 0.95
+
+
+@pytest.mark.filterwarnings("error")
+def test_without_vectors_only_a_real_doubling_warns():
+    index = shared(store=None)
+    before = index.search(QUERIES, recall=0.3)[1]
+    index.remove(range(6000))
+    assert (index.search(QUERIES[0], recall=0.3)[1] == -1).all()
+    index = pickle.loads(pickle.dumps(index))
+    for rows in np.split(np.arange(6000), [1, 10, 3000]):
+        index.add(ITEMS[rows], ids=rows)
+    after = index.search(QUERIES, recall=0.3)[1]
+    good = goodness(ITEMS, QUERIES)
+    assert recall_of(after, good) > recall_of(before, good) - 0.05
+    index.add(ITEMS[:5000])
+    index.remove(range(10))
+    with pytest.warns(UserWarning, match="has doubled.*store=None") as caught:
+        index.add(ITEMS[:1010])
+    assert caught[0].filename == __file__
+    index.add(ITEMS[:10])
