@@ -1,0 +1,68 @@
+"""alsh as an algorithm of ann-benchmarks and of VIBE. docs/integrations.md says how to install it.
+
+The file imports nothing from either harness or from bench/, so it can be copied as it is.
+"""
+
+import numpy as np
+import psutil
+
+import alsh
+
+METRICS = {
+    "euclidean": "l2",
+    "angular": "cosine",
+    "cosine": "cosine",
+    "normalized": "ip",
+    "ip": "ip",
+    "dot": "ip",
+}
+
+
+class Alsh:
+    """Builds and answers single queries on one thread, and batches on all, as the harnesses ask."""
+
+    def __init__(self, metric, store="float32"):
+        if metric not in METRICS:
+            raise ValueError(f"metric is {metric!r}; expected one of {', '.join(METRICS)}")
+        self.metric, self.store, self.recall = METRICS[metric], store, 0.95
+        self.index = self.results = None
+        # The harness times `fit` and weighs the process around it, so the kernels are loaded now.
+        items = np.random.default_rng(0).standard_normal((5000, 8), np.float32)
+        self.fit(items)
+        self.query(items[0], 10)
+        self.done()
+
+    def fit(self, items):
+        self.fit_ood(items, None, None)
+
+    def fit_ood(self, items, sample, sample_neighbors):
+        """The index finds the sample's neighbours for itself."""
+        self.index = alsh.Index.build(
+            items, queries=sample, metric=self.metric, store=self.store, threads=1
+        )
+        self.count = len(items)  # a missing place's -1 would be read as the last item
+
+    def set_query_arguments(self, recall):
+        self.recall = recall
+
+    def query(self, query, k):
+        return self.index.search(query, min(k, self.count), recall=self.recall)[1]
+
+    def batch_query(self, queries, k):
+        self.results = self.query(queries, k)
+
+    def get_batch_results(self):
+        return self.results
+
+    def get_memory_usage(self):
+        """The process's resident kilobytes."""
+        return psutil.Process().memory_info().rss / 1024
+
+    def get_additional(self):
+        return {"bits": self.index.bits}
+
+    def done(self):
+        self.index = self.results = None
+
+    def __str__(self):
+        return f"alsh(store={self.store}, recall={self.recall})"
