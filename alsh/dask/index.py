@@ -1,0 +1,232 @@
+"""The index whose shards live on Dask workers."""
+
+import os
+import secrets
+from typing import Any, Self
+
+import dask.array
+from distributed import Client, Future
+
+from alsh.dask import folder, sources
+from alsh.dask.build import Options, build_shards, usual_shards
+from alsh.dask.cluster import Cluster
+from alsh.dask.search import Shards
+from alsh.index.filters import as_filter
+from alsh.index.limits import MOST_BITS, MOST_K, require_results_fit
+from alsh.index.vectors import as_rows, as_vectors
+from alsh.support.atomic import FilePath
+from alsh.support.checks import METRICS, Array, as_choice, as_flag, as_fraction, as_integer
+from alsh.support.threads import thread_count
+
+
+class ShardedIndex:
+    """Searches as `alsh.Index` does, over more items than one machine holds.
+
+    Make one with `ShardedIndex.build` or `ShardedIndex.load`, and `close` it or use it in a `with`
+    statement. It never changes, which is what lets Dask restore the shards of a lost worker.
+    """
+
+    _manifest: folder.Manifest
+    _open: Shards | None
+    _kept: list[Future]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        raise TypeError("make one with ShardedIndex.build(items) or ShardedIndex.load(path)")
+
+    @classmethod
+    def _around(cls, manifest: folder.Manifest, shards: Shards, kept: list[Future]) -> Self:
+        index = cls.__new__(cls)
+        index._manifest, index._open, index._kept = manifest, shards, kept
+        return index
+
+    @classmethod
+    def build(
+        cls,
+        items: Any,
+        *,
+        queries: Any = None,
+        ids: Any = None,
+        metric: str = "ip",
+        bits: int | None = None,
+        store: str = "float32",
+        seed: int = 0,
+        threads: int | None = None,
+        shards: int | None = None,
+        read: sources.Reader | None = None,
+        client: Client | None = None,
+    ) -> Self:
+        """Index a Dask array of shape (n, dimensions), or the vectors in a sequence of files.
+
+        The workers read each file with `read(path)`, by default `alsh.formats.read_vectors`; it
+        may also return an array. Files bring their own ids, or their rows are numbered throughout.
+
+        `shards` is by default one for each worker, or more if they would exceed 4 GiB. No file is
+        split. `threads` is for each shard, by default its share of the workers'. Without `client`
+        the current one serves, or a cluster is started on this machine. The other arguments are
+        those of `Index.build`, but the vectors must be stored.
+        """
+        if store is None:
+            raise ValueError(
+                "store is None; expected 'float32' or 'float16', as shards merge by true scores"
+            )
+        if queries is not None and not len(queries := as_vectors(queries, "queries", None)):
+            raise ValueError("queries has no rows; expected a sample of queries, or None")
+        options = Options(
+            queries,
+            as_choice(metric, "metric", METRICS),
+            None if bits is None else as_integer(bits, "bits", most=MOST_BITS),
+            as_choice(store, "store", folder.STORES),
+            as_integer(seed, "seed", least=0, most=2**63 - 1),
+            None if threads is None else thread_count(threads),
+        )
+        shards = None if shards is None else as_integer(shards, "shards")
+        if is_array := isinstance(items, dask.array.Array):
+            sources.check_array(items)
+            if read is not None:
+                raise ValueError("read is given with an array; expected it only with files")
+        else:
+            pieces = sources.file_sources(items, read)
+            if ids is not None:
+                raise ValueError("ids is given with files; expected the files to hold their ids")
+        cluster = Cluster(client)
+        with cluster.closed_on_error():
+            if is_array:
+                shards = min(shards or usual_shards(cluster, int(items.size)), len(items))
+                pieces = sources.array_sources(items, ids, shards)
+            built = build_shards(cluster, pieces, shards, options)
+        tag, counts = secrets.randbelow(folder.TAGS), built.shards.counts
+        manifest = folder.Manifest(tag, metric, store, built.dimensions, counts, built.calibration)
+        return cls._around(manifest, built.shards, built.kept)
+
+    def search(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        recall: float = 0.95,
+        allow: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
+    ) -> tuple[Array, Array]:
+        """The scores and ids of each query's best k over all shards, as `Index.search` gives them.
+
+        If a worker is lost meanwhile, this waits until Dask has restored its shards, or raises.
+        """
+        queries, single = as_rows(queries, "queries", self.dimensions)
+        k = as_integer(k, "k", most=MOST_K)
+        require_results_fit(len(queries), k)
+        only = as_filter(allow, exclude, len(queries))
+        level = self._level(k, recall, allow is not None or exclude is not None)
+        scores, ids = self._shards.best(queries, k, only, level, self._threads(threads))
+        return (scores[0], ids[0]) if single else (scores, ids)
+
+    def search_within(
+        self,
+        queries: Any,
+        threshold: float,
+        *,
+        recall: float = 0.95,
+        allow: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
+    ) -> tuple[Array, Array, Array]:
+        """The offsets, scores and ids of the items within `threshold`, as in `Index`."""
+        queries, _ = as_rows(queries, "queries", self.dimensions)
+        only = as_filter(allow, exclude, len(queries))
+        level = self._level(MOST_K, recall, True)
+        return self._shards.within(queries, threshold, only, level, self._threads(threads))
+
+    def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
+        """The recall of the merged answers to held-out queries, with no filter."""
+        k = as_integer(k, "k", most=MOST_K)
+        return self._manifest.calibration.expected(k, self._level(k, recall, False))
+
+    def _level(self, k: int, recall: float, filtered: bool) -> float:
+        return self._manifest.calibration.level(k, as_fraction(recall, "recall"), filtered)
+
+    def _threads(self, threads: int | None) -> int:
+        if threads is None:
+            return self._shards.cluster.threads_each(self.shards)
+        return thread_count(threads)
+
+    def save(self, path: FilePath) -> None:
+        """Write a folder that all workers share. If that fails, its old index still loads."""
+        shards, manifest, path = self._shards, self._manifest, os.path.abspath(os.fsdecode(path))
+        cluster = shards.cluster
+        places = enumerate(zip(shards.futures, cluster.beside(shards.futures), strict=True))
+        saves = [
+            cluster.submit(folder.save_shard, shard, path, manifest.name(number), **place)
+            for number, (shard, place) in places
+        ]
+        cluster.gather(saves)
+        cluster.gather(cluster.submit(folder.save_manifest, path, manifest))
+
+    @classmethod
+    def load(cls, path: FilePath, *, mmap: bool = False, client: Client | None = None) -> Self:
+        """Spread a saved folder's shards over however many workers there are.
+
+        `mmap` is that of `Index.load`, and `client` that of `build`.
+        """
+        path, mmap = os.path.abspath(os.fsdecode(path)), as_flag(mmap, "mmap")
+        cluster = Cluster(client)
+        with cluster.closed_on_error():
+            manifest = cluster.gather(cluster.submit(folder.load_manifest, path))
+            futures = [
+                cluster.submit(folder.load_shard, path, manifest, number, mmap, **place)
+                for number, place in enumerate(cluster.spread(len(manifest.counts)))
+            ]
+            shards = Shards(cluster, futures, manifest.counts, manifest.metric)
+            cluster.gather(shards.each(bool))  # waits, and raises what loading did
+        return cls._around(manifest, shards, [])
+
+    def close(self) -> None:
+        """Free the workers' memory, and stop the cluster if this index started it."""
+        shards, self._open = self._open, None
+        if shards is not None:
+            for future in (*shards.futures, *self._kept):
+                future.release()
+            shards.cluster.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def _shards(self) -> Shards:
+        if self._open is None:
+            raise ValueError("this ShardedIndex is closed")
+        return self._open
+
+    def __len__(self) -> int:
+        return int(self._manifest.counts.sum())
+
+    @property
+    def shards(self) -> int:
+        """The number of shards."""
+        return len(self._manifest.counts)
+
+    @property
+    def dimensions(self) -> int:
+        """The length of a vector."""
+        return self._manifest.dimensions
+
+    @property
+    def metric(self) -> str:
+        """The metric: "ip", "cosine" or "l2"."""
+        return self._manifest.metric
+
+    @property
+    def store(self) -> str:
+        """How vectors are kept: "float32" or "float16"."""
+        return self._manifest.store
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a ShardedIndex lives on its cluster and cannot be pickled; use save")
+
+    def __repr__(self) -> str:
+        return (
+            f"<alsh.dask.ShardedIndex: {len(self):,} items in {self.shards} shards, "
+            f"{self.dimensions} dimensions, metric={self.metric!r}, store={self.store!r}>"
+        )

@@ -1,0 +1,117 @@
+"""Sending queries to every shard, and merging what comes back.
+
+An answer is a task that depends on all the shards, so Dask delivers it whole or not at all.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from distributed import Future
+
+from alsh.dask.cluster import Cluster
+from alsh.dask.shard import Answers, Batch, Limits, Shard, goodness, merged
+from alsh.index.filters import Filter
+from alsh.support.checks import Array
+
+_MOST_QUERIES, _MOST_RESULTS = 4096, 1 << 20  # in a batch
+_IN_FLIGHT = 2  # batches, so that workers search one while another travels
+_LEAST_DEPTH = 10  # asking a shard for fewer saves nothing
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Shards on a cluster, with the number of items in each."""
+
+    cluster: Cluster
+    futures: list[Future]
+    counts: Array
+    metric: str
+
+    def each(self, task: Callable[..., Any], *arguments: Any) -> list[Future]:
+        """`task(shard, *arguments)` where each shard is."""
+        places = zip(self.futures, self.cluster.beside(self.futures), strict=True)
+        return [self.cluster.submit(task, shard, *arguments, **place) for shard, place in places]
+
+    def depth(self, k: int) -> int:
+        """How many to ask each shard for at first: its share of the best k, and four deviations."""
+        share = k * self.counts.max() / self.counts.sum()
+        depth = max(int(share + 4 * np.sqrt(share)) + 1, _LEAST_DEPTH)
+        return depth if 2 * depth <= k else k
+
+    def best(self, queries: Array, k: int, only: Filter, recall: float, threads: int) -> Answers:
+        """The best k of the answers that the shards give when each is asked for `recall`."""
+        scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+        size = int(np.clip(_MOST_RESULTS // k, 1, _MOST_QUERIES))
+        limits = self._limits(only)
+        batches = _batches(queries, only, size, recall, threads)
+        for start, parts in self._in_turn(batches, lambda batch: self._best(batch, limits, k)):
+            span = slice(start, start + size)
+            scores[span], ids[span] = merged(parts, self.metric, k)
+        return scores, ids
+
+    def _best(self, batch: Future, limits: Future | Limits, k: int) -> list[Future]:
+        cluster, depth = self.cluster, self.depth(k)
+        parts = self.each(Shard.search, batch, limits, depth)
+        if depth < k:
+            few = cluster.narrowed(merged, parts, self.metric, k)
+            bars = cluster.submit(_bars, few, self.metric, k)
+            parts = [
+                cluster.submit(Shard.deepen, shard, batch, limits, k, own, bars, **place)
+                for shard, own, place in zip(
+                    self.futures, parts, cluster.beside(self.futures), strict=True
+                )
+            ]
+        return cluster.narrowed(merged, parts, self.metric, k)
+
+    def within(
+        self, queries: Array, threshold: float, only: Filter, recall: float, threads: int
+    ) -> tuple[Array, Array, Array]:
+        """Offsets, scores and ids of all that the shards find within `threshold`."""
+        limits = self._limits(only)
+        answered = self._in_turn(
+            _batches(queries, only, _MOST_QUERIES, recall, threads),
+            lambda batch: self.each(Shard.search_within, batch, limits, threshold),
+        )
+        found = [(start + rows, *rest) for start, parts in answered for rows, *rest in parts]
+        numbers, scores, ids = map(np.concatenate, zip(*found, strict=True))
+        order = np.lexsort((ids, -goodness(self.metric, scores), numbers))
+        offsets = np.searchsorted(numbers[order], np.arange(len(queries) + 1))
+        return offsets, scores[order], ids[order]
+
+    def _limits(self, only: Filter) -> Future | Limits:
+        lists = only.allow, only.exclude
+        if all(ids is None for ids in lists):
+            return Limits()
+        return self.cluster.share(Limits(*(ids if ids is None else np.sort(ids) for ids in lists)))
+
+    def _in_turn(
+        self, batches: Iterator[tuple[int, Batch]], submit: Callable[[Future], list[Future]]
+    ) -> Iterator[tuple[int, Any]]:
+        running: deque[tuple[int, list[Future]]] = deque()
+        for start, batch in batches:
+            running.append((start, submit(self.cluster.share(batch))))
+            if len(running) == _IN_FLIGHT:
+                yield self.cluster.gather(running.popleft())
+        yield from map(self.cluster.gather, running)
+
+
+def _bars(parts: list[Answers], metric: str, k: int) -> Array:
+    return merged(parts, metric, k)[0][:, -1].copy()
+
+
+def _batches(
+    queries: Array, only: Filter, size: int, recall: float, threads: int
+) -> Iterator[tuple[int, Batch]]:
+    """Each batch with its first query's number. No queries make one empty batch."""
+    barred = None
+    if only.pairs is not None:
+        numbers, ids = only.pairs
+        order = np.argsort(numbers, kind="stable")
+        barred = np.split(ids[order], np.searchsorted(numbers[order], np.arange(1, len(queries))))
+    for start in range(0, max(len(queries), 1), size):
+        some = queries[start : start + size]
+        own = None if barred is None else barred[start : start + len(some)]
+        yield start, Batch(some, own, recall, threads)

@@ -1,0 +1,299 @@
+import os
+import pickle
+import signal
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+import scipy.sparse
+from distributed import Client, LocalCluster
+
+import alsh
+from alsh.dask import ShardedIndex, build, cluster, search
+from alsh.formats import read_vectors
+from alsh.synthetic import synthetic_workload
+from tests.index.helpers import assert_same, goodness, recall_of
+from tests.support.processes import run_python
+
+WORKLOAD = synthetic_workload(24_000, 16, queries=500, sample=2000)
+ITEMS, QUERIES, SAMPLE = WORKLOAD.items, WORKLOAD.queries, WORKLOAD.sample
+# Few values, so that many scores are equal; few rows, so that a build takes no time.
+SMALL = np.random.default_rng(0).integers(-2, 3, (900, 4)).astype(np.float32)
+SMALL_IDS = np.append(np.random.default_rng(1).permutation(899) * 3, 2**63 - 1)
+
+
+def lazy(array, rows=250):
+    return da.from_array(array, chunks=(rows, -1)[: array.ndim])
+
+
+def write_files(folder, *parts):
+    paths = [folder / f"{number}.npy" for number in range(len(parts))]
+    for path, part in zip(paths, parts, strict=True):
+        np.save(path, part)
+    return paths
+
+
+@pytest.fixture(scope="module")
+def index(client):
+    with ShardedIndex.build(lazy(ITEMS, 5000), queries=SAMPLE, client=client) as index:
+        yield index
+
+
+@pytest.fixture(scope="module")
+def small(client):
+    with ShardedIndex.build(lazy(SMALL), ids=SMALL_IDS, shards=5, client=client) as index:
+        yield index
+
+
+def test_full_recall_gives_the_single_index_s_answers(index):
+    single = alsh.Index.build(ITEMS, queries=SAMPLE)
+    assert (len(index), index.shards, index.dimensions) == (len(ITEMS), 2, 16)
+    for k in (1, 10, 300):
+        assert_same(index.search(QUERIES, k, recall=1.0), single.search(QUERIES, k, recall=1.0))
+
+
+@pytest.mark.parametrize(("k", "recall"), [(1, 0.9), (10, 0.8), (10, 0.95), (30, 0.9), (100, 0.95)])
+def test_the_recall_is_delivered_and_foreseen(index, k, recall):
+    delivered = recall_of(index.search(QUERIES, k, recall=recall)[1], goodness(ITEMS, QUERIES))
+    assert delivered >= recall
+    assert delivered == pytest.approx(index.expected_recall(k, recall=recall), abs=0.04)
+
+
+def test_shards_of_mixed_items_are_asked_for_less(index):
+    assert index._level(10, 0.9, False) < 0.9
+
+
+def test_the_recall_holds_when_a_filter_leaves_one_shard(index):
+    ids = index.search(QUERIES, recall=0.9, allow=np.arange(11_000))[1]
+    assert recall_of(ids, goodness(ITEMS[:11_000], QUERIES)) >= 0.9
+
+
+def test_the_recall_holds_for_sorted_items_without_a_sample(client):
+    items, queries = ITEMS[500:][np.argsort(ITEMS[500:, 0])], ITEMS[:500]
+    with ShardedIndex.build(lazy(items, 5000), metric="l2", client=client) as index:
+        good = goodness(items, queries, "l2")
+        assert 0.9 <= recall_of(index.search(queries, recall=0.9)[1], good) < 1
+        assert recall_of(index.search(queries, 1, recall=0.9)[1], good) >= 0.9
+
+
+FILTERS = {
+    "none": {},
+    "allow": {"allow": SMALL_IDS[::-7]},
+    "allow nothing": {"allow": []},
+    "both": {"allow": SMALL_IDS[:400], "exclude": SMALL_IDS[100:]},
+    "lists": {"exclude": [SMALL_IDS[row::3] if row % 2 else [] for row in range(20)]},
+    "sparse": {"exclude": scipy.sparse.random(20, 2700, 0.3, "csc", random_state=0)},
+}
+
+
+@pytest.mark.parametrize("only", FILTERS.values(), ids=FILTERS)
+def test_ties_filters_and_missing_places_are_as_in_one_index(small, only, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_QUERIES", 8)
+    monkeypatch.setattr(cluster, "_FAN_IN", 3)
+    single, queries = alsh.Index.build(SMALL, ids=SMALL_IDS), SMALL[:20]
+    for k in (3, 150):
+        assert_same(small.search(queries, k, **only), single.search(queries, k, **only))
+    assert_same(small.search_within(queries, 6, **only), single.search_within(queries, 6, **only))
+
+
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
+def test_one_shard_may_hold_all_the_answers(client, metric):
+    items = SMALL[np.argsort(SMALL[:, 0])]
+    queries = np.vstack([[9, 0, 0, 0], SMALL[:15]])
+    options = {"metric": metric, "store": "float16"}
+    single = alsh.Index.build(items, **options)
+    with ShardedIndex.build(lazy(items), shards=6, client=client, **options) as index:
+        assert index._shards.depth(100) < 50
+        for asked, k in (queries, 100), (queries[0], 100), (queries[:0], 5), (queries, 1000):
+            assert_same(index.search(asked, k), single.search(asked, k))
+        assert_same(index.search_within(queries, 0.9), single.search_within(queries, 0.9))
+
+
+def test_files_are_numbered_throughout_or_bring_their_ids(client, tmp_path, monkeypatch):
+    paths = write_files(tmp_path, SMALL[:10], SMALL[10:500], SMALL[500:850], SMALL[850:])
+    monkeypatch.chdir(tmp_path)
+    with ShardedIndex.build([path.name for path in paths], client=client) as index:
+        assert index._manifest.counts.tolist() == [500, 400]
+        assert_same(index.search(SMALL), alsh.Index.build(SMALL).search(SMALL))
+    paths = [tmp_path / f"{number}.npz" for number in range(3)]
+    for path, rows in zip(paths, np.split(np.arange(900), 3), strict=True):
+        np.savez(path, mine=SMALL[rows], other=SMALL[:2], ids=SMALL_IDS[rows])
+    read = partial(read_vectors, key="mine")
+    with ShardedIndex.build(paths, read=read, shards=9, client=client) as index:
+        assert index.shards == 3
+        assert_same(index.search(SMALL), alsh.Index.build(SMALL, ids=SMALL_IDS).search(SMALL))
+
+
+@pytest.mark.parametrize("sizes", [(0, 5, 0, 0, 5, 0), (90, 1, 1), (1, 1, 90), (0, 0, 3)])
+@pytest.mark.parametrize("count", [1, 2, 3, 9])
+def test_every_item_is_in_one_shard_and_no_shard_is_empty(sizes, count):
+    firsts = np.cumsum([0, *sizes])
+    counts = np.diff(firsts[build._shard_edges(firsts, count)])
+    assert counts.sum() == sum(sizes) and counts.min() > 0 and len(counts) <= count
+
+
+def test_each_worker_keeps_its_shard(client, index):
+    def moved():
+        sizes = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+        return sum(sizes.values())
+
+    homes, before = client.who_has(index._shards.futures), moved()
+    assert len({address for holders in homes.values() for address in holders}) == 2
+    for _ in range(5):
+        index.search(QUERIES[:10])
+    assert moved() - before < ITEMS.nbytes / 10
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_folder_loads_on_another_number_of_workers(index, tmp_path, mmap):
+    index.save(tmp_path / "new" / "folder")
+    options = cluster.LOOPBACK | {"protocol": "tcp://", "processes": False}
+    with LocalCluster(n_workers=3 if mmap else 1, **options) as other, Client(other):
+        loaded = ShardedIndex.load(tmp_path / "new" / "folder", mmap=mmap)
+        assert_same(loaded.search(QUERIES, recall=0.8), index.search(QUERIES, recall=0.8))
+        assert (repr(loaded), loaded.expected_recall()) == (repr(index), index.expected_recall())
+        assert (len(pickle.dumps(loaded._shards.futures[0].result())) < 1000) == mmap
+
+
+def test_saving_replaces_the_index_whole_or_not_at_all(client, index, small, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    small.save(tmp_path)
+    blocked = tmp_path / index._manifest.name(1)
+    blocked.mkdir()
+    with pytest.raises(IsADirectoryError):
+        index.save(tmp_path)
+    with ShardedIndex.load(tmp_path, client=client) as loaded:
+        assert_same(loaded.search(SMALL), small.search(SMALL))
+    blocked.rmdir()
+    index.save(tmp_path)
+    names = {"notes.txt", "manifest.alsh", index._manifest.name(0), blocked.name}
+    assert set(os.listdir(tmp_path)) == names
+
+
+def test_a_damaged_folder_is_refused(client, small, tmp_path):
+    load = partial(ShardedIndex.load, tmp_path, client=client)
+    with pytest.raises(FileNotFoundError, match="manifest.alsh"):
+        load()
+    small.save(tmp_path)
+    shard = tmp_path / small._manifest.name(3)
+    alsh.Index.build(SMALL[:7]).save(shard)
+    with pytest.raises(ValueError, match="as the manifest lists"):
+        load()
+    shard.write_bytes(shard.read_bytes()[:-1])
+    with pytest.raises(ValueError, match="3.alsh is truncated"):
+        load()
+    shard.unlink()
+    with pytest.raises(FileNotFoundError, match=shard.name):
+        load()
+
+
+def with_nan(array):
+    array = array.copy()
+    array[460, 2] = np.nan
+    return array
+
+
+@pytest.mark.parametrize(
+    ("items", "options", "error", "message"),
+    [
+        (SMALL, {}, TypeError, "ndarray; expected a Dask array or paths"),
+        ([], {}, ValueError, "names no file"),
+        ({"a.npy"}, {}, TypeError, "no order"),
+        ("absent.npy", {}, FileNotFoundError, "absent.npy"),
+        ("a.npy", {"ids": [1]}, ValueError, "ids is given with files"),
+        (lazy(SMALL[:, 0]), {}, ValueError, "expected 2 dimensions"),
+        (lazy(SMALL)[:0], {}, ValueError, "is empty"),
+        (lazy(SMALL)[lazy(SMALL[:, 0]) > 0], {}, ValueError, "compute_chunk_sizes"),
+        (lazy(with_nan(SMALL)), {}, ValueError, r"items\[450:900\] has nan in row 10, column 2"),
+        (lazy(SMALL), {"store": None}, ValueError, "merge by true scores"),
+        (lazy(SMALL), {"metric": "dot"}, ValueError, "metric is 'dot'"),
+        (lazy(SMALL), {"shards": 0}, ValueError, "shards is 0"),
+        (lazy(SMALL), {"queries": QUERIES}, ValueError, "queries has rows of width 16; expected 4"),
+        (lazy(SMALL), {"ids": lazy(np.arange(5))}, ValueError, r"expected \(900,\)"),
+        (lazy(SMALL), {"ids": lazy(np.arange(900) % 899)}, ValueError, "id 0 is in more than one"),
+        (lazy(SMALL), {"client": "tcp://127.0.0.1"}, TypeError, "expected a dask.distributed"),
+    ],
+)
+def test_bad_builds_are_refused(client, items, options, error, message):
+    with pytest.raises(error, match=message):
+        ShardedIndex.build(items, **{"client": client} | options)
+
+
+def test_files_must_agree(client, tmp_path):
+    paths = write_files(tmp_path, SMALL, SMALL[:, :3])
+    with pytest.raises(ValueError, match="1.npy has rows of width 3; expected 4"):
+        ShardedIndex.build(paths, client=client)
+    np.savez(tmp_path / "2.npz", vectors=SMALL, ids=SMALL_IDS)
+    with pytest.raises(ValueError, match="0.npy has no ids"):
+        ShardedIndex.build([paths[0], tmp_path / "2.npz"], client=client)
+
+
+def test_bad_searches_are_refused(small):
+    with pytest.raises(ValueError, match="queries has rows of width 16; expected 4"):
+        small.search(QUERIES)
+    with pytest.raises(ValueError, match="recall is 95"):
+        small.search(SMALL, recall=95)
+    with pytest.raises(ValueError, match="exclude has 1 rows"):
+        small.search(SMALL, exclude=[[1]])
+    with pytest.raises(ValueError, match="threshold is nan"):
+        small.search_within(SMALL, np.nan)
+
+
+def test_its_own_cluster_listens_on_loopback_and_stops_with_it():
+    me = psutil.Process()
+    before = set(me.children(recursive=True))
+    known = me.net_connections()
+    with ShardedIndex.build(lazy(SMALL)) as index:
+        started = set(me.children(recursive=True)) - before
+        sockets = [socket for process in (me, *started) for socket in process.net_connections()]
+        listening = [s for s in sockets if s.status == "LISTEN" and s not in known]
+        assert {socket.laddr.ip for socket in listening} == {"127.0.0.1"}
+        workers = index._shards.cluster.client.run(os.getpid).values()
+    assert workers and not any(map(psutil.pid_exists, workers))
+    with pytest.raises(ValueError, match="closed"):
+        index.search(SMALL)
+
+
+def test_a_missing_extra_is_named():
+    script = """
+import sys
+sys.modules["distributed"] = sys.modules["sklearn"] = None
+for name in ("dask", "sklearn"):
+    try:
+        __import__("alsh." + name)
+    except ImportError as error:
+        print(error)
+"""
+    first, second = run_python(script).stdout.splitlines()
+    assert "'dask' extra" in first and "'learn' extra" in second
+
+
+def _die_when_searching():
+    alsh.Index.search = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+
+
+def doom_a_worker(client, index):
+    """The holder of the first shard will be killed in the middle of its next search."""
+    client.wait_for_workers(2)
+    (holders,) = client.who_has(index._shards.futures[:1]).values()
+    return client.run(lambda: _die_when_searching() or os.getpid(), workers=list(holders))
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="this system has no SIGKILL")
+class TestKilledWorker:
+    def test_the_answer_is_the_same_after_recovery(self, client, index):
+        expected = index.search(QUERIES, recall=0.8)
+        doomed = doom_a_worker(client, index)
+        assert_same(index.search(QUERIES, recall=0.8), expected)
+        assert not doomed.keys() & client.nthreads().keys()
+
+    def test_a_changed_source_is_an_error(self, client, tmp_path):
+        client.wait_for_workers(2)
+        paths = write_files(tmp_path, SMALL[:450], SMALL[450:])
+        with ShardedIndex.build(paths, client=client) as index:
+            np.save(paths[0], -SMALL[:450])
+            doom_a_worker(client, index)
+            with pytest.raises(ValueError, match="0.npy has changed since it was first read"):
+                index.search(SMALL)
