@@ -25,15 +25,21 @@ def shuffled_sample(queries: Array, seed: int) -> Array:
     return queries[np.random.default_rng(seed).permutation(len(queries))[:MOST_SAMPLE]]
 
 
-def fit_index(settings: Settings, vectors: Array, ids: Array, threads: int) -> State:
-    """Fit to `vectors`, which have the dtype that is stored. They and `ids` are copied."""
+def fit_index(
+    settings: Settings, vectors: Array, ids: Array, threads: int, model: Coder | None = None
+) -> State:
+    """Fit to `vectors`, which have the dtype that is stored. They and `ids` are copied.
+
+    With a `model`, its space and code are used again. They only have to suit the queries and the
+    residuals' spread, whereas the cells and the calibration belong to the items.
+    """
     wear, next_id = Wear(len(ids)), int(ids.max(initial=-1)) + 1
     if settings.store and len(vectors) < FEWEST_TO_SCAN:
         stored = gathered(vectors, np.arange(len(vectors)))
         table = Table(settings.metric, settings.store, stored, ids.copy())
         return State(settings, table, wear, next_id)
     with serial_blas(), progress(f"indexing {len(vectors):,} items") as report:
-        coder, cells, probes = _learn(settings, vectors, threads, report)
+        coder, cells, probes = _learn(settings, vectors, model, threads, report)
         parts = []
         for start in range(0, len(vectors), 1 << 15):
             report("encoding", 0.6 + 0.25 * start / len(vectors))
@@ -75,24 +81,27 @@ def recalibrated(state: State, queries: Array | None, threads: int) -> State:
 
 
 def _learn(
-    settings: Settings, vectors: Array, threads: int, report: Report
+    settings: Settings, vectors: Array, model: Coder | None, threads: int, report: Report
 ) -> tuple[Coder, Array, Probes]:
     rng = np.random.default_rng(settings.seed)
     report("answering sample queries", 0.0)
     fitted, held, own = draw_probes(vectors, settings.sample, rng)
     probes = Probes.answered(settings.metric, vectors, held, own, DEPTH, threads)
     some = vectors[rng.choice(len(vectors), min(len(vectors), 8192), replace=False)]
-    space = fit_space(settings.metric, some, fitted)
+    space = model.space if model else fit_space(settings.metric, some, fitted)
     directions = query_directions(space, fitted)
     metric = second_moments(directions)
     trials = CellTrials(vectors, space, metric, probes, rng, threads)
     report("clustering", 0.1)
     partition = trials.best_partition()
-    report("choosing the code", 0.35)
-    codes = CodeTrials(trials, partition, directions)
-    power, bits = codes.best(settings.bits)
-    if not (settings.bits or settings.store):
-        bits = max(bits, min(64 * -(-len(metric) // 16), 2048))  # nothing will mend the estimates
-    report("factorizing and refining", 0.5)
-    code = codes.final(power, bits)
+    if model:
+        code = model.code
+    else:
+        report("choosing the code", 0.35)
+        codes = CodeTrials(trials, partition, directions)
+        power, bits = codes.best(settings.bits)
+        if not (settings.bits or settings.store):  # no true score will mend the estimates
+            bits = max(bits, min(64 * -(-len(metric) // 16), 2048))
+        report("factorizing and refining", 0.5)
+        code = codes.final(power, bits)
     return Coder.of(space, code, partition.affinity, partition.centres), partition.cells, probes

@@ -19,7 +19,7 @@ from alsh.index.scanner import Scanner, block_traits
 from alsh.index.state import WATCHED, Calibration
 from alsh.index.table import Table
 from alsh.kernels.counters import BLOCK
-from alsh.kernels.search import Effort
+from alsh.kernels.batch import Effort
 from alsh.support.checks import Array
 
 _CONFIDENCE = 2.0  # standard errors

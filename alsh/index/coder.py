@@ -6,9 +6,8 @@ import numpy as np
 
 from alsh.codes.residuals import ResidualCode
 from alsh.index.space import item_places, pack_projection, projection_columns
-from alsh.kernels.projection import PANEL, Projection, Space
+from alsh.kernels.projection import PANEL, Projection, Space, project_queries
 from alsh.kernels.scoring import INNER_PRODUCT
-from alsh.kernels.search import project_queries
 from alsh.kernels.signs import pack_signs
 from alsh.support.checks import Array, readonly
 from alsh.support.threads import map_spans

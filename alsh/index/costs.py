@@ -1,4 +1,4 @@
-"""Rough nanoseconds for each part of a query.
+"""Rough nanoseconds for each part of a query, on one AVX2 core.
 
 The build compares designs by these, and never by a clock, so that a seed always gives one index.
 """
@@ -8,17 +8,17 @@ from typing import Any
 
 def block(bits: int) -> float:
     """Scanning one block."""
-    return 45 + 0.4 * bits
+    return 90 + 0.5 * bits
 
 
 def row(width: int) -> float:
     """Rescoring one row, with the shortlisting of those around it that are then ruled out."""
-    return 55 + 0.15 * width
+    return 60 + 0.27 * width
 
 
 def setup(width: int, bits: int, cells: int, blocks: int) -> float:
     """Projecting a query, rounding its weights and rating the blocks."""
-    return 500 + 0.011 * width * (bits + cells) + 1.2 * bits + 0.7 * blocks
+    return 900 + 0.017 * width * (bits + cells) + bits + 1.3 * blocks
 
 
 def scan(width: int, bits: int, blocks: Any, rows: Any) -> Any:
@@ -33,4 +33,4 @@ def ranking(k: int) -> float:
 
 def exact(width: int, count: int) -> float:
     """Scoring `count` rows by a matrix product, in a batch."""
-    return 1000 + count * (0.4 + 0.025 * width)
+    return 1000 + count * (0.6 + 0.035 * width)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from alsh.kernels.search import Effort
+from alsh.kernels.batch import Effort
 from alsh.support.checks import Array
 
 KS = (1, 10, 100)

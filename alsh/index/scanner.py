@@ -1,5 +1,6 @@
 """Blocks of codes with the rule for visiting them, ready for the search kernel."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,16 @@ from alsh.index.blocks import Blocks
 from alsh.index.coder import Coder
 from alsh.index.requests import excluding, in_spans
 from alsh.index.rule import Rule
+from alsh.kernels.batch import Admission, Effort, Layout
 from alsh.kernels.counters import BLOCK, WORDS
+from alsh.kernels.jit import specialized
 from alsh.kernels.routing import Routes
 from alsh.kernels.scoring import Items, Request
-from alsh.kernels.search import Admission, Effort, Layout, search_blocks
+from alsh.kernels.search import search_blocks
 from alsh.support.checks import Array
 
 _EVERY_SLOT = np.empty(0, np.int64)
+_MOST_PAIRS = 1 << 21  # of a query and a block or a result, in one call of the kernel
 
 
 def block_traits(summary: Array, lengths: Array) -> Array:
@@ -29,6 +33,7 @@ class Scanner:
         self.coder, self.rule, self.blocks = coder, rule, blocks
         self._terms = np.zeros((3, len(blocks.cells)), np.float32)
         self._terms[:, : blocks.count] = rule.terms(self._traits(np.arange(blocks.count)))
+        self._search_one: Callable[..., Any] | None = None
         self.refresh(_EVERY_SLOT, items)
 
     def _traits(self, blocks: Array) -> Array:
@@ -78,9 +83,12 @@ class Scanner:
         if len(request.excluded):
             numbers = np.repeat(np.arange(count), np.diff(request.starts))
             request = excluding(request, numbers, self.blocks.slots[request.excluded])
-        if count == 1:
-            return search_blocks(layout, admitted, effort, request, k)
+        elif count == 1 and admission is None:
+            if self._search_one is None:
+                self._search_one = specialized(search_blocks, layout, admitted, effort, request, k)
+            return self._search_one(layout, admitted, effort, request, k)
         span = 256 if threads == 1 else min(max(count // (16 * threads) * 4, 16), 256)
+        span = min(span, 1 + _MOST_PAIRS // (len(admitted.fills) + k))
         return in_spans(
             lambda some: search_blocks(layout, admitted, effort, some, k), request, span, threads
         )

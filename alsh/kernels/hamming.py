@@ -154,7 +154,7 @@ def _stream(
                 for block in range(first, min(first + _RUN, stop)):
                     base, own = block * WORDS, counts[block - first]
                     for ahead in range(at + (block & 1), part[1], 2):
-                        prefetch(planes, base + peek(offsets, ahead) + 32)
+                        prefetch(planes, base + peek(offsets, ahead) + 32, 1)
                     if at == begin:
                         window = _open(planes, base + bits * stride, stride, bits, part, own)
                     else:
@@ -170,7 +170,7 @@ def _gather(planes: Any, first: int, blocks: Any) -> None:
     for plane in range(len(planes)):
         source = plane * planes.shape[1] + first * WORDS
         for block in range(len(blocks)):
-            prefetch(planes, source + 8 * planes.shape[1] + block * WORDS)
+            prefetch(planes, source + 8 * planes.shape[1] + block * WORDS, 1)
             words = load(planes, source + block * WORDS, WORDS)
             store(blocks, block * blocks.shape[1] + plane * WORDS, words)
 

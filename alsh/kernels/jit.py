@@ -33,15 +33,32 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return dispatcher
 
 
+def specialized(dispatcher: Any, *arguments: Any) -> Callable[..., Any]:
+    """A kernel's code for arguments of exactly these types, which it then does not check.
+
+    Finding the types of some dozen arrays can take longer than a short kernel runs.
+    """
+    return dispatcher.compile(tuple(map(numba.typeof, arguments)))
+
+
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel. It is inlined, counts no references and cannot allocate.
 
     A step must not return an array to a kernel, alone or in a tuple. The kernel would release a
     reference that the step never took, and so corrupt the heap.
     """
+    return _piece(function, True)
+
+
+def stage(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a long step, of which one copy serves every call."""
+    return _piece(function, False)
+
+
+def _piece(function: Callable[..., Any], inlined: bool) -> Callable[..., Any]:
     return numba.njit(
         error_model="numpy",
-        forceinline=True,
+        forceinline=inlined,
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
         _nrt=False,

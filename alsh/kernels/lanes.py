@@ -6,9 +6,10 @@ Indices count elements from the start of a contiguous array of any rank, and are
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
@@ -19,6 +20,9 @@ _I1, _I8, _I16, _I32, _I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
 # The 32-bit lanes of a machine register, for loops that keep many sums in registers.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTER = 16 if "+avx512bw" in _FEATURES else 8
+
+# For each byte, the places of its set bits and then those of the others.
+SET_BITS = np.array([sorted(range(8), key=lambda i: ~byte >> i & 1) for byte in range(256)], "u1")
 
 
 class Lanes(types.Type):
@@ -86,29 +90,35 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @_instruction
 def store_marked(typing: Any, array: Any, index: Any, lanes: Any, mask: Any) -> Any:
-    """Write the lanes whose bit of `mask` is set side by side. The places of the rest are spoilt."""
+    """Of 16 lanes of 32 bits, write those marked in `mask` side by side, and spoil the rest."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector, bits = values[2:]
-        if lanes.count * lanes.dtype.bitwidth == 512 and _has(context, "avx512f"):
-            name = f"v{lanes.count}{'f' if lanes.real else 'i'}{lanes.dtype.bitwidth}"
-            marks = _truths(builder, bits, lanes.count)
-            packed = _call(
-                builder, f"llvm.x86.avx512.mask.compress.{name}", vector.type, vector, vector, marks
-            )
-            builder.store(
-                packed, _address(context, builder, signature, values, vector.type), align=1
-            )
-        else:
-            address = _address(context, builder, signature, values, vector.type.element)
-            for lane in range(lanes.count):
-                builder.store(builder.extract_element(vector, _I32(lane)), address)
-                address = builder.gep(
-                    address, [builder.and_(builder.lshr(bits, _I64(lane)), _I64(1))]
-                )
+        vector, bits = builder.bitcast(values[2], ir.VectorType(_I32, 16)), values[3]
+        address = _address(context, builder, signature, values, _I32)
+        for part, count in _marked_first(context, builder, vector, bits):
+            builder.store(part, builder.bitcast(address, part.type.as_pointer()), align=1)
+            address = builder.gep(address, [builder.ctpop(count)])
         return context.get_dummy_value()
 
     return types.void(array, types.intp, lanes, types.int64), emit
+
+
+def _marked_first(context: Any, builder: Any, vector: Any, mask: Any) -> Iterator[tuple[Any, Any]]:
+    """Parts of a vector, each with its marked lanes moved to the front, and with its marks."""
+    if _has(context, "avx512f"):
+        name, marks = "llvm.x86.avx512.mask.compress.v16i32", _truths(builder, mask, 16)
+        yield _call(builder, name, vector.type, vector, vector, marks), mask
+        return
+    width = 8 if _has(context, "avx2") else 1
+    for first in range(0, 16, width):
+        marks = builder.and_(builder.lshr(mask, _I64(first)), _I64((1 << width) - 1))
+        part = _pick(builder, vector, vector, range(first, first + width))
+        if width == 8:
+            orders = context.insert_const_bytes(builder.module, SET_BITS.tobytes(), "marked_first")
+            orders = builder.bitcast(orders, ir.VectorType(_I8, 8).as_pointer())
+            order = builder.zext(builder.load(builder.gep(orders, [marks]), align=1), part.type)
+            part = _call(builder, "llvm.x86.avx2.permd", part.type, part, order)
+        yield part, marks
 
 
 def _truths(builder: Any, mask: Any, count: int) -> Any:
@@ -138,15 +148,16 @@ def peek(typing: Any, array: Any, index: Any) -> Any:
 
 
 @_instruction
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Ask for an element's cache line. Any index is safe."""
+def prefetch(typing: Any, array: Any, index: Any, level: Any) -> Any:
+    """Ask for an element's line in the cache of `level` (a constant, 1 to 3). Any index is safe."""
+    locality = _I32(4 - level.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, _I8)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), locality, _I32(1))
         return context.get_dummy_value()
 
-    return types.void(array, types.intp), emit
+    return types.void(array, types.intp, level), emit
 
 
 @_instruction
@@ -218,6 +229,26 @@ _define_operator(operator.and_, "and_")
 _define_operator(operator.or_, "or_")
 _define_operator(operator.xor, "xor")
 _define_operator(operator.lshift, "shl")
+_define_operator(operator.rshift, "lshr")  # zeros come in, whatever the sign
+
+
+@_instruction
+def interleave(typing: Any, left: Any, right: Any, size: Any) -> Any:
+    """Within each 16 bytes, alternate pieces of `size` (a constant) bytes of `left` and `right`.
+
+    Returns the mix of their lower halves, and that of their upper halves.
+    """
+    pair, each = types.UniTuple(left, 2), 16 // size.literal_value
+    count = left.count * left.dtype.bitwidth // 8 // size.literal_value
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8 * size.literal_value), count)
+        pieces = [builder.bitcast(value, kind) for value in values[:2]]
+        lower = [i - i % each + i % each // 2 + i % 2 * count for i in range(count)]
+        mixes = [_pick(builder, *pieces, [i + shift for i in lower]) for shift in (0, each // 2)]
+        return context.make_tuple(builder, pair, [builder.bitcast(m, values[0].type) for m in mixes])
+
+    return pair(left, left, size), emit
 
 
 def _compare(builder: Any, lanes: Lanes, relation: str, left: Any, right: Any) -> Any:
@@ -256,6 +287,18 @@ def lanes_at_least(typing: Any, left: Any, right: Any) -> Any:
         return builder.zext(builder.bitcast(truths, ir.IntType(left.count)), _I64)
 
     return types.int64(left, left), emit
+
+
+@_instruction
+def keep_between(typing: Any, lanes: Any, low: Any, high: Any) -> Any:
+    """The lanes with `low <= lane < high`, and zeros in place of the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        above = _compare(builder, lanes, ">=", values[0], values[1])
+        inside = builder.and_(above, _compare(builder, lanes, "<", values[0], values[2]))
+        return builder.select(inside, values[0], ir.Constant(values[0].type, None))
+
+    return lanes(lanes, lanes, lanes), emit
 
 
 @_instruction

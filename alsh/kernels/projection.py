@@ -17,6 +17,7 @@ PANEL = 32
 # Queries and columns are scaled to this length, so that no sum of products overflows int32.
 LENGTH = 32000.0
 _LARGEST = 1e12
+_TILE = 32  # queries projected together
 
 
 class Space(NamedTuple):
@@ -143,10 +144,29 @@ def _project_one(
 
 
 @step
-def project(projection: Projection, pairs: Array, count: int, weights: Array) -> None:
+def _project(projection: Projection, pairs: Array, count: int, weights: Array) -> None:
     """Multiply the first `count` rounded queries, as pairs of int16, by the matrix."""
     for column in range(0, len(projection.steps), 2 * REGISTER):
         for row in range(0, count - 3, 4):
             _project_four(projection, pairs, row, column, weights)
         for row in range(count - count % 4, count):
             _project_one(projection, pairs, row, column, weights)
+
+
+@kernel
+def project_queries(space: Space, projection: Projection, queries: Array) -> Any:
+    """The prepared queries, their products with the columns, and their (shift, factor)."""
+    count, width = queries.shape
+    prepared = np.empty((count, width), np.float32)
+    lifted = np.empty(len(space.gains), np.float64)
+    pairs = np.zeros((min(count, _TILE), projection.panels.shape[1]), np.int32)
+    wholes = pairs.view(np.int16)
+    units = np.empty((count, 2), np.float64)
+    products = np.empty((count, len(projection.steps)), np.float32)
+    for first in range(0, count, _TILE):
+        for row in range(first, min(first + _TILE, count)):
+            prepare_query(space.metric, queries, row, prepared[row])
+            shift, factor = lift_query(space, prepared[row], lifted, wholes[row - first])
+            units[row, 0], units[row, 1] = shift, factor
+        _project(projection, pairs, min(_TILE, count - first), products[first:])
+    return prepared, products, units

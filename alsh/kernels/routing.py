@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alsh.kernels.jit import step
+from alsh.kernels.jit import stage, step
 from alsh.kernels.lanes import (
     convert,
     lanes_at_least,
@@ -101,7 +101,7 @@ def bound_blocks(
         store(priorities, block, _if_open(fills, block, load(bases, block, 16) + spread))
 
 
-@step
+@stage
 def select(values: Array, count: int, floor: float, order: Array, scratch: Array) -> int:
     """Put the places of those of `values[:count]` that reach `floor` in `order`, and count them.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alsh.kernels.heaps import is_worse, replace_worst, sort_best_first
-from alsh.kernels.jit import kernel, step
+from alsh.kernels.jit import kernel, stage, step
 from alsh.kernels.lanes import (
     as_float32,
     convert,
@@ -64,16 +64,47 @@ def _terms(metric: int, query: Any, vector: Any, sums: Any, squares: Any) -> Any
 
 
 @step
+def _add_terms(items: Items, row: int, query: Array, column: int, sums: Any) -> Any:
+    vector = as_float32(load(items.vectors, row * len(query) + column, 16))
+    return _terms(items.metric, load(query, column, 16), vector, sums[0], sums[1])
+
+
+@step
 def score(items: Items, row: int, query: Array) -> np.float32:
     """The score of one row for a query from `prepare_query`."""
+    sums = splat(np.float32(0), 16), splat(np.float32(0), 16)
+    for column in range(0, len(query) - 15, 16):
+        sums = _add_terms(items, row, query, column, sums)
+    return _finish(items, row, query, sums)
+
+
+@step
+def score_four(items: Items, rows: Array, query: Array, scores: Array) -> None:
+    """`score` for four rows. Read side by side, they come from memory half as fast again."""
+    a = b = c = d = splat(np.float32(0), 16), splat(np.float32(0), 16)
+    first, second, third, fourth = rows[0], rows[1], rows[2], rows[3]
+    for column in range(0, len(query) - 15, 16):
+        a, b = _add_terms(items, first, query, column, a), _add_terms(items, second, query, column, b)
+        c, d = _add_terms(items, third, query, column, c), _add_terms(items, fourth, query, column, d)
+    scores[0], scores[1] = _finish(items, first, query, a), _finish(items, second, query, b)
+    scores[2], scores[3] = _finish(items, third, query, c), _finish(items, fourth, query, d)
+
+
+@step
+def _finish(items: Items, row: int, query: Array, sums: Any) -> np.float32:
+    """A score from the sums over the whole groups of 16 columns."""
+    value, square = total(sums[0]), total(sums[1]) if items.metric == COSINE else np.float32(0)
+    if len(query) % 16 or items.metric == COSINE:
+        return _finish_rest(items, row, query, value, square)
+    return value
+
+
+@stage
+def _finish_rest(
+    items: Items, row: int, query: Array, value: np.float32, square: np.float32
+) -> np.float32:
     width, metric = len(query), items.metric
-    start = row * width
-    sums = squares = splat(np.float32(0), 32)
-    column = 0
-    while column + 32 <= width:
-        vector = as_float32(load(items.vectors, start + column, 32))
-        sums, squares = _terms(metric, load(query, column, 32), vector, sums, squares)
-        column += 32
+    start, column = row * width, width - width % 16
     few = few_squares = splat(np.float32(0), 4)
     while column + 4 <= width:
         part = as_float32(load(items.vectors, start + column, 4))
@@ -84,10 +115,10 @@ def score(items: Items, row: int, query: Array) -> np.float32:
         one = as_float32(load(items.vectors, start + column, 1))
         last, last_squares = _terms(metric, load(query, column, 1), one, last, last_squares)
         column += 1
-    value = total(sums) + total(few) + total(last)
+    value += total(few) + total(last)
     if metric != COSINE:
         return value
-    square = total(squares) + total(few_squares) + total(last_squares)
+    square += total(few_squares) + total(last_squares)
     return value / np.sqrt(square) if square > 1e-24 else _tiny_cosine(items, row, query)
 
 

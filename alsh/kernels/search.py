@@ -1,241 +1,127 @@
 """The approximate search: project, route, scan, rescore."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from alsh.kernels.counters import BLOCK, GROUP, WORDS
-from alsh.kernels.jit import kernel, step
+from alsh.kernels.batch import Admission, Batch, Effort, Layout, Scratch, new_batch
+from alsh.kernels.counters import BLOCK, WORDS
+from alsh.kernels.jit import kernel, stage, step
 from alsh.kernels.lanes import peek, prefetch
-from alsh.kernels.projection import PANEL, Projection, Space, lift_query, project
-from alsh.kernels.routing import (
-    BUCKETS,
-    CLOSED,
-    OPEN,
-    Routes,
-    bound_blocks,
-    gather_bases,
-    rate_blocks,
-    select,
-)
-from alsh.kernels.scoring import (
-    Items,
-    Request,
-    prepare_query,
-    to_callers_units,
-)
+from alsh.kernels.projection import project_queries
+from alsh.kernels.rescoring import rescore
+from alsh.kernels.scoring import Request, to_callers_units
 from alsh.kernels.shortlist import (
-    Codes,
     Shortlist,
     least_count,
     mark_survivors,
     raise_bar,
-    rescore,
     take_survivors,
     unmark_excluded,
 )
-from alsh.kernels.weights import DIGITS, LEVELS, Lists, count_block, plan_weights
+from alsh.kernels.visits import VISIT, plan_last_visits, plan_visits, sort_by_block
+from alsh.kernels.weights import count_block
 from alsh.support.checks import Array
-
-_TILE = 32  # queries projected together
-_FLOOR_SHARE = 0.5  # of the margin above an estimate, taken below it
-
-
-class Layout(NamedTuple):
-    """Everything that a search reads. The projection's columns are the bits, then the centres."""
-
-    space: Space
-    projection: Projection
-    routes: Routes
-    codes: Codes
-    items: Items
-
-
-class Admission(NamedTuple):
-    """For each block, the share of its slots that may be returned, and a plane of them (or none)."""
-
-    fills: Array
-    allowed: Array
-
-
-class Effort(NamedTuple):
-    """How hard a search tries. More of each finds more.
-
-    It visits the blocks with at least 2**-breadth of the total rating, then any other whose base is
-    within `reach` of the bar. `reach` and `margin` are in scales times the length of the weights.
-    """
-
-    breadth: float
-    reach: float
-    margin: float
-
-
-class _Visits(NamedTuple):
-    bases: Array
-    priorities: Array
-    order: Array
-    sorting: Array
-
-
-@kernel
-def _aligned(count: int, dtype: Any) -> Array:
-    raw = np.zeros(count + 64, dtype)
-    start = (64 - np.int64(raw.ctypes.data) % 64) // raw.itemsize
-    return raw[start : start + count]
-
-
-@kernel
-def project_queries(space: Space, projection: Projection, queries: Array) -> Any:
-    """The prepared queries, their products with the columns, and their (shift, factor)."""
-    count, width = queries.shape
-    prepared = np.empty((count, width), np.float32)
-    lifted = np.empty(len(space.gains), np.float64)
-    pairs = np.zeros((count, projection.panels.shape[1]), np.int32)
-    wholes = pairs.view(np.int16)
-    units = np.empty((count, 2), np.float64)
-    for row in range(count):
-        prepare_query(space.metric, queries, row, prepared[row])
-        units[row, 0], units[row, 1] = lift_query(space, prepared[row], lifted, wholes[row])
-    weights = np.empty((count, len(projection.steps)), np.float32)
-    project(projection, pairs, count, weights)
-    return prepared, weights, units
-
-
-@kernel
-def _scratch(bits: int, blocks: int, k: int) -> Any:
-    stride = bits + 2 * GROUP
-    lists = Lists(
-        np.empty((2 * LEVELS + 1) * stride, np.int32),
-        np.empty(2 * LEVELS + 1, np.int32),
-        np.empty(LEVELS, np.int32),
-        np.empty(bits + 16, np.int32),
-        stride,
-    )
-    visits = _Visits(
-        np.empty(blocks, np.float32),
-        np.empty(blocks, np.float32),
-        np.empty(blocks, np.int32),
-        np.empty(2 * blocks + BUCKETS + 1, np.int32),
-    )
-    room = 6 * k + 16 * BLOCK
-    counts = _aligned(DIGITS * WORDS, np.int64)
-    shortlist = Shortlist(
-        np.empty(room, np.float32),
-        np.empty(room, np.float32),
-        np.empty(room, np.int32),
-        np.empty(room, np.int32),
-        np.empty(2 * room + BUCKETS + 1, np.int32),
-        counts,
-        counts.view(np.uint16),
-        np.empty(BLOCK // 16, np.uint16),
-    )
-    return lists, visits, shortlist
 
 
 @step
-def _search_one(
-    layout: Layout,
-    admission: Admission,
-    effort: Effort,
-    request: Request,
-    number: int,
-    projected: Any,
-    scratch: Any,
-    scores: Array,
-    ids: Array,
-) -> tuple[int, int]:
-    query, weights, units = projected
-    lists, visits, shortlist = scratch
-    routes, codes, items = layout.routes, layout.codes, layout.items
-    bases, priorities, order = visits.bases, visits.priorities, visits.order
-    bits, k = codes.planes.shape[1] - 1, len(scores)
-    weighting = plan_weights(weights, bits, lists)
-    best, extent = gather_bases(routes, weights[(bits + PANEL - 1) // PANEL * PANEL :], bases)
-    length = max(weighting.length, 1e-6 * extent, 1e-20)
-    margin = effort.margin * length
-    margins = (margin, _FLOOR_SHARE * margin)
-    bar = np.float32((request.floor - units[0]) / units[1])
-    for place in range(k):
-        scores[place], ids[place] = -np.inf, -1
+def _shortlist(batch: Batch, number: int) -> Shortlist:
+    return Shortlist(batch.floors[number], batch.ceilings[number], batch.slots[number])
 
-    top, level = rate_blocks(routes, admission.fills, bases, best, length, priorities)
-    cut = max(min(top, level - effort.breadth), OPEN)
-    count = select(priorities, len(bases), cut, order, visits.sorting)
-    size = rising = found = visited = read = index = 0
-    bounded = False
-    while True:
-        ended = index == count
-        if rising > k // 4 or (ended and rising):
-            bar, size = raise_bar(shortlist, size, k, bar)
-            rising = 0
-        if ended and not bounded:
-            bound_blocks(routes, admission.fills, bases, effort.reach * length, priorities)
-            for done in range(count):
-                priorities[order[done]] = CLOSED
-            count = select(priorities, len(bases), max(bar, OPEN), order, visits.sorting)
-            bounded, index, ended = True, 0, count == 0
-        if ended or size + BLOCK + 32 > len(shortlist.slots):
-            found, rows = rescore(
-                items,
-                codes,
-                query,
-                units,
-                request.floor,
-                bar,
-                shortlist,
-                size,
-                (scores, ids, found),
-            )
-            size, read = 0, read + rows
-        if ended:
-            break
-        block = peek(order, index)
-        index += 1
-        if bounded and peek(priorities, block) < bar:
-            continue
-        visited += 1
-        following = peek(order, min(index, count - 1))
+
+@step
+def _raise_bar(batch: Batch, number: int) -> None:
+    state, shortlist, k = batch.states[number], _shortlist(batch, number), batch.scores.shape[1]
+    state.bar, state.size = raise_bar(shortlist, np.int64(state.size), k, state.bar)
+    state.rising = 0
+
+
+@step
+def _rescore(layout: Layout, floor: float, batch: Batch, scratch: Scratch, number: int) -> None:
+    rescore(
+        layout.items,
+        layout.codes.rows,
+        batch.queries[number],
+        floor,
+        batch.states[number],
+        _shortlist(batch, number),
+        (scratch.order, scratch.sorting),
+        (batch.scores[number], batch.ids[number]),
+    )
+
+
+@step
+def _fetch_visit(scales: Array, batch: Batch, visit: Any, previous: Any) -> None:
+    if visit.block != previous.block:
         for line in range(0, BLOCK, 32):
-            prefetch(codes.scales, block * BLOCK + line)
-        digits = count_block(codes.planes, block, following, lists, weighting, shortlist.counts)
-        base = peek(bases, block)
+            prefetch(scales, visit.block * BLOCK + line, 1)
+    if visit.number != previous.number:
+        prefetch(batch.states, visit.number, 1)
+        prefetch(batch.plans, visit.number, 1)
+        for line in range(0, 128, 32):
+            prefetch(batch.offsets, visit.number * batch.offsets.shape[1] + line, 1)
+
+
+@stage
+def _scan(
+    layout: Layout, allowed: Array, request: Request, batch: Batch, scratch: Scratch, visits: Array
+) -> None:
+    """Make some visits, and leave every query's bar up to date."""
+    codes, routes, marks, counts = layout.codes, layout.routes, scratch.marks, scratch.counts
+    k, room = batch.scores.shape[1], batch.slots.shape[1] - BLOCK - 16
+    for index in range(len(visits)):
+        visit, following = visits[index], visits[min(index + 1, len(visits) - 1)]
+        number, block, base = np.int64(np.uint32(visit.number)), np.int64(visit.block), visit.base
+        state, plan = batch.states[number], batch.plans[number]
+        if visit.bound < state.bar:
+            continue
+        state.blocks += 1
+        _fetch_visit(codes.scales, batch, following, visit)
         least, greatest = peek(routes.least, block), peek(routes.greatest, block)
-        needed = least_count(weighting, bar - base, least, greatest, margin)
-        if mark_survivors(codes, admission.allowed, block, digits, needed, shortlist):
-            unmark_excluded(request, number, block, shortlist.marks)
-            size, above = take_survivors(
-                codes, block, digits, base, weighting, margins, bar, shortlist, size
-            )
-            rising += above
-    to_callers_units(items.metric, scores)
-    return visited, read
+        needed = least_count(plan, state.bar - base, least, greatest, state.margin)
+        count_block(codes.planes, block, following.block, plan, batch.offsets[number], counts)
+        digits = counts[plan.lowest * WORDS :]
+        if not mark_survivors(codes.planes, allowed, block, digits, needed, marks):
+            continue
+        unmark_excluded(request, number, block, marks)
+        marked = (marks, digits, scratch.values)
+        take_survivors(codes, block, marked, plan, base, state, _shortlist(batch, number))
+        if state.rising > k // 2 or state.size > room:
+            _raise_bar(batch, number)
+            if state.size > room:
+                _rescore(layout, request.floor, batch, scratch, number)
+    for number in range(len(batch.states)):
+        if batch.states[number].rising:
+            _raise_bar(batch, number)
 
 
 @kernel
 def search_blocks(
     layout: Layout, admission: Admission, effort: Effort, request: Request, k: int
 ) -> tuple[Array, Array, int, int]:
-    """Scores and ids of each query's best k, and the number of blocks and of rows read in all."""
-    count = len(request.queries)
-    scores, ids = np.empty((count, k), np.float32), np.empty((count, k), np.int64)
-    scratch = _scratch(layout.codes.planes.shape[1] - 1, len(layout.routes.cells), k)
-    blocks = rows = 0
-    for first in range(0, count, _TILE):
-        tile = request.queries[first : first + _TILE]
-        prepared, weights, units = project_queries(layout.space, layout.projection, tile)
-        for row in range(len(tile)):
-            number = first + row
-            projected = (prepared[row], weights[row], (units[row, 0], units[row, 1]))
-            visited, read = _search_one(
-                layout,
-                admission,
-                effort,
-                request,
-                number,
-                projected,
-                scratch,
-                scores[number],
-                ids[number],
-            )
-            blocks, rows = blocks + visited, rows + read
-    return scores, ids, blocks, rows
+    """Scores and ids of each query's best k, and the number of blocks and of rows read in all.
+
+    It needs a query, and reserves 48 bytes for each pair of a query and a block.
+    """
+    fills, allowed = admission
+    count, bits, blocks = len(request.queries), layout.codes.planes.shape[1] - 1, len(fills)
+    projected = project_queries(layout.space, layout.projection, request.queries)
+    batch, scratch = new_batch(projected, request.floor, bits, blocks, k)
+    first, second = np.empty(count * blocks, VISIT), np.empty(count * blocks, VISIT)
+    spare = np.empty(count * blocks, VISIT)
+
+    plan_visits(layout, fills, effort, batch, scratch, first, second)
+    first, second = first[: batch.states[-1].led], second[: batch.states[-1].rest]
+    _scan(layout, allowed, request, batch, scratch, first)
+    if len(second):
+        sort_by_block(second, scratch.sorting[: blocks + 1], spare)
+        _scan(layout, allowed, request, batch, scratch, spare[: len(second)])
+    third = spare[: plan_last_visits(layout, fills, batch, scratch, (first, second), spare)]
+    _scan(layout, allowed, request, batch, scratch, third)
+
+    visited = read = 0
+    for number in range(count):
+        _rescore(layout, request.floor, batch, scratch, number)
+        to_callers_units(layout.items.metric, batch.scores[number])
+        visited, read = visited + batch.states[number].blocks, read + batch.states[number].rows
+    return batch.scores, batch.ids, visited, read

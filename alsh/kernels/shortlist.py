@@ -1,18 +1,16 @@
-"""From a block's counts to a shortlist, and from the shortlist to true scores.
+"""From a block's counts to a shortlist.
 
 An item's estimated score is `base + scale * unit * (count - middle)`, and its error grows with its
 scale. So each item has a ceiling and a floor, a margin of scales above and below the estimate.
-The bar is the k-th best floor. Items whose ceiling reaches it are shortlisted, and are rescored
-if their ceiling also reaches the k-th best true score.
+The bar is the k-th best floor. Items whose ceiling reaches it are shortlisted.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from alsh.kernels.counters import BLOCK, WORDS, at_least
-from alsh.kernels.heaps import is_worse
-from alsh.kernels.jit import step
+from alsh.kernels.counters import BLOCK, WINDOW, WORDS, at_least, store_bytes
+from alsh.kernels.jit import stage, step
 from alsh.kernels.lanes import (
     any_set,
     convert,
@@ -23,7 +21,6 @@ from alsh.kernels.lanes import (
     load,
     maximum,
     peek,
-    prefetch,
     reinterpret,
     splat,
     store,
@@ -31,12 +28,29 @@ from alsh.kernels.lanes import (
     trailing_zeros,
     where_bits,
 )
-from alsh.kernels.routing import select
-from alsh.kernels.scoring import Items, Request, exclusions_from, score
-from alsh.kernels.weights import Weighting
+from alsh.kernels.scoring import Request, exclusions_from
 from alsh.support.checks import Array
 
-_AHEAD_BYTES = 4096  # of vectors on their way from memory while one is scored
+FLOOR_SHARE = 0.5  # of the margin above an estimate, taken below it
+
+# How one query's search stands.
+STATE = np.dtype(
+    [
+        ("shift", "f8"),  # a true score is `shift + factor * estimate`
+        ("factor", "f8"),
+        ("bar", "f4"),
+        ("margin", "f4"),
+        ("reach", "f4"),
+        ("size", "i4"),  # of the shortlist
+        ("rising", "i4"),  # the floors that have passed the bar since it was raised
+        ("found", "i4"),  # results
+        ("led", "i4"),  # where its visits of the first round end
+        ("rest", "i4"),  # and those of the second
+        ("blocks", "i4"),  # read so far
+        ("rows", "i4"),
+    ],
+    align=True,
+)
 
 
 class Codes(NamedTuple):
@@ -51,43 +65,32 @@ class Codes(NamedTuple):
 
 
 class Shortlist(NamedTuple):
-    """Scratch for one query: the entries, in three arrays, and room to work."""
+    """A query's entries. The arrays can be written 16 places beyond the last."""
 
     floors: Array
     ceilings: Array
     slots: Array
-    order: Array
-    sorting: Array
-    counts: Array
-    count_bits: Array  # `counts` as uint16
-    marks: Array  # uint16, a block's worth of bits
 
 
 @step
-def least_count(
-    weighting: Weighting, gap: float, least: float, greatest: float, margin: float
-) -> int:
+def least_count(plan: Any, gap: float, least: float, greatest: float, margin: float) -> int:
     """A count that an item needs for its ceiling to be `gap` above its base, whatever its scale."""
     scale = greatest if gap > 0 else least
-    count = weighting.middle + (gap / scale - margin) / weighting.unit - 0.5
-    if count > weighting.most:
-        return weighting.most + 1
-    return int(count) if count > 0 else 0  # NaN lets every item through
+    count = plan.middle + (gap / scale - margin) / plan.unit + np.float32(0.5)
+    return int(min(count, 1 << WINDOW)) if count > 0 else 0  # NaN lets every item through
 
 
 @step
 def mark_survivors(
-    codes: Codes, allowed: Array, block: int, digits: int, needed: int, shortlist: Shortlist
+    planes: Array, allowed: Array, block: int, digits: Array, needed: int, marks: Array
 ) -> bool:
     """Mark a block's allowed items that have the count `needed`. Returns whether there are any."""
-    if needed >> digits:
-        return False
-    marks = at_least(shortlist.counts, digits, needed)
-    marks = marks & load(codes.planes, ((block + 1) * codes.planes.shape[1] - 1) * WORDS, WORDS)
+    passed = at_least(digits, WINDOW, needed)
+    passed = passed & load(planes, ((block + 1) * planes.shape[1] - 1) * WORDS, WORDS)
     if len(allowed):
-        marks = marks & load(allowed, block * WORDS, WORDS)
-    store(shortlist.marks, 0, marks)
-    return any_set(marks)
+        passed = passed & load(allowed, block * WORDS, WORDS)
+    store(marks, 0, passed)
+    return any_set(passed) & (needed < 1 << WINDOW)
 
 
 @step
@@ -111,46 +114,47 @@ def _append(
 
 
 @step
+def _estimates(scales: Array, block: int, group: int, values: Array, plan: Any) -> Any:
+    """For 16 items: their scales, and their codes' products with the weights."""
+    counts = convert(load(values, (group & 7) * 32 + (group >> 3) * 16, 16), np.int32)
+    wide = convert(load(scales, block * BLOCK + 16 * group, 16), np.int32) << splat(np.int32(16), 16)
+    centred = convert(counts, np.float32) - splat(plan.middle, 16)
+    return reinterpret(wide, np.float32), centred * splat(plan.unit, 16)
+
+
+@step
 def take_survivors(
     codes: Codes,
     block: int,
-    digits: int,
-    base: float,
-    weighting: Weighting,
-    margins: tuple[float, float],
-    bar: np.float32,
+    marked: tuple[Array, Array, Array],
+    plan: Any,
+    base: np.float32,
+    state: Any,
     shortlist: Shortlist,
-    size: int,
-) -> tuple[int, int]:
+) -> None:
     """Shortlist the marked items whose ceiling reaches the bar.
 
-    Returns the new size, and how many floors reach the bar too.
+    `marked` has their marks as uint16, their counts' digits, and a block of bytes for scratch.
     """
-    bars, bases = splat(bar, 16), splat(np.float32(base), 16)
-    groups = lanes_at_least(load(shortlist.marks, 0, 16), splat(np.uint16(1), 16))
-    above = 0
+    marks, digits, values = marked
+    store_bytes(digits, values)
+    bars, bases = splat(state.bar, 16), splat(base, 16)
+    above, below = splat(state.margin, 16), splat(state.margin * np.float32(FLOOR_SHARE), 16)
+    for group in range(BLOCK // 16):
+        scales, products = _estimates(codes.scales, block, group, values, plan)
+        marks[group] &= lanes_at_least(bases + scales * (products + above), bars)
+    groups = lanes_at_least(load(marks, 0, 16), splat(np.uint16(1), 16))
+    size, rising = np.int64(state.size), np.int64(state.rising)
     while groups:
         group = trailing_zeros(groups)
         groups &= groups - 1
-        first = block * BLOCK + 16 * group
-        counts, digit = splat(np.int32(0), 16), splat(np.int32(1), 16)
-        for place in range(digits):
-            counts = where_bits(
-                peek(shortlist.count_bits, 16 * place + group), counts | digit, counts
-            )
-            digit = digit + digit
-        wide = convert(load(codes.scales, first, 16), np.int32) << splat(np.int32(16), 16)
-        scales = reinterpret(wide, np.float32)
-        centred = convert(counts, np.float32) - splat(np.float32(weighting.middle), 16)
-        products = centred * splat(np.float32(weighting.unit), 16)
-        ceilings = bases + scales * (products + splat(np.float32(margins[0]), 16))
-        floors = bases + scales * (products - splat(np.float32(margins[1]), 16))
-        passed = lanes_at_least(ceilings, bars) & peek(shortlist.marks, group)
-        slots = lane_numbers(16) + splat(np.int32(first), 16)
+        scales, products = _estimates(codes.scales, block, group, values, plan)
+        ceilings, floors = bases + scales * (products + above), bases + scales * (products - below)
+        slots = lane_numbers(16) + splat(np.int32(block * BLOCK + 16 * group), 16)
+        passed = np.int64(peek(marks, group))
         size = _append(shortlist, size, ceilings, floors, slots, passed)
-        above += count_ones(lanes_at_least(floors, bars) & passed)
-        prefetch(codes.rows, first)
-    return size, above
+        rising += count_ones(lanes_at_least(floors, bars) & passed)
+    state.size, state.rising = size, rising
 
 
 @step
@@ -161,7 +165,7 @@ def _count_from(values: Array, size: int, bound: np.float32) -> int:
     return count
 
 
-@step
+@stage
 def raise_bar(shortlist: Shortlist, size: int, k: int, bar: np.float32) -> tuple[np.float32, int]:
     """Bisect for a bar just under the k-th best floor, and drop the entries that it rules out.
 
@@ -195,71 +199,3 @@ def raise_bar(shortlist: Shortlist, size: int, k: int, bar: np.float32) -> tuple
         passed = lanes_at_least(ceilings, splat(low, 16))
         kept = _append(shortlist, kept, ceilings, values, load(shortlist.slots, start, 16), passed)
     return -largest(lows), kept
-
-
-@step
-def _fetch_row(items: Items, row: int) -> None:
-    width = items.vectors.shape[1]
-    for column in range(0, width, 64 // items.vectors.itemsize):
-        prefetch(items.vectors, row * width + column)
-    prefetch(items.vectors, row * width + width - 1)
-    prefetch(items.ids, row)
-
-
-@step
-def _insert(scores: Array, ids: Array, found: int, value: np.float32, label: int) -> int:
-    """Add a result to a ranking of `found`. Results come nearly in order, so few have to move."""
-    place = found
-    if found == len(scores):
-        place -= 1
-        if not is_worse(scores[place], ids[place], value, label):
-            return found
-    while place > 0 and is_worse(peek(scores, place - 1), peek(ids, place - 1), value, label):
-        scores[np.uint32(place)], ids[np.uint32(place)] = (
-            peek(scores, place - 1),
-            peek(ids, place - 1),
-        )
-        place -= 1
-    scores[place], ids[place] = value, label
-    return min(found + 1, len(scores))
-
-
-@step
-def rescore(
-    items: Items,
-    codes: Codes,
-    query: Array,
-    units: tuple[float, float],
-    floor: float,
-    bar: np.float32,
-    shortlist: Shortlist,
-    size: int,
-    results: tuple[Array, Array, int],
-) -> tuple[int, int]:
-    """Empty the shortlist into the (scores, ids, found) so far. Returns `found` and the rows read.
-
-    `units` is the (shift, factor) from estimates to true scores. Without vectors, ceilings stand in
-    for true scores.
-    """
-    (shift, factor), (scores, ids, found) = units, results
-    ceilings, order = shortlist.ceilings, shortlist.order
-    count = select(ceilings, size, bar, order, shortlist.sorting)
-    stored, last = len(items.vectors) > 0, len(scores) - 1
-    ahead = _AHEAD_BYTES // (len(query) * items.vectors.itemsize) + 2
-    fetched = read = 0
-    for index in range(count):
-        while stored and fetched < min(count, index + ahead):
-            entry = peek(order, fetched)
-            if shift + factor * peek(ceilings, entry) >= peek(scores, last):
-                _fetch_row(items, peek(codes.rows, peek(shortlist.slots, entry)))
-            fetched += 1
-        entry = peek(order, index)
-        value = np.float32(shift + factor * peek(ceilings, entry))
-        if value >= peek(scores, last):
-            row = peek(codes.rows, peek(shortlist.slots, entry))
-            if stored:
-                value = score(items, row, query)
-                read += 1
-            if value >= max(peek(scores, last), floor):
-                found = _insert(scores, ids, found, value, peek(items.ids, row))
-    return found, read

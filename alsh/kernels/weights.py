@@ -5,7 +5,7 @@ digit at which a plane enters the counters, so weights cost nothing, and planes 
 are not read.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,11 @@ from alsh.kernels.counters import (
 )
 from alsh.kernels.jit import step
 from alsh.kernels.lanes import (
+    SET_BITS,
     bit_length,
+    convert,
+    count_ones,
+    keep_between,
     lanes_at_least,
     largest,
     load,
@@ -29,39 +33,32 @@ from alsh.kernels.lanes import (
     splat,
     store,
     total,
-    where_bits,
 )
 from alsh.support.checks import Array
 
 LEVELS = 6
 DIGITS = 24  # of a count: enough for 2**LEVELS times the most bits, and for a window above that
 # In root mean squares of the query's weights: what weight 1 stands for, and what rounds to 0.
-UNIT = 0.6
-DEAD_ZONE = 0.33
+UNIT = 0.8
+DEAD_ZONE = 0.5
 
 
-class Lists(NamedTuple):
-    """Scratch for one query's planes, by list: list `2 * level` is added, the next inverted.
-
-    List i is `offsets[i * stride:ends[i]]`. The last list takes the planes of weight zero.
-    """
-
-    offsets: Array
-    ends: Array
-    depths: Array
-    numbers: Array
-    stride: int
-
-
-class Weighting(NamedTuple):
-    """The weights' product with a code of ±1 is about `unit * (count - middle)`."""
-
-    unit: float
-    middle: float
-    length: float  # of the real weights
-    levels: int
-    most: int  # no count is above this
-    planes: int  # how many are read
+# A query's planes are in lists, one after another: list `2 * level` is added, the next inverted.
+# Of a count only the leading 8 digits are kept, those from `lowest` on. The weights' product with
+# a code of ±1 is about `unit * (those digits - middle)`.
+PLAN = np.dtype(
+    [
+        ("unit", "f4"),
+        ("middle", "f4"),
+        ("length", "f4"),  # of the real weights
+        ("levels", "i2"),
+        ("lowest", "i2"),
+        ("starts", "i2", 2 * LEVELS + 1),
+        ("depths", "i2", LEVELS),  # the digits that a count may have after each level
+    ],
+    align=True,
+)
+SPARE = (2 * LEVELS + 2) * GROUP  # the lists take at most so many more places than there are bits
 
 
 @step
@@ -74,105 +71,80 @@ def _length_and_peak(weights: Array, bits: int) -> tuple[float, float]:
 
 
 @step
-def _round_weights(weights: Array, bits: int, unit: float, numbers: Array) -> float:
-    """Write each weight's list number. Returns the product of the rounded and real weights."""
-    zero = products = splat(np.float32(0), 16)
-    for bit in range(0, bits, 16):
-        values = load(weights, bit, 16)
-        sizes = maximum(values, zero - values)
-        number, rounded = splat(np.int32(2 * LEVELS), 16), zero
-        sign = where_bits(
-            lanes_at_least(values, zero), splat(np.int32(0), 16), splat(np.int32(1), 16)
-        )
-        for level in range(LEVELS):
-            edge = DEAD_ZONE / UNIT if level == 0 else 0.75 * (1 << level)
-            reached = lanes_at_least(sizes, splat(np.float32(edge * unit), 16))
-            number = where_bits(reached, splat(np.int32(2 * level), 16) + sign, number)
-            rounded = where_bits(reached, splat(np.float32(1 << level), 16), rounded)
-        store(numbers, bit, number)
-        products = products + rounded * sizes
-    return total(products)
+def _list_planes(
+    weights: Array, bits: int, sign: float, edges: tuple[float, float], offsets: Array, end: int
+) -> tuple[int, float]:
+    """Add to `offsets[:end]` the planes whose weight times `sign` is between the edges.
+
+    Returns the new end, and the sum of those weights.
+    """
+    signs, sums = splat(np.float32(sign), 8), splat(np.float32(0), 8)
+    low, high = splat(np.float32(edges[0]), 8), splat(np.float32(edges[1]), 8)
+    places, words = splat(np.uint16(0), 8), splat(np.uint16(WORDS), 8)
+    for bit in range(0, bits, 8):
+        values = load(weights, bit, 8) * signs
+        values = keep_between(values, low, high)
+        marks = lanes_at_least(values, low)
+        store(offsets, end, (places + convert(load(SET_BITS, 8 * marks, 8), np.uint16)) * words)
+        end, sums, places = end + count_ones(marks), sums + values, places + splat(np.uint16(8), 8)
+    return end, total(sums)
 
 
 @step
-def plan_weights(weights: Array, bits: int, lists: Lists) -> Weighting:
-    """Sort a query's planes into lists by rounded weight. `weights` has zeros up to a multiple of 16.
+def plan_weights(weights: Array, bits: int, plan: Any, offsets: Array) -> None:
+    """Sort a query's planes by rounded weight. `weights` has room up to a multiple of 16.
 
     Lists are filled up to whole groups with the plane after the code's, which is 1 for every item.
     """
+    for bit in range(bits, bits + -bits % 16):
+        weights[bit] = 0
     length, peak = _length_and_peak(weights, bits)
     unit = max(UNIT * length / np.sqrt(bits), peak / (1 << (LEVELS - 1)), 1e-30)
-    product = _round_weights(weights, bits, unit, lists.numbers)
-    for number in range(2 * LEVELS + 1):
-        lists.ends[number] = number * lists.stride
-    for bit in range(bits):
-        number = np.uint32(peek(lists.numbers, bit))
-        end = lists.ends[number]
-        lists.offsets[np.uint32(end)] = bit * WORDS
-        lists.ends[number] = end + 1
-    levels = most = planes = 0
-    middle = 0.0
-    for number in range(2 * LEVELS):
-        weight, size = 1 << (number // 2), lists.ends[number] - number * lists.stride
-        filling = -size % GROUP
-        store(lists.offsets, lists.ends[number], splat(np.int32(bits * WORDS), GROUP))
-        lists.ends[number] += filling
-        added = size + (0 if number % 2 else filling)
-        most += weight * added
-        middle += weight * (added - size / 2)
-        planes += size + filling
-        lists.depths[number // 2] = bit_length(most)
-        if size:
-            levels = number // 2 + 1
-    unit = 2 * length * length / product if product > 0 else 0.0
-    return Weighting(unit, middle, length, levels, most, planes)
+    most = planes = level = plan.starts[0] = 0
+    middle = product = 0.0
+    low = DEAD_ZONE / UNIT * unit
+    while level < LEVELS and low <= peak:
+        weight = 1 << level
+        for inverted in range(2):
+            edges = (low, 1.5 * weight * unit)
+            end, size = _list_planes(weights, bits, 1 - 2 * inverted, edges, offsets, planes)
+            store(offsets, end, splat(np.uint16(bits * WORDS), GROUP))
+            count, planes = end - planes, end + -end % GROUP
+            added = count + (0 if inverted else planes - end)
+            most, middle = most + weight * added, middle + weight * (added - count / 2)
+            product += weight * size
+            plan.starts[2 * level + inverted + 1] = planes
+        plan.depths[level] = bit_length(most)
+        level, low = level + 1, 1.5 * weight * unit
+    plan.levels, plan.lowest, plan.length = level, max(bit_length(most) - WINDOW, 0), length
+    coarseness = 1 << plan.lowest
+    plan.unit = 2 * length * length / product * coarseness if product > 0 else 0.0
+    plan.middle = (middle - (coarseness - 1) / 2) / coarseness
 
 
 @step
 def count_block(
-    planes: Array, block: int, following: int, lists: Lists, weighting: Weighting, counts: Any
-) -> int:
-    """Count one block's weighted agreements while fetching the `following`. Returns the digits."""
+    planes: Array, block: int, following: int, plan: Any, offsets: Array, counts: Array
+) -> None:
+    """Count one block's weighted agreements, and fetch the `following` if that is another."""
     size = planes.shape[1] * WORDS
-    pace = min(6, size // max(weighting.planes, 1) + 1)
-    origin = following * size
+    base, ahead = block * size, (following * size, 0 if following == block else 6)
     for place in range(WINDOW, WINDOW + LEVELS + 4):
         store(counts, place * WORDS, splat(np.int64(0), WORDS))
     window = empty_window()
-    for level in range(weighting.levels):
-        depth = peek(lists.depths, level)
-        start, stop = 2 * level * lists.stride, peek(lists.ends, 2 * level)
-        ahead = (origin - start * pace, pace)
+    for level in range(plan.levels):
+        depth = np.int64(peek(plan.depths, level))
+        start, middle, stop = _bounds(plan.starts, 2 * level)
         window = add_planes(
-            window,
-            planes,
-            block * size,
-            lists.offsets,
-            start,
-            stop,
-            False,
-            counts,
-            level,
-            depth,
-            ahead,
+            window, planes, base, offsets, start, middle, False, counts, level, depth, ahead
         )
-        origin += (stop - start) * pace
-        start, stop = start + lists.stride, peek(lists.ends, 2 * level + 1)
-        ahead = (origin - start * pace, pace)
         window = add_planes(
-            window,
-            planes,
-            block * size,
-            lists.offsets,
-            start,
-            stop,
-            True,
-            counts,
-            level,
-            depth,
-            ahead,
+            window, planes, base, offsets, middle, stop, True, counts, level, depth, ahead
         )
-        origin += (stop - start) * pace
         window = slide_window(window, counts, level)
-    store_window(window, counts, weighting.levels)
-    return bit_length(weighting.most)
+    store_window(window, counts, plan.levels)
+
+
+@step
+def _bounds(starts: Array, at: int) -> tuple[Any, Any, Any]:
+    return np.int64(peek(starts, at)), np.int64(peek(starts, at + 1)), np.int64(peek(starts, at + 2))
