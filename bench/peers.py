@@ -16,8 +16,8 @@ from importlib.util import find_spec
 import numpy as np
 
 from alsh.evaluation import ExactSearch, timed
-from alsh.support.metrics import unit_rows
 from alsh.support.checks import optional
+from alsh.support.metrics import unit_rows
 from bench.sets import cache_folder
 
 # Multiples of √n.

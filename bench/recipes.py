@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from alsh.support.metrics import unit_rows
 from alsh.support.checks import optional
+from alsh.support.metrics import unit_rows
 
 GPT2 = "openai-community/gpt2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

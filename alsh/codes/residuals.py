@@ -1,8 +1,8 @@
 """Codes for vectors that a real-valued query will weigh: a scale, and a row of ±1.
 
 A vector r is coded as `scale * signs @ decoder`, so `q · r ≈ scale * signs · (decoder @ q)`. The
-error that counts is the one that queries see: `e @ metric @ e`, where `metric` comes from their second
-moments.
+error that counts is the one that queries see: `e @ metric @ e`, where `metric` comes from their
+second moments.
 """
 
 from dataclasses import dataclass, replace

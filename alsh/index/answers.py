@@ -11,8 +11,8 @@ from alsh.index.ladders import Rung
 from alsh.index.limits import MOST_K_WITHOUT_VECTORS, MOST_RESULTS
 from alsh.index.requests import excluding, plain_request, some_of
 from alsh.index.state import State
-from alsh.kernels.scoring import L2, Request
 from alsh.kernels.batch import Admission
+from alsh.kernels.scoring import L2, Request
 from alsh.support.checks import Array
 
 _FIRST_K, _GROWTH = 128, 8  # of the searches that a threshold search makes

@@ -18,8 +18,8 @@ from alsh.index.rule import Rule
 from alsh.index.scanner import Scanner, block_traits
 from alsh.index.state import WATCHED, Calibration
 from alsh.index.table import Table
-from alsh.kernels.counters import BLOCK
 from alsh.kernels.batch import Effort
+from alsh.kernels.counters import BLOCK
 from alsh.support.checks import Array
 
 _CONFIDENCE = 2.0  # standard errors
@@ -44,7 +44,7 @@ def lower_bound(shares: Array, k: int, independent: bool = False) -> float:
 
 @dataclass(frozen=True)
 class _Axis:
-    """Values of the breadth or the reach, with the answers' share and the blocks that each visits."""
+    """Breadths or reaches, with the share of the answers and the blocks that each visits."""
 
     values: Array
     shares: Array

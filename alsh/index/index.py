@@ -15,7 +15,6 @@ from alsh.index.build import fit_index, recalibrated, shuffled_sample
 from alsh.index.changes import prepare_change
 from alsh.index.filters import as_filter
 from alsh.index.limits import MOST_BITS, MOST_K, require_items_fit, require_results_fit
-from alsh.index.reuse import fit_like
 from alsh.index.state import Settings, State
 from alsh.index.table import STORES
 from alsh.index.vectors import as_rows, as_stored, as_vectors
@@ -102,7 +101,9 @@ class Index(Saveable):
         if not (count or self.store):
             raise ValueError("items has no rows; expected some, as store=None cannot fit later")
         ids = np.arange(count) if ids is None else as_ids(ids, "ids", count=count, distinct=True)
-        return self._around(fit_like(self._state, items, ids, workers), threads)
+        state = self._state
+        model = state.scanner.coder if state.scanner else None
+        return self._around(fit_index(state.settings, items, ids, workers, model), threads)
 
     def search(
         self,

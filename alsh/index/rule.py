@@ -30,7 +30,7 @@ class Rule:
 
     @classmethod
     def fit(cls, traits: Array, fills: Array, bases: Array, hits: Array) -> "Rule":
-        """`bases` is queries × blocks, in lengths of the weights; `hits` lists each query's blocks."""
+        """`bases` is queries × blocks, in lengths of the weights; `hits` has answers' blocks."""
         typical = np.sqrt(np.mean(np.square(traits, dtype=np.float64), axis=0))
         ranges = np.stack([traits.min(axis=0), np.maximum(typical, 1e-20), traits.max(axis=0)])
         count = max(_MOST_PAIRS // len(traits), 128)

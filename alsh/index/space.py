@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from alsh.support.metrics import unit_rows
 from alsh.kernels.projection import LENGTH, PANEL, Projection, Space, lift_items
 from alsh.kernels.scoring import COSINE, L2
 from alsh.support.buffers import aligned_zeros
 from alsh.support.checks import Array, readonly
+from alsh.support.metrics import unit_rows
 
 
 def fit_space(metric: int, items: Array, queries: Array) -> Space:

@@ -12,7 +12,17 @@ from typing import Any
 import numpy as np
 
 from alsh.kernels.jit import step
-from alsh.kernels.lanes import any_set, interleave, load, majority, parity, peek, prefetch, splat, store
+from alsh.kernels.lanes import (
+    any_set,
+    interleave,
+    load,
+    majority,
+    parity,
+    peek,
+    prefetch,
+    splat,
+    store,
+)
 
 BLOCK = 256
 WORDS = BLOCK // 64

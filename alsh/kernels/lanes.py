@@ -246,7 +246,9 @@ def interleave(typing: Any, left: Any, right: Any, size: Any) -> Any:
         pieces = [builder.bitcast(value, kind) for value in values[:2]]
         lower = [i - i % each + i % each // 2 + i % 2 * count for i in range(count)]
         mixes = [_pick(builder, *pieces, [i + shift for i in lower]) for shift in (0, each // 2)]
-        return context.make_tuple(builder, pair, [builder.bitcast(m, values[0].type) for m in mixes])
+        return context.make_tuple(
+            builder, pair, [builder.bitcast(m, values[0].type) for m in mixes]
+        )
 
     return pair(left, left, size), emit
 

@@ -73,7 +73,10 @@ def rescore(
         taken = 0
         while taken < 4 and index < count:
             entry = peek(order, index)
-            waiting[taken], values[taken] = peek(places, entry), shift + factor * peek(ceilings, entry)
+            waiting[taken], values[taken] = (
+                peek(places, entry),
+                shift + factor * peek(ceilings, entry),
+            )
             taken += values[taken] >= peek(scores, last)
             index += 1
         if stored and taken:

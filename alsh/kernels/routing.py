@@ -61,7 +61,7 @@ def gather_bases(routes: Routes, products: Array, bases: Array) -> tuple[float, 
 def rate_blocks(
     routes: Routes, fills: Array, bases: Array, best: float, length: float, priorities: Array
 ) -> tuple[float, float]:
-    """Write each block's priority. Returns the largest, and log2 of the sum of fill * 2**priority."""
+    """Write each block's priority. Returns the largest, and log2 of Σ fill * 2**priority."""
     inverse, pull = splat(np.float32(1 / length), 16), splat(np.float32(best / length), 16)
     high = splat(np.float32(CLOSED), 16)
     for block in range(0, len(bases), 16):

@@ -84,8 +84,14 @@ def score_four(items: Items, rows: Array, query: Array, scores: Array) -> None:
     a = b = c = d = splat(np.float32(0), 16), splat(np.float32(0), 16)
     first, second, third, fourth = rows[0], rows[1], rows[2], rows[3]
     for column in range(0, len(query) - 15, 16):
-        a, b = _add_terms(items, first, query, column, a), _add_terms(items, second, query, column, b)
-        c, d = _add_terms(items, third, query, column, c), _add_terms(items, fourth, query, column, d)
+        a, b = (
+            _add_terms(items, first, query, column, a),
+            _add_terms(items, second, query, column, b),
+        )
+        c, d = (
+            _add_terms(items, third, query, column, c),
+            _add_terms(items, fourth, query, column, d),
+        )
     scores[0], scores[1] = _finish(items, first, query, a), _finish(items, second, query, b)
     scores[2], scores[3] = _finish(items, third, query, c), _finish(items, fourth, query, d)
 
@@ -218,8 +224,8 @@ def offer_rows(
 ) -> None:
     """Score `rows` for each query, into its heap of results.
 
-    `ceilings` is empty, or has an upper bound on each query's score for each of the rows; its width is
-    a multiple of 16. Rows that it rules out are not read.
+    `ceilings` is empty, or has an upper bound on each query's score for each of the rows; its
+    width is a multiple of 16. Rows that it rules out are not read.
     """
     query = np.empty(request.queries.shape[1], np.float32)
     for number in range(len(request.queries)):

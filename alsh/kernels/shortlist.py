@@ -117,7 +117,9 @@ def _append(
 def _estimates(scales: Array, block: int, group: int, values: Array, plan: Any) -> Any:
     """For 16 items: their scales, and their codes' products with the weights."""
     counts = convert(load(values, (group & 7) * 32 + (group >> 3) * 16, 16), np.int32)
-    wide = convert(load(scales, block * BLOCK + 16 * group, 16), np.int32) << splat(np.int32(16), 16)
+    wide = convert(load(scales, block * BLOCK + 16 * group, 16), np.int32) << splat(
+        np.int32(16), 16
+    )
     centred = convert(counts, np.float32) - splat(plan.middle, 16)
     return reinterpret(wide, np.float32), centred * splat(plan.unit, 16)
 

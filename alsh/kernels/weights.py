@@ -147,4 +147,8 @@ def count_block(
 
 @step
 def _bounds(starts: Array, at: int) -> tuple[Any, Any, Any]:
-    return np.int64(peek(starts, at)), np.int64(peek(starts, at + 1)), np.int64(peek(starts, at + 2))
+    return (
+        np.int64(peek(starts, at)),
+        np.int64(peek(starts, at + 1)),
+        np.int64(peek(starts, at + 2)),
+    )
