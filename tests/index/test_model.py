@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 import alsh
 from alsh.index.ladders import EVERY_BLOCK
 from alsh.index.scanner import Scanner
-from alsh.kernels.search import Effort
+from alsh.kernels.batch import Effort
 from tests.index.helpers import goodness, scanning
 
 START, WIDTH = 280, 3  # a little over one block
