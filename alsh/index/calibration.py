@@ -22,7 +22,7 @@ from alsh.kernels.batch import Effort
 from alsh.kernels.counters import BLOCK
 from alsh.support.checks import Array
 
-_CONFIDENCE = 2.0  # standard errors
+_CONFIDENCE = 3.0  # standard errors, since one build promises many recalls at once
 _MISSES = (0.5, 0.3, 0.2, 0.14, 0.095, 0.065, 0.042, 0.026, 0.015, 0.008, 0.004, 0.0015, 0.0)
 _GUARD = 1.0  # every search visits a block whose items score this many deviations short, or less
 

@@ -68,22 +68,33 @@ class CodeTrials:
         factorized = cache(lambda power: self._factorized(power, 1))
 
         @cache
-        def price(power: float, place: int) -> float:
-            code = self._fit(factorized(power), lengths[place], max(4000, 10 * lengths[place]), 1)
-            scan = costs.scan(self._width, lengths[place], self._partition.visits, self._rows(code))
+        def rows(power: float, place: int) -> float:
+            length = lengths[place]
+            return self._rows(self._fit(factorized(power), length, max(4000, 10 * length), 1))
+
+        def price(place: int, count: float) -> float:
+            scan = costs.scan(self._width, lengths[place], self._partition.visits, count)
             return scan + costs.setup(self._width, lengths[place], 0, 0)
 
-        place = min(int(np.searchsorted(lengths, np.clip(whole, 128, 512))), len(lengths) - 1)
+        def pays(place: int, other: int) -> bool:
+            """Whether another length is cheaper. It is fitted only if at best it could be."""
+            if not 0 <= other < len(lengths):
+                return False
+            count = rows(power, place)
+            fewest = count * (lengths[place] / lengths[other]) ** (2.5 if other > place else 0.5)
+            now = price(place, count)
+            return price(other, fewest) < now and price(other, rows(power, other)) < now
+
+        place = start = min(
+            int(np.searchsorted(lengths, np.clip(whole, 128, 512))), len(lengths) - 1
+        )
         power = _POWERS[0]
         for other in _POWERS[1:]:
-            if price(other, place) >= price(power, place):
+            if rows(other, place) >= rows(power, place):
                 break
             power = other
-        start = place
         for move in (1, -1):
-            while 0 <= place + move < len(lengths) and price(power, place + move) < price(
-                power, place
-            ):
+            while pays(place, place + move):
                 place += move
             if place != start:
                 break

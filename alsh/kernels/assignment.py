@@ -49,11 +49,11 @@ def auction(values: Array, cells: Array, room: Array, increment: float) -> Array
     Items outbid each other for places in a full cell, by at least `increment`. One that would gain
     less than from its last choice at no price drops out and gets -1.
     """
-    starts = np.zeros(len(room) + 1, np.int64)
-    starts[1:] = np.cumsum(room)
+    starts, prices = np.zeros(len(room) + 1, np.int64), np.zeros(len(room), np.float64)
+    for cell in range(len(room)):
+        starts[cell + 1], prices[cell] = starts[cell] + room[cell], 0.0 if room[cell] else np.inf
     bids = np.zeros(starts[-1], np.float64)
     holders = np.full(starts[-1], -1, np.int64)
-    prices = np.where(room > 0, 0.0, np.inf)
     chosen = np.full(len(values), -1, np.int64)
     for first in range(len(values)):
         item = first
