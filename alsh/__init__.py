@@ -1,7 +1,24 @@
 """Asymmetric locality-sensitive hashing: factorize a similarity, round it to bits, search them."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from alsh.codes.embedding import Embedding as Embedding
+    from alsh.codes.embedding import embed as embed
+    from alsh.codes.family import hash_family as hash_family
+    from alsh.codes.hasher import Hasher as Hasher
+    from alsh.factor import factorize as factorize
+    from alsh.factor import factorize_product as factorize_product
+    from alsh.index.hamming import HammingIndex as HammingIndex
+    from alsh.index.index import Index as Index
+    from alsh.learn import Clustering as Clustering
+    from alsh.learn import CoClustering as CoClustering
+    from alsh.learn import MetricEmbedding as MetricEmbedding
+    from alsh.theory import alpha_bounds as alpha_bounds
+    from alsh.theory import bits_needed as bits_needed
+    from alsh.theory import cluster_ratio as cluster_ratio
+    from alsh.theory import symmetric_lsh as symmetric_lsh
 
 __version__ = "0.1.0"
 

@@ -1,0 +1,73 @@
+"""The package's surface, and the direction of its imports."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import alsh
+
+SOURCE = Path(alsh.__file__).parent
+LAYERS = [
+    ["support"],
+    ["kernels", "factor"],
+    ["codes"],
+    ["index", "theory", "learn"],
+    ["evaluation", "synthetic", "formats", "strategies", "sklearn", "dask", "cli", "__main__"],
+]
+LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+def test_the_public_names():
+    assert alsh.__all__ == [
+        "Clustering",
+        "CoClustering",
+        "Embedding",
+        "HammingIndex",
+        "Hasher",
+        "Index",
+        "MetricEmbedding",
+        "alpha_bounds",
+        "bits_needed",
+        "cluster_ratio",
+        "embed",
+        "factorize",
+        "factorize_product",
+        "hash_family",
+        "symmetric_lsh",
+    ]
+    assert all(getattr(alsh, name).__doc__ for name in alsh.__all__)
+    with pytest.raises(AttributeError, match="no attribute 'Indx'"):
+        _ = alsh.Indx
+
+
+@pytest.mark.parametrize(
+    ("use", "absent"),
+    [("alsh", ["numpy", "numba"]), ("alsh.Index", ["cvxpy", "sklearn", "h5py", "dask"])],
+)
+def test_heavy_libraries_load_only_when_used(use, absent):
+    code = f"import alsh, sys; {use}; print([name for name in {absent} if name in sys.modules])"
+    run = subprocess.run(
+        [sys.executable, "-c", code], cwd=SOURCE.parent, capture_output=True, text=True
+    )
+    assert (run.stdout, run.stderr) == ("[]\n", "")
+
+
+def imported_packages(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                root, package, *_ = f"{prefix}{alias.name}.".split(".")
+                if root == "alsh":
+                    yield package
+
+
+def test_imports_go_one_way():
+    top = len(LAYERS) - 1
+    for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py"}:
+        own = Path(path.relative_to(SOURCE).parts[0]).stem
+        for package in set(imported_packages(path)) - {own}:
+            assert LEVELS[own] == top or LEVELS.get(package, top) < LEVELS[own], (path, package)
