@@ -14,8 +14,8 @@ def warm_up(**options):
     """Build and search a small index, so that no later timing includes loading the kernels."""
     workload = synthetic_workload(50_000, 32, queries=64, sample=1000)
     index = alsh.Index.build(workload.items, queries=workload.sample, **options)
-    index.search(workload.queries)
-    index.search(workload.queries[0])
+    index.search(workload.queries, recall=0.5)
+    index.search(workload.queries[0], recall=0.5)
 
 
 def machine():
