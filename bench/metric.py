@@ -67,13 +67,13 @@ def measure_width(data, k, seed, **options):
 
 
 def run_width(options):
-    """The gap and the norms as k grows. Three seeds up to k = 200, and one beyond."""
+    """The gap and the norms as k grows. Three seeds up to k = 50, and one beyond."""
     path = options.results / "metric-width.json"
     results = json.loads(path.read_text())["runs"] if options.resume and path.exists() else {}
     figure = Figure(figsize=(11, 4.6), layout="constrained")
     sets = [
-        ("MNIST", mnist, {"epochs": 5}),
-        ("newsgroups", newsgroups, NEWSGROUPS | {"epochs": 20}),
+        ("MNIST", mnist, {"epochs": 2}),
+        ("newsgroups", newsgroups, NEWSGROUPS | {"epochs": 10}),
     ]
     for (name, load, settings), panels in zip(sets, figure.subplots(2, 5), strict=True):
         data = load(options.data)
@@ -82,7 +82,7 @@ def run_width(options):
             for k in WIDTHS[len(runs) :]:
                 repeats = [
                     measure_width(data, k, seed, activation=activation, **settings)
-                    for seed in range(3 if k <= 200 else 1)
+                    for seed in range(3 if k <= 50 else 1)
                 ]
                 runs.append(np.mean(repeats, axis=0).tolist())
                 save(path, {"runs": results})
