@@ -17,6 +17,11 @@ from alsh.support.checks import Array
 
 _FIRST_K, _GROWTH = 128, 8  # of the searches that a threshold search makes
 _RESULTS_AT_ONCE = 1 << 22
+# Below a query's best items, scores lie ever closer together, and the codes tell fewer of them
+# apart. The wary effort was measured for 10 results behind 90 that were excluded, so a filtered
+# search keeps to that proportion: it finds one of these numbers of results, and returns the first.
+_WIDTHS = np.array([10, 16, 32, 64, 128])
+_EXCLUDED_A_RESULT = 8
 
 
 def chosen_rung(state: State, k: int, recall: float, wary: bool, eligible: int) -> Rung | None:
@@ -43,15 +48,15 @@ class Search:
     def __init__(self, state: State, limits: Filter, recall: float, threads: int) -> None:
         self._state, self._limits, self._recall, self._threads = state, limits, recall, threads
         self._rows: Array | None = None
-        self._eligible = len(state.table)
+        self._eligible, self._excluded = len(state.table), 0
         if limits.allow is not None:
-            self._rows = self._find(limits.allow)
+            self._rows = allowed = self._find(limits.allow)
             if limits.exclude is not None:
-                self._rows = np.setdiff1d(self._rows, self._find(limits.exclude), True)
-            self._eligible = len(self._rows)
+                self._rows = np.setdiff1d(allowed, self._find(limits.exclude), True)
+            self._eligible, self._excluded = len(self._rows), len(allowed) - len(self._rows)
         elif limits.exclude is not None:
             self._rows = self._find(limits.exclude)
-            self._eligible -= len(self._rows)
+            self._eligible, self._excluded = self._eligible - len(self._rows), len(self._rows)
 
     def _find(self, ids: Array) -> Array:
         rows = np.sort(self._state.table.find(ids))
@@ -76,8 +81,11 @@ class Search:
             return search_exactly(state.table.items, request, k, self._threads, rows)
         if not state.table.store:
             _check_codes_alone(k, self._recall, rung)
+        effort = rung.effort
+        if request.floor > -np.inf:  # A threshold can pick out extreme scores, which codes shrink.
+            effort = effort._replace(margin=2 * effort.margin)
         admission: Admission | None = None if rows is None else state.scanner.admit(rows, only=only)
-        scores, ids, _, _ = state.scanner.search(request, k, rung.effort, self._threads, admission)
+        scores, ids, _, _ = state.scanner.search(request, k, effort, self._threads, admission)
         return scores, ids
 
     def _missing(self, count: int, k: int) -> tuple[Array, Array]:
@@ -86,13 +94,26 @@ class Search:
 
     def best(self, queries: Array, k: int) -> tuple[Array, Array]:
         """Scores and ids of each query's best k."""
-        most = min(k, max(self._eligible, 1))
-        found = self._run(self._request(queries, -np.inf), most, self._limits is not NO_FILTER)
-        if most == k:
-            return found
+        request, eligible = self._request(queries, -np.inf), max(self._eligible, 1)
+        if self._limits is NO_FILTER and not self._state.stale and k <= eligible:
+            return self._run(request, k, False)
         scores, ids = self._missing(len(queries), k)
-        scores[:, :most], ids[:, :most] = found
+        widths = np.minimum(np.maximum(self._widths(request), k), eligible)
+        for width in set(widths.tolist()):
+            numbers = np.flatnonzero(widths == width)
+            some = request if len(numbers) == len(queries) else some_of(request, numbers)
+            found = self._run(some, width, self._limits is not NO_FILTER)
+            scores[numbers, :width], ids[numbers, :width] = (part[:, :k] for part in found)
         return scores, ids
+
+    def _widths(self, request: Request) -> Array:
+        """How many results to look for, going by each query's own exclusions alone."""
+        if self._recall == 1 or not (self._state.scanner and self._state.table.store):
+            return np.ones(len(request.queries), np.int64)
+        excluded = np.full(len(request.queries), self._excluded)
+        if len(request.excluded):
+            excluded += np.diff(request.starts)
+        return _WIDTHS[np.searchsorted(_EXCLUDED_A_RESULT * _WIDTHS[:-1], excluded)]
 
     def within(self, queries: Array, threshold: float) -> tuple[Array, Array, Array]:
         """Offsets, scores and ids of all that reach `threshold`.

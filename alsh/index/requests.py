@@ -20,6 +20,7 @@ def plain_request(queries: Array, floor: float = -np.inf) -> Request:
 def excluding(request: Request, numbers: Array, rows: Array) -> Request:
     """`request` with query `numbers[i]` excluding `rows[i]`, for each i."""
     keys = np.sort(numbers.astype(np.int64) << 32 | rows)
+    keys = keys[np.diff(keys, prepend=-1) > 0]
     starts = np.searchsorted(keys, np.arange(len(request.queries) + 1) << 32)
     return request._replace(starts=starts, excluded=keys & 0xFFFFFFFF)
 

@@ -34,21 +34,30 @@ def test_recall_holds_among_the_allowed(metric):
         others = np.setdiff1d(np.arange(len(ITEMS)), allowed)
         left = good.copy()
         left[:, others] = -np.inf
-        found = scanned(index.search, QUERIES, allow=allowed)
-        assert recall_of(found[1], left) >= 0.95, name
-        assert_same(scanned(index.search, QUERIES, exclude=others), found)
         for limits in {"allow": allowed}, {"exclude": others}:
+            assert recall_of(scanned(index.search, QUERIES, **limits)[1], left) >= 0.95, name
             assert recall_of(index.search(QUERIES, recall=1.0, **limits)[1], left) == 1
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("depth", [50, 200])
+@pytest.mark.parametrize("depth", [50, 200, 1000])
 def test_recall_holds_when_the_best_are_excluded(metric, depth):
     index, good = shared(metric), goodness(ITEMS, QUERIES, metric)
     best = np.argpartition(-good, depth)[:, :depth]
     np.put_along_axis(good, best, -np.inf, axis=1)
-    assert recall_of(scanned(index.search, QUERIES, exclude=best)[1], good) >= 0.95
+    for k, recall in (10, 0.95), (1, 0.9):
+        _, ids = scanned(index.search, QUERIES, k, recall=recall, exclude=best)
+        assert recall_of(ids, good) >= recall, k
     assert recall_of(index.search(QUERIES, exclude=best, recall=1.0)[1], good) == 1
+
+
+def test_a_query_is_answered_alike_whatever_the_others_exclude():
+    search = partial(scanned, shared().search, recall=0.6)
+    order = np.argsort(-goodness(ITEMS, QUERIES[:30]))
+    lists = [row[: 40 * number] for number, row in enumerate(order)]
+    whole = search(QUERIES[:30], exclude=lists)
+    for number, excluded in enumerate(lists):
+        assert_same(search(QUERIES[number], exclude=excluded), [part[number] for part in whole])
 
 
 @pytest.mark.parametrize("recall", [0.95, 1.0])

@@ -128,11 +128,11 @@ def test_space_is_reclaimed(store):
 
     index = shared(store=store)
     fresh = held()
-    for start in range(0, 4000, 500):
+    for start in range(0, 6000, 500):
         index.remove(range(start, start + 500))
         index.add(ITEMS[start : start + 500])
-        assert held() < 1.3 * fresh
-    for start in range(4000, 9500, 500):
+        assert held() < 1.5 * fresh  # room comes 16 blocks at a time, and there are 32
+    for start in range(6000, 11500, 500):
         index.remove(range(start, start + 500))
     assert len(index) == 500 and held() < fresh / 3
 
@@ -152,7 +152,8 @@ def test_items_unlike_the_others_are_found(metric):
     index.add(strangers[:150])
     index.update(strangers[150:], ids=range(150))
     assert recall_now(index) >= 0.95
-    assert recall_now(index, 30 + gaussian(100, seed=1)) >= 0.9
+    index.tune(30 + gaussian(400, seed=1))
+    assert recall_now(index, 30 + gaussian(1000, seed=2)) >= 0.95
 
 
 def test_tuning_restores_the_recall_for_other_queries():
