@@ -9,11 +9,46 @@ import pytest
 
 import alsh
 from alsh.codes.embedding import Embedding
+from tests.index.helpers import goodness, recall_of, scanned
 from tests.support.fuzzing import fuzz_loader
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
 either_way = pytest.mark.parametrize("mmap", [False, True])
+
+
+def index_vectors():
+    """The items and the queries of the indexes. NumPy keeps this generator's stream fixed."""
+    return np.split(np.random.RandomState(0).randint(-50, 51, (1100, 5)).astype("f4"), [600])
+
+
+@either_way
+@pytest.mark.parametrize(
+    ("metric", "store"), [("ip", "float32"), ("l2", "float16"), ("cosine", None)]
+)
+def test_a_version_1_index(metric, store, mmap):
+    """Row n has id 2**32 + n. Rows from 560 were added later, and those below 20 removed."""
+    index = alsh.Index.load(FIXTURES / f"index-{metric}-v1.alsh", mmap=mmap)
+    then = json.loads((FIXTURES / "index-v1.json").read_text())[metric]
+    items, queries = index_vectors()
+    assert (index.metric, index.store, index.bits) == (metric, store, 40)
+    np.testing.assert_array_equal(index.ids, 2**32 + np.arange(20, 600))
+    scores, ids = scanned(index.search, queries, recall=0.6)
+    assert ids[:4, :3].tolist() == then["ids"]
+    np.testing.assert_allclose(scores[:4, :3], then["scores"], rtol=1e-4)
+    good = goodness(items[20:], queries, metric)
+    assert recall_of(ids - index.ids[0], good) >= 0.6
+    if store:
+        np.testing.assert_array_equal(index.get(index.ids), items[20:])
+    assert index.add(items[:20]).tolist() == (2**32 + np.arange(600, 620)).tolist()
+    found = scanned(index.search, queries, recall=0.6)[1] - index.ids[0]
+    assert recall_of(found, goodness(np.roll(items, -20, axis=0), queries, metric)) >= 0.6
+
+
+@either_way
+def test_a_version_1_index_of_too_few_items_for_codes(mmap):
+    index = alsh.Index.load(FIXTURES / "index-few-v1.alsh", mmap=mmap)
+    assert [part.tolist() for part in index.search([1, 0], 2)] == [[10, 1], [2**32 + 1, 7]]
 
 
 @either_way
