@@ -95,8 +95,9 @@ class Index(Saveable):
         That saves choosing and fitting a code, for shards of one collection or for its next
         edition. The recall is calibrated afresh, so it holds even if the code suits them badly.
         """
-        items = as_stored(as_vectors(items, "items", self.dimensions), "items", self.store)
+        items = as_array(items, "items")
         require_items_fit("items", items.shape)
+        items = as_stored(as_vectors(items, "items", self.dimensions), "items", self.store)
         count, workers = len(items), thread_count(threads)
         if not (count or self.store):
             raise ValueError("items has no rows; expected some, as store=None cannot fit later")
