@@ -1,9 +1,10 @@
 """factorize_product on each set's sample queries × items: python -m bench.product [SET ...]"""
 
+import time
+
 import numpy as np
 
 import alsh
-from alsh.evaluation import timed
 from bench import sets
 from bench.common import table
 
@@ -30,7 +31,9 @@ def recomputed_gap(queries, items, factors):
 
 def measure(workload, tol):
     queries, items = workload.sample, workload.items
-    factors, seconds = timed(lambda: alsh.factorize_product(queries, items, tol=tol))
+    start = time.process_time()
+    factors = alsh.factorize_product(queries, items, tol=tol)
+    seconds = time.process_time() - start
     exact = queries[:200].astype(np.float64) @ items[:2000].T
     error = np.abs(factors.U[:200] @ factors.V[:2000].T - exact).max() / factors.upper
     return [
@@ -48,7 +51,7 @@ def main():
     parser.add_argument("--tol", type=float, default=0.01)
     options = parser.parse_args()
     rows = [measure(sets.load(name, options.data), options.tol) for name in options.sets]
-    print(table(["Set", "Product", "Norm", "Gap", "Error of U Vᵀ / norm", "Seconds"], rows))
+    print(table(["Set", "Product", "Norm", "Gap", "Error of U Vᵀ / norm", "CPU seconds"], rows))
 
 
 if __name__ == "__main__":

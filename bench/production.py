@@ -3,12 +3,15 @@
 - filters: `allow`, `exclude` and `search_within`, against an exact search with the same arguments.
 - growth: an index that grows a thousandfold, against fresh builds of the same items.
 - removal: the items that are returned most often are removed.
+- costs: the time of each kind of change, of saving and loading, and the longest wait for a Ctrl-C.
 - checkins: each Gowalla user's own places are excluded. This refits the factors, with `implicit`.
 
 Searches ask for the top 10 on one thread, and are timed in processor seconds.
 """
 
 import os
+import signal
+import tempfile
 import time
 from dataclasses import replace
 from functools import partial
@@ -87,13 +90,14 @@ def filters(workload, data):
     count, rng = len(workload.items), np.random.default_rng(0)
     index = build(workload, np.arange(count))
     cases = {"no filter": {}}
-    for share in (1, 0.5, 0.1, 0.03, 0.01, 0.001):
+    for share in (1, 0.5, 0.1, 0.01, 0.001):
         cases[f"{100 * share:g}% allowed"] = {"allow": rng.permutation(count)[: int(share * count)]}
     by_length = np.argsort(np.linalg.norm(workload.items, axis=1))
     cases["the shorter half allowed"] = {"allow": by_length[: count // 2]}
-    scores, best = index.search(workload.queries, 200, recall=1.0, threads=1)
-    for depth in (50, 200):
-        cases[f"each query's best {depth} excluded"] = {"exclude": best[:, :depth]}
+    cases["1,000 at random excluded"] = {"exclude": rng.permutation(count)[:1000]}
+    scores, best = index.search(workload.queries, 1000, recall=1.0, threads=1)
+    for depth in (50, 200, 1000):
+        cases[f"each query's best {depth:,} excluded"] = {"exclude": best[:, :depth]}
     rows = [[name, *filtered(index, workload, **limits)] for name, limits in cases.items()]
     sign = -1 if workload.metric == "l2" else 1
     for wanted in (1, 30):
@@ -158,7 +162,41 @@ def removal(workload, data):
     return ["Removed", *RECALL_COLUMNS, "Speed over fresh"], rows
 
 
-PARTS = {part.__name__: part for part in (filters, checkins, growth, removal)}
+def longest_deafness(call):
+    """The result, and the longest time in which Python would not have heard a signal."""
+    heard = [time.process_time()]
+    previous = signal.signal(signal.SIGPROF, lambda *_: heard.append(time.process_time()))
+    signal.setitimer(signal.ITIMER_PROF, 0.01, 0.01)
+    try:
+        return call(), np.diff([*heard, time.process_time()]).max()
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)
+
+
+def costs(workload, data):
+    items, queries = workload.items, np.tile(workload.queries, (4, 1))
+    index, deaf = longest_deafness(partial(build, workload, np.arange(len(items))))
+    times = {"Ctrl-C is heard in a build within": deaf}
+    searches = (partial(index.search, queries, recall=r, threads=1) for r in (0.99, 1.0))
+    times["and in a search within"] = max(longest_deafness(search)[1] for search in searches)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "index"
+        times["`save`"] = seconds(partial(index.save, path))
+        times["`load`"] = seconds(partial(alsh.Index.load, path))
+        times["`load(mmap=True)`"] = seconds(partial(alsh.Index.load, path, mmap=True))
+    for size in (1, 100):
+        spent = []
+        for batch in np.split(items[: 15 * size], 15):
+            ids, adding = timed(partial(index.add, batch), time.process_time)
+            others = partial(index.update, batch[::-1], ids=ids), partial(index.remove, ids)
+            spent.append([adding, *(timed(call, time.process_time)[1] for call in others)])
+        for name, median in zip(("add", "update", "remove"), np.median(spent, axis=0), strict=True):
+            times[f"`{name}` of {size}"] = median
+    return ["Call", "ms"], [[name, f"{1e3 * value:.1f}"] for name, value in times.items()]
+
+
+PARTS = {part.__name__: part for part in (filters, checkins, growth, removal, costs)}
 
 
 def main():

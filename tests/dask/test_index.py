@@ -3,12 +3,14 @@ import pickle
 import signal
 from functools import partial
 
+import dask
 import dask.array as da
 import numpy as np
 import psutil
 import pytest
 import scipy.sparse
 from distributed import Client, LocalCluster
+from distributed.scheduler import NoWorkerError
 
 import alsh
 from alsh.dask import ShardedIndex, build, cluster, search
@@ -22,6 +24,7 @@ ITEMS, QUERIES, SAMPLE = WORKLOAD.items, WORKLOAD.queries, WORKLOAD.sample
 # Few values, so that many scores are equal; few rows, so that a build takes no time.
 SMALL = np.random.default_rng(0).integers(-2, 3, (900, 4)).astype(np.float32)
 SMALL_IDS = np.append(np.random.default_rng(1).permutation(899) * 3, 2**63 - 1)
+IN_PROCESS = cluster.LOOPBACK | {"protocol": "tcp://", "processes": False}
 
 
 def lazy(array, rows=250):
@@ -149,8 +152,7 @@ def test_each_worker_keeps_its_shard(client, index):
 @pytest.mark.parametrize("mmap", [False, True])
 def test_a_folder_loads_on_another_number_of_workers(index, tmp_path, mmap):
     index.save(tmp_path / "new" / "folder")
-    options = cluster.LOOPBACK | {"protocol": "tcp://", "processes": False}
-    with LocalCluster(n_workers=3 if mmap else 1, **options) as other, Client(other):
+    with LocalCluster(n_workers=3 if mmap else 1, **IN_PROCESS) as other, Client(other):
         loaded = ShardedIndex.load(tmp_path / "new" / "folder", mmap=mmap)
         assert_same(loaded.search(QUERIES, recall=0.8), index.search(QUERIES, recall=0.8))
         assert (repr(loaded), loaded.expected_recall()) == (repr(index), index.expected_recall())
@@ -268,6 +270,18 @@ for name in ("dask", "sklearn"):
 """
     first, second = run_python(script).stdout.splitlines()
     assert "'dask' extra" in first and "'learn' extra" in second
+
+
+def test_losing_every_worker_is_an_error_after_dask_s_timeout():
+    with (
+        dask.config.set({"distributed.scheduler.no-workers-timeout": "0.3s"}),
+        LocalCluster(n_workers=1, **IN_PROCESS) as other,
+        Client(other) as client,
+    ):
+        index = ShardedIndex.build(lazy(SMALL))
+        client.sync(other.workers[0].close)
+        with pytest.raises(NoWorkerError):
+            index.search(SMALL)
 
 
 def _die_when_searching():
