@@ -121,6 +121,6 @@ def _regress(inputs: Array, outputs: Array, threads: int) -> Array:
         return np.hstack([part.T @ part, part.T @ outputs[start:stop]])
 
     width = inputs.shape[1]
-    sums = np.sum(map_spans(moments, len(inputs), 4 * _SPAN, threads), axis=0, dtype=np.float64)
+    sums = np.array(map_spans(moments, len(inputs), 4 * _SPAN, threads)).sum(axis=0, dtype="f8")
     ridge = 1e-3 * np.trace(sums) / width or 1.0
     return np.linalg.solve(sums[:, :width] + ridge * np.eye(width), sums[:, width:]).astype("f4")

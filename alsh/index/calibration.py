@@ -144,8 +144,8 @@ def calibrate(
     scanner = Scanner(coder, rule, blocks, table.items)
 
     needed = np.empty(hits.shape, np.float32)
-    for start in range(0, len(hits), 128):
-        span = slice(start, start + 128)
+    for first in range(0, len(hits), 128):
+        span = slice(first, first + 128)
         breadths = rule.breadths(traits, fills, centres[span, cells])
         needed[span] = np.take_along_axis(breadths, hits[span], axis=1)
     visited = rule.breadths(traits, fills, centres[:256, cells])

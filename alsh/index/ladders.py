@@ -49,7 +49,7 @@ class Ladders:
     def _interpolate(self, k: int, recall: float, wary: bool) -> Rung:
         rungs = np.array([_climb(ladder, recall) for ladder in self.plain])
         if k >= KS[-1] or k in KS:
-            row = rungs[min(np.searchsorted(KS, k), len(KS) - 1)]
+            row = rungs[KS.index(min(k, KS[-1]))]
         else:
             above = np.searchsorted(KS, k)
             low, high = rungs[above - 1], rungs[above]

@@ -103,7 +103,7 @@ def _fit_softmax(terms: list[Array], features: Array, fills: Array, hits: Array)
     loss, shares = evaluate(weights)
     for _ in range(30):
         weighted = [shares * term for term in terms]
-        means = sum(part @ f for part, f in zip(weighted, features, strict=True))
+        means = np.sum([part @ f for part, f in zip(weighted, features, strict=True)], axis=0)
         hessian = ridge * np.eye(FEATURES) - means.T @ means
         for i, j in np.ndindex(3, 3):
             sums = np.einsum("qb,qb->b", weighted[i], np.broadcast_to(terms[j], shares.shape))

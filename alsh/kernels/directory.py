@@ -7,7 +7,7 @@ from alsh.support.checks import Array
 
 
 @step
-def _home(table: Array, key: int) -> int:
+def _home(table: Array, key: int) -> np.int64:
     mixed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
     return np.int64((mixed >> np.uint64(32)) * np.uint64(len(table)) >> np.uint64(32))

@@ -243,9 +243,9 @@ def interleave(typing: Any, left: Any, right: Any, size: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.VectorType(ir.IntType(8 * size.literal_value), count)
-        pieces = [builder.bitcast(value, kind) for value in values[:2]]
+        a, b = (builder.bitcast(value, kind) for value in values[:2])
         lower = [i - i % each + i % each // 2 + i % 2 * count for i in range(count)]
-        mixes = [_pick(builder, *pieces, [i + shift for i in lower]) for shift in (0, each // 2)]
+        mixes = [_pick(builder, a, b, [i + shift for i in lower]) for shift in (0, each // 2)]
         return context.make_tuple(
             builder, pair, [builder.bitcast(m, values[0].type) for m in mixes]
         )

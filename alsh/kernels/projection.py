@@ -51,7 +51,7 @@ def lift_items(space: Space, vectors: Array) -> Array:
     for row in range(count):
         prepare_query(space.metric, vectors, row, vector)
         for column in range(width):
-            value = (vector[column] - space.origin[column]) * space.gains[column]
+            value: Any = (vector[column] - space.origin[column]) * space.gains[column]
             lifted[row, column] = min(max(value, -_LARGEST), _LARGEST)
         if space.metric == L2:
             square = 0.0

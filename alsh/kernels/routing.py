@@ -134,7 +134,7 @@ def select(values: Array, count: int, floor: float, order: Array, scratch: Array
     for bucket in range(BUCKETS):
         scratch[bucket + 1] += scratch[bucket]
     for index in range(chosen):
-        bucket = np.uint32(peek(places, chosen + index))
-        order[np.uint32(scratch[bucket])] = peek(places, index)
-        scratch[bucket] += 1
+        own = np.uint32(peek(places, chosen + index))
+        order[np.uint32(scratch[own])] = peek(places, index)
+        scratch[own] += 1
     return chosen

@@ -90,9 +90,9 @@ def _scan(
             _raise_bar(batch, number)
             if state.size > room:
                 _rescore(layout, request.floor, batch, scratch, number)
-    for number in range(len(batch.states)):
-        if batch.states[number].rising:
-            _raise_bar(batch, number)
+    for query in range(len(batch.states)):
+        if batch.states[query].rising:
+            _raise_bar(batch, query)
 
 
 @kernel

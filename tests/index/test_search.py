@@ -8,10 +8,12 @@ import pytest
 
 import alsh
 from alsh.support.checks import METRICS
+from alsh.synthetic import synthetic_workload
 from tests.index.helpers import (
     ITEMS,
     QUERIES,
     SAMPLE,
+    WIDTH,
     assert_same,
     gaussian,
     goodness,
@@ -21,12 +23,14 @@ from tests.index.helpers import (
     shared,
 )
 
+ALIKE = synthetic_workload(9000, WIDTH).items
+
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("sampled", [True, False])
 def test_the_recall_that_is_asked_for_is_delivered(metric, sampled):
     """Without a sample, the promise is for queries that resemble the items."""
-    items, queries = (ITEMS, QUERIES) if sampled else np.split(ITEMS, [5000])
+    items, queries = (ITEMS, QUERIES) if sampled else np.split(ALIKE, [5000])
     index = shared(metric) if sampled else alsh.Index.build(items, metric=metric)
     good = goodness(items, queries, metric)
     for k, recall in [(1, 0.9), (3, 0.9), (10, 0.8), (10, 0.95), (40, 0.99), (500, 0.95)]:

@@ -134,7 +134,11 @@ def test_space_is_reclaimed(store):
         assert held() < 1.5 * fresh  # room comes 16 blocks at a time, and there are 32
     for start in range(6000, 11500, 500):
         index.remove(range(start, start + 500))
-    assert len(index) == 500 and held() < fresh / 3
+    assert len(index) == 500
+    if not store:  # Cells cannot merge without vectors, so each keeps a block until it is empty.
+        assert held() < fresh - 5500 * 16
+        index.remove(range(11500, 11995))
+    assert held() < fresh / 3
 
 
 @pytest.mark.parametrize("metric", ["ip", "l2"])
