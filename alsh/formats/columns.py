@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -105,10 +105,14 @@ def assign_roles(path: str, names: Names, kinds: Sequence[Kind], choices: Choice
         raise ValueError(f"{path} has no column of numbers besides its ids and labels")
     unused = set(free) - {*values, ids, labels, *counters}
     unused |= {c for c, name in enumerate(names or []) if name and kinds[c] == "empty"} - taken
-    if unused:
-        listed = ", ".join(describe(names, column) for column in sorted(unused)[:8])
-        warnings.warn(f"{path}: left out {listed}{', …' * (len(unused) > 8)}", stacklevel=2)
+    warn_left_out(path, names, unused)
     return Roles(values, ids, labels)
+
+
+def warn_left_out(path: str, names: Names, columns: Collection[int]) -> None:
+    if columns:
+        listed = ", ".join(describe(names, column) for column in sorted(columns)[:8])
+        warnings.warn(f"{path}: left out {listed}{', …' * (len(columns) > 8)}", stacklevel=3)
 
 
 def check_coordinates(
@@ -168,10 +172,10 @@ def identify(
     place: Callable[[int], str],
 ) -> tuple[Array | None, list[str] | None]:
     """Ids and labels from their cells. Ids that are not whole numbers serve as the labels."""
-    texts = None if labels is None else [_text(cell) for cell in labels]
+    texts = None if labels is None else [as_text(cell) for cell in labels]
     if ids is None:
         return None, texts
-    cells, numbers = [_text(cell) for cell in ids], []
+    cells, numbers = [as_text(cell) for cell in ids], []
     if "" in cells:
         raise ValueError(f"{path}, {place(cells.index(''))} has no id")
     for row, cell in enumerate(cells):
@@ -210,7 +214,8 @@ def as_id(cell: str) -> int | None:
     return int(whole[1])
 
 
-def _text(cell: Any) -> str:
+def as_text(cell: Any) -> str:
+    """A binary format's cell as text, which is empty for a null."""
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     return "" if cell is None else str(cell)

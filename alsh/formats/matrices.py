@@ -1,23 +1,24 @@
 """A similarity matrix, with labels for its rows and columns and perhaps unknown entries."""
 
-import warnings
-
 import numpy as np
 
 from alsh.formats.columns import (
-    describe,
+    as_text,
     find_column,
     id_like,
     names_a_label,
     names_an_id,
     names_row_numbers,
+    warn_left_out,
 )
 from alsh.formats.guards import as_file
 from alsh.formats.numbers import is_number
-from alsh.formats.records import Choices, Column, Matrix
+from alsh.formats.parquet import Parquet
+from alsh.formats.records import TABLE_CHOICES, Choices, Column, Matrix, Vectors
 from alsh.formats.table import Table, as_label
 from alsh.formats.vectors import TABLES, format_of, read_unchecked
 from alsh.support.atomic import FilePath
+from alsh.support.checks import Array
 
 
 def read_matrix(
@@ -40,8 +41,13 @@ def read_matrix(
     choices = Choices(key, None, label_column, (), header, skip_lines, decimal, encoding)
     format = format_of(name, format)
     if format in TABLES:
+        choices.allow_only(name, "a table of entries", "label_column", *TABLE_CHOICES)
         return _aligned(_read_table(Table(name, choices), choices))
-    read = read_unchecked(name, format, choices)
+    if format == "parquet" and "packed" not in (file := Parquet(name)).kinds:
+        choices.allow_only(name, "Parquet without lists", "label_column")
+        read = _read_parquet(file, label_column)
+    else:
+        read = read_unchecked(name, format, choices)
     if read.values.ndim != 2 or not read.values.size:
         raise ValueError(f"{name} has shape {read.values.shape}; expected rows and columns")
     with np.errstate(over="ignore", invalid="ignore"):
@@ -62,7 +68,7 @@ def _read_table(table: Table, choices: Choices) -> Matrix:
         side = _find_labels(table, columns)
     columns = [column for column in columns if column != side]
     while names and columns and _is_text(table, columns[-1]):
-        warnings.warn(f"{table.path}: left out {describe(names, columns.pop())}", stacklevel=3)
+        warn_left_out(table.path, names, [columns.pop()])
     if not columns:
         raise ValueError(f"{table.path} has no column of numbers besides its labels")
     numbers, blocks = table.numbers(columns), []
@@ -81,19 +87,48 @@ def _read_table(table: Table, choices: Choices) -> Matrix:
                 f"{table.path}, line {gaps[0]} may be a gap or a row of unknown entries; delete "
                 "it, or write nan in it"
             )
-    if side is None and choices.label_column is None and id_like(values[:1000]) == 0:
-        raise ValueError(
-            f"{table.path}, column {columns[0] + 1} holds distinct whole numbers, like ids; pass "
-            f"label_column={columns[0] + 1} if they are, or label_column=False if they are entries"
-        )
+    if side is None and choices.label_column is None:
+        _refuse_ids(table.path, values, columns[0])
     return Matrix(values, labels or None, names and [names[column] for column in columns])
+
+
+def _read_parquet(file: Parquet, label_column: Column) -> Vectors:
+    """Every column of numbers holds entries, whatever it is called, unless it holds the labels."""
+    names, kinds = file.names, file.kinds
+    side = find_column(file.path, names, len(names), label_column)
+    counters = [column for column, name in enumerate(names) if names_row_numbers(name)]
+    if label_column is None:
+        texts = [column for column, kind in enumerate(kinds) if kind == "text"]
+        first = [0] if names and _names_labels(names[0]) else []
+        side = next(iter(texts + counters + first), None)
+    others = [column for column in range(len(names)) if column not in (side, *counters)]
+    columns = [column for column in others if kinds[column] == "number"]
+    if not columns:
+        raise ValueError(f"{file.path} has no column of numbers besides its labels")
+    warn_left_out(file.path, names, {*others} - {*columns})
+    values = file.numbers(columns)
+    if side is None and label_column is None:
+        _refuse_ids(file.path, values, columns[0])
+    labels = None if side is None else list(map(as_text, file.cells(side)))
+    return Vectors(values, None, labels, [names[column] for column in columns])
+
+
+def _refuse_ids(path: str, values: Array, first: int) -> None:
+    if id_like(values[:1000]) == 0:
+        raise ValueError(
+            f"{path}, column {first + 1} holds distinct whole numbers, like ids; pass "
+            f"label_column={first + 1} if they are, or label_column=False if they are entries"
+        )
+
+
+def _names_labels(name: str) -> bool:
+    return names_row_numbers(name) or names_an_id(name) or names_a_label(name)
 
 
 def _find_labels(table: Table, columns: list[int]) -> int | None:
     first = columns[0]
     if table.names:
-        name = table.names[first]
-        if names_row_numbers(name) or names_an_id(name) or names_a_label(name):
+        if _names_labels(table.names[first]):
             return first
         if set(table.column(first)) <= set(table.names[first + 1 :]) - {""}:
             return first

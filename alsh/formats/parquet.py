@@ -1,5 +1,6 @@
 """Parquet: a column of lists, or a column for each coordinate."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,28 +11,50 @@ from alsh.formats.records import Choices, Vectors
 from alsh.support.checks import Array, optional
 
 
+class Parquet:
+    """The `names` and `kinds` of a file's columns, which are read when they are asked for."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self._library = path, optional("pyarrow.parquet", "formats")
+        with parsing(path, "Parquet"), open(path, "rb") as source:
+            schema = self._library.ParquetFile(source).schema_arrow
+            self.names: list[str] = schema.names
+            self.kinds = [_kind(field.type) for field in schema]
+
+    def cells(self, column: int) -> list[Any]:
+        """A column's values as Python's own, with None for a null."""
+        with parsing(self.path, "Parquet"):
+            return self._read([column])[0].to_pylist()
+
+    def numbers(self, columns: Sequence[int]) -> Array:
+        """Columns of numbers side by side, with NaN for a null."""
+        with parsing(self.path, "Parquet"):
+            return np.column_stack([_numbers(column) for column in self._read(columns)])
+
+    def lists(self, column: int) -> Array:
+        """A column of lists of one length, as a matrix."""
+        with parsing(self.path, "Parquet"):
+            return _unpack(self.path, self.names[column], self._read([column])[0])
+
+    def _read(self, columns: Sequence[int]) -> list[Any]:
+        names = [self.names[column] for column in columns]
+        with open(self.path, "rb") as source:
+            file = self._library.ParquetFile(source, page_checksum_verification=True)
+            table = _read_columns(self.path, file, list(dict.fromkeys(names)))
+        return [table[name] for name in names]
+
+
 def read_parquet(path: str, choices: Choices) -> Vectors:
     """The vectors of a Parquet file, with its ids and labels."""
-    parquet = optional("pyarrow.parquet", "formats")
-    with parsing(path, "Parquet"), open(path, "rb") as source:
-        file = parquet.ParquetFile(source, page_checksum_verification=True)
-        names = file.schema_arrow.names
-        kinds = [_kind(field.type) for field in file.schema_arrow]
-        roles = assign_roles(path, names, kinds, choices)
-        used = [*roles.values, roles.ids, roles.labels]
-        wanted = [names[column] for column in used if column is not None]
-        table = _read_columns(path, file, list(dict.fromkeys(wanted)))
-        ids, labels = (
-            None if column is None else table[names[column]].to_pylist()
-            for column in (roles.ids, roles.labels)
-        )
-        columns = [names[column] for column in roles.values]
-        identity = identify(path, ids, labels, choices, lambda row: f"row {row}")
-        if roles.packed:
-            return Vectors(_unpack(path, columns[0], table[columns[0]]), *identity)
-        values = np.column_stack([_numbers(table[name]) for name in columns])
-        check_coordinates(path, values[:1000], names, roles, choices)
-        return Vectors(values, *identity, columns)
+    file = Parquet(path)
+    roles = assign_roles(path, file.names, file.kinds, choices)
+    values = file.lists(roles.values[0]) if roles.packed else file.numbers(roles.values)
+    ids, labels = (None if c is None else file.cells(c) for c in (roles.ids, roles.labels))
+    identity = identify(path, ids, labels, choices, lambda row: f"row {row}")
+    if roles.packed:
+        return Vectors(values, *identity)
+    check_coordinates(path, values[:1000], file.names, roles, choices)
+    return Vectors(values, *identity, [file.names[column] for column in roles.values])
 
 
 def _kind(dtype: Any) -> Kind:
@@ -70,7 +93,6 @@ def _read_columns(path: str, file: Any, names: list[str]) -> Any:
 
 
 def _numbers(column: Any) -> Array:
-    """Nulls become NaN, which is refused later with its row."""
     values = column.to_numpy()
     return values.astype(np.float64) if values.dtype == object else values
 

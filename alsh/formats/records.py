@@ -1,12 +1,13 @@
 """What the readers return, and the choices that they share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from alsh.support.checks import Array, as_choice, as_integer
 
 # A column's name, or its number counted from 1. False says there is none; None, to find out.
 Column = str | int | Literal[False] | None
+TABLE_CHOICES = ("header", "skip_lines", "decimal", "encoding")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,3 +51,10 @@ class Choices:
         as_integer(self.skip_lines, "skip_lines", least=0, most=1 << 31)
         if not (self.header is None or isinstance(self.header, bool)):
             raise TypeError(f"header is {self.header!r}; expected True, False or None")
+
+    def allow_only(self, path: str, kind: str, *names: str) -> None:
+        """Refuse a choice that this kind of file would ignore. Asking for none is always met."""
+        for field in fields(self):
+            if field.name not in names and (value := getattr(self, field.name)):
+                shown = ",".join(map(str, value)) if isinstance(value, tuple) else value
+                raise ValueError(f"{path} is {kind}, to which {field.name}={shown} does not apply")

@@ -7,7 +7,7 @@ from alsh.formats import arrays, binary
 from alsh.formats.delimited import read_delimited
 from alsh.formats.guards import as_file, suffix_of
 from alsh.formats.parquet import read_parquet
-from alsh.formats.records import Choices, Column, Vectors
+from alsh.formats.records import TABLE_CHOICES, Choices, Column, Vectors
 from alsh.formats.words import looks_like_words, read_words
 from alsh.support.atomic import FilePath
 from alsh.support.checks import as_choice, as_matrix
@@ -55,8 +55,11 @@ def read_vectors(
 def format_of(path: str, format: str | None) -> str:
     """One of `FORMATS`: the one named, or else the file's extension."""
     if format is not None:
+        format = str(format).lower().removeprefix(".")
         return as_choice(_ALIASES.get(format, format), "format", FORMATS)
     suffix = _ALIASES.get(suffix_of(path), suffix_of(path))
+    if suffix in ("xlsx", "xls", "ods"):
+        raise ValueError(f"{path} is a workbook; save it as CSV")
     if suffix not in FORMATS:
         raise ValueError(
             f"{path} has no known extension; pass format=NAME with one of {', '.join(FORMATS)}"
@@ -76,22 +79,22 @@ def read_unchecked(path: str, format: str, choices: Choices) -> Vectors:
 
 def _read(path: str, format: str, choices: Choices) -> Vectors:
     if format == "vec" or (format == "txt" and looks_like_words(path, choices)):
+        choices.allow_only(path, "a list of word vectors", "label_column", *TABLE_CHOICES)
         return read_words(path, choices)
     if format in TABLES:
         return read_delimited(path, choices)
-    if format == "hdf5":
-        from alsh.formats.hdf5 import read_hdf5
+    chosen = "key", "id_column", "label_column"
+    if format == "parquet":
+        choices.allow_only(path, "Parquet", *chosen, "ignore_columns")
+        return read_parquet(path, choices)
+    if format in ("npz", "safetensors", "hdf5"):
+        choices.allow_only(path, "a file of named arrays", *chosen)
+        if format == "hdf5":
+            from alsh.formats.hdf5 import read_hdf5
 
-        return read_hdf5(path, choices)
-    named = {
-        "npz": arrays.read_npz,
-        "safetensors": arrays.read_safetensors,
-        "parquet": read_parquet,
-    }
-    if format in named:
-        return named[format](path, choices)
-    if choices.key or choices.id_column or choices.label_column or choices.ignore_columns:
-        raise ValueError(f"{path} is one plain array, with no keys or columns to choose from")
+            return read_hdf5(path, choices)
+        return (arrays.read_npz if format == "npz" else arrays.read_safetensors)(path, choices)
+    choices.allow_only(path, "one plain array")
     if format == "npy":
         return Vectors(arrays.read_npy(path))
     return Vectors((binary.read_vecs if format in binary.VECS else binary.read_bin)(path, format))

@@ -1,5 +1,7 @@
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 from scipy import sparse
 
 from alsh.formats import read_matrix, read_ratings
@@ -20,6 +22,15 @@ def saved(tmp_path):
         return tmp_path / "table.csv"
 
     return saved
+
+
+@pytest.fixture
+def in_parquet(tmp_path):
+    def in_parquet(columns):
+        parquet.write_table(pa.table(columns), tmp_path / "table.parquet")
+        return tmp_path / "table.parquet"
+
+    return in_parquet
 
 
 def numbered(text):
@@ -129,6 +140,35 @@ def test_ratings_keep_their_zeros_and_labels(saved, text, options):
 def test_doubtful_ratings_are_refused(saved, text, message):
     with pytest.raises(ValueError, match=message):
         read_ratings(saved(text))
+
+
+def test_any_word_may_name_a_column_of_a_parquet_matrix(in_parquet):
+    entries = {"key": [None, 0, 1], "a": [1, 0.5, None], "item": [-0.25, 1, 0.125]}
+    found = read_matrix(in_parquet(entries | {"__index_level_0__": ["a", "item", "key"]}))
+    np.testing.assert_array_equal(found.values, VALUES)
+    assert found.row_labels == found.column_labels == ["a", "item", "key"]
+    path = in_parquet({"sku": [4, 9, 7], "p": [0.5, 0.1, 0.2]})
+    with pytest.raises(ValueError, match="like ids; pass label_column=1"):
+        read_matrix(path)
+    assert read_matrix(path, label_column=1).row_labels == ["4", "9", "7"]
+    assert read_matrix(path, label_column=False).values.shape == (3, 2)
+    assert read_matrix(in_parquet({"id": [4], "v": [[0.5, 1]]})).row_labels == ["4"]
+
+
+def test_ratings_in_parquet(in_parquet):
+    table = {"rating": [2.5, 0, 4, None], "userId": [7, 7, 2, 2], "item": ["31", "5", "31", "5"]}
+    assert looks_like_ratings(in_parquet(table))
+    found = read_ratings(in_parquet(table))
+    assert (found.row_labels, found.column_labels) == (["7", "2"], ["31", "5"])
+    assert dict(found.values.todok()) == {(0, 0): 2.5, (0, 1): 0, (1, 0): 4}
+    for change, message in [
+        ({"userId": [7, 7, None, 2]}, "row 2, column 2 .* is empty; expected a user"),
+        ({"userId": [7, 7, 7, 2]}, "row 2 gives 4 to the user and item that row 0 gives 2.5"),
+        ({"rating": [1, np.inf, 1, 1]}, "row 1, column 1 .* is infinite"),
+        ({"rating": list("abcd")}, "holds no numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read_ratings(in_parquet(table | change))
 
 
 def test_a_header_tells_ratings_from_a_matrix(saved):

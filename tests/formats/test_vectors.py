@@ -151,6 +151,31 @@ def test_parquet_faults(tmp_path, columns, message):
         read_vectors(tmp_path / "a.parquet")
 
 
+@pytest.mark.parametrize(
+    ("suffix", "option"),
+    [
+        ("npy", {"key": "a"}),
+        ("fvecs", {"skip_lines": 1}),
+        ("npz", {"ignore_columns": 2}),
+        ("hdf5", {"ignore_columns": 2}),
+        ("parquet", {"skip_lines": 1}),
+        ("vec", {"id_column": 1}),
+        ("vec", {"ignore_columns": 2}),
+    ],
+)
+def test_an_option_is_never_ignored(tmp_path, suffix, option):
+    ((name, value),) = option.items()
+    with pytest.raises(ValueError, match=f"{name}={value} does not apply"):
+        read_vectors(files.write(tmp_path, suffix), **option)
+
+
+def test_a_format_may_be_named_as_an_extension_is_written(tmp_path):
+    path = files.write(tmp_path, "npy").rename(tmp_path / "a.xlsx")
+    np.testing.assert_array_equal(read_vectors(path, format=".NPY").values, VALUES)
+    with pytest.raises(ValueError, match="a workbook; save it as CSV"):
+        read_vectors(path)
+
+
 def test_hdf5_reads_no_other_file(tmp_path):
     (tmp_path / "other").write_bytes(VALUES.tobytes())
     with h5py.File(tmp_path / "a.h5", "w") as file:
