@@ -2,7 +2,6 @@
 
 import argparse
 import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from alsh.cli.options import (
@@ -10,6 +9,7 @@ from alsh.cli.options import (
     RATINGS_OPTIONS,
     add_output,
     add_reading,
+    counted,
     emit,
     given,
     progress,
@@ -55,7 +55,7 @@ def register(subparsers: Any) -> None:
         default="max-norm",
         help="(max-norm; the others are for small input)",
     )
-    add("--plot", type=Path, metavar="IMAGE", help="draw the matrix in order of cluster")
+    add("--plot", metavar="IMAGE", help="draw the matrix in order of cluster")
     add("--seed", type=int, default=0, help="for the random rounding (0)")
     add_output(parser)
     add_reading(parser, MATRIX_OPTIONS + RATINGS_OPTIONS)
@@ -63,20 +63,21 @@ def register(subparsers: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from alsh.cli.plots import plotting, require_plot
     from alsh.learn.cluster.graph import known_entries
     from alsh.learn.cluster.plot import plot_clusters
     from alsh.learn.cluster.solve import solve
     from alsh.support.checks import as_integer
 
     seed = as_integer(options.seed, "--seed", least=0)
-    figure = options.plot and _figure_for(options.plot)
+    require_plot(options.plot)
     matrix = _read(options)
     known = known_entries(matrix.values)
     names = [matrix.row_labels, matrix.column_labels]
     if options.square:
         known, names = _squared(known, matrix)
-    height, width = known.shape
-    progress(options, f"{height:,} rows, {width:,} columns, {len(known.values):,} known entries")
+    sizes = zip((*known.shape, len(known.values)), ("row", "column", "known entry"), strict=True)
+    progress(options, ", ".join(counted(*size) for size in sizes))
     if options.center or (options.center is None and known.values.min() >= 0):
         mean = known.values.mean()
         known = known._replace(values=known.values - mean)
@@ -86,12 +87,12 @@ def run(options: argparse.Namespace) -> None:
     )
     progress(
         options,
-        f"{found.n_clusters} cluster{'s' * (found.n_clusters > 1)}, objective "
+        f"{counted(found.n_clusters, 'cluster')}, objective "
         f"{found.objective:.7g}; no labelling exceeds {found.bound:.7g}",
     )
-    if figure:
-        plot_clusters(known, found.row_labels, found.column_labels, figure.subplots())
-        figure.savefig(options.plot, format=options.plot.suffix[1:].lower())
+    if options.plot is not None:
+        with plotting(options.plot) as axes:
+            plot_clusters(known, found.row_labels, found.column_labels, axes)
     rows, columns = (
         zip(side or range(len(labels)), labels, strict=True)
         for side, labels in zip(names, (found.row_labels, found.column_labels), strict=True)
@@ -103,27 +104,14 @@ def run(options: argparse.Namespace) -> None:
         emit(options, ["side", "label", "cluster"], lines)
 
 
-def _figure_for(path: Path) -> Any:
-    """An empty figure. What would stop it from being saved is found before the work starts."""
-    from alsh.support.checks import optional
-
-    figure = optional("matplotlib.figure", "plot").Figure(layout="constrained")
-    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-        raise ValueError(f"--plot is {path}; expected an image's extension: .png, .svg or .pdf")
-    if not path.parent.is_dir():
-        raise ValueError(f"--plot is {path}, but there is no folder {path.parent}")
-    return figure
-
-
 def _read(options: argparse.Namespace) -> "Matrix":
-    from alsh.formats.matrices import read_matrix
-    from alsh.formats.ratings import looks_like_ratings, read_ratings
+    from alsh.cli.inputs import names_ratings, refuse_archive
+    from alsh.formats import read_matrix, read_ratings
 
     path, arguments, layout = options.file, given(options), options.layout
-    if layout is None:
-        hints = {n: v for n, v in arguments.items() if n in ("format", "skip_lines", "encoding")}
-        if "columns" in arguments or read(looks_like_ratings, path, hints):
-            layout = "ratings"
+    refuse_archive(path, "a matrix or ratings")
+    if layout is None and ("columns" in arguments or names_ratings(path, arguments)):
+        layout = "ratings"
     for name in arguments:
         if name not in (RATINGS_OPTIONS if layout == "ratings" else MATRIX_OPTIONS):
             raise ValueError(f"--{name.replace('_', '-')} is not for --layout {layout or 'matrix'}")

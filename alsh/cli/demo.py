@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 import alsh
+from alsh.cli.options import counted
 
 SYNTHETIC_SHAPE = (200_000, 128)
 # Exact search is slow, so it is timed on a batch just large enough to run at full speed.
@@ -50,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
     index, seconds = timed(
         lambda: alsh.Index.build(items, queries=sample, metric=workload.metric, threads=threads)
     )
-    _say("build", f"{seconds:.1f} s on {threads} thread{'s' * (threads > 1)}: {index!r}")
+    _say("build", f"{seconds:.1f} s on {counted(threads, 'thread')}: {index!r}")
 
     def search() -> Any:
         return index.search(queries, k, recall=recall, threads=threads)[1]

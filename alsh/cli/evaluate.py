@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import alsh
 from alsh.cli.build import add_building, build_index
 from alsh.cli.demo import EXACT_QUERIES_A_THREAD
-from alsh.cli.options import add_output, add_reading, comma_list, emit, progress
+from alsh.cli.options import add_output, add_reading, comma_list, counted, emit, progress
 
 RECALLS = [0.8, 0.9, 0.95, 0.99]
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 class Point(NamedTuple):
@@ -60,23 +59,21 @@ def register(subparsers: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from alsh.cli.inputs import is_archive, require_destination
-    from alsh.support.checks import as_fraction, as_integer, optional
+    from alsh.cli.inputs import is_archive
+    from alsh.cli.plots import plotting, require_plot
+    from alsh.support.checks import as_fraction, as_integer
 
     for recall in options.recall:
         as_fraction(recall, "--recall")
     as_integer(options.k, "-k")
     as_integer(options.count, "--count")
-    if options.plot is not None:
-        if not options.plot.lower().endswith(PLOT_SUFFIXES):
-            raise ValueError(f"--plot is {options.plot}; expected {', '.join(PLOT_SUFFIXES)}")
-        require_destination(options.plot)
-        optional("matplotlib.figure", "plot")
+    require_plot(options.plot)
     index, workload, ids = (_from_index if is_archive(options.items) else _from_vectors)(options)
     points = _measure(options, index, workload, ids)
     emit(options, Point._fields, points)
     if options.plot is not None:
-        _draw(points, workload, options.plot)
+        with plotting(options.plot, figsize=(6, 3.8), dpi=110) as axes:
+            _draw(axes, points, workload)
 
 
 def _from_vectors(options: argparse.Namespace) -> tuple[Any, Any, None]:
@@ -148,7 +145,7 @@ def _measure(options: argparse.Namespace, index: Any, workload: Any, ids: Any) -
 
     queries, k = workload.queries, min(options.k, len(workload.items))
     threads = thread_count(options.threads)
-    progress(options, f"testing {len(queries):,} queries on {threads} thread{'s' * (threads > 1)}")
+    progress(options, f"testing {counted(len(queries), 'query')} on {counted(threads, 'thread')}")
     truth = Truth(workload, k, len(queries), threads)
     batch = queries[: EXACT_QUERIES_A_THREAD * threads]
     exact = partial(ExactSearch(workload.items, workload.metric).search, batch, k, threads=threads)
@@ -164,14 +161,8 @@ def _measure(options: argparse.Namespace, index: Any, workload: Any, ids: Any) -
     return [*points, Point("exact", k, None, 1.0, round(exact_speed, 1), 1.0)]
 
 
-def _draw(points: list[Point], workload: Any, path: str) -> None:
-    from matplotlib.figure import Figure
-
-    from alsh.support.atomic import replacing
-
+def _draw(axes: Any, points: list[Point], workload: Any) -> None:
     *ours, exact = points
-    figure = Figure(figsize=(6, 3.8), dpi=110, layout="constrained")
-    axes = figure.subplots()
     places = [(point.recall, point.queries_per_second) for point in ours]
     axes.plot(*zip(*places, strict=True), "o-", label="alsh (marked with the recall asked)")
     for point, place in zip(ours, places, strict=True):
@@ -183,5 +174,3 @@ def _draw(points: list[Point], workload: Any, path: str) -> None:
     axes.margins(0.08, 0.15)
     axes.grid(alpha=0.3, which="both")
     axes.legend()
-    with replacing(path) as file:
-        figure.savefig(file, format=path[-3:].lower())

@@ -1,6 +1,7 @@
 """`alsh hash`: from a similarity matrix to α, its bounds and codes."""
 
 import argparse
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,17 +40,20 @@ def register(subparsers: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     import numpy as np
 
-    from alsh.cli.inputs import holds_ratings, require_destination
+    from alsh.cli.inputs import holds_ratings, refuse_archive, require_destination
+    from alsh.codes.embedding import MOST_BITS
     from alsh.formats import read_matrix
     from alsh.support.checks import as_integer
 
-    bits = as_integer(BITS if options.bits is None else options.bits, "--bits")
+    bits = as_integer(BITS if options.bits is None else options.bits, "--bits", most=MOST_BITS)
+    as_integer(options.seed, "--seed", least=0)
     if options.refine and (options.error is not None or options.no_center):
         raise ValueError("--refine fits alpha and theta itself, so takes no --error or --no-center")
-    if options.error is not None and not options.error > 0:
-        raise ValueError(f"--error is {options.error}; expected a number above 0")
+    if options.error is not None and not 0 < options.error < math.inf:
+        raise ValueError(f"--error is {options.error}; expected a finite number above 0")
     if options.output is not None:
         require_destination(options.output, options.matrix)
+    refuse_archive(options.matrix, "a matrix")
     if holds_ratings(options.matrix, given(options)):
         raise ValueError(f"{options.matrix} lists ratings; expected a matrix with every entry")
     matrix = read(read_matrix, options.matrix, given(options))
@@ -64,6 +68,11 @@ def run(options: argparse.Namespace) -> None:
         upper = min(upper, family.alpha)
         if options.error is not None:
             bits = alsh.bits_needed(family.alpha, options.error, pairs=sim.size)
+            if bits > MOST_BITS:
+                raise ValueError(
+                    f"--error is {options.error:g}, which takes {bits:.3g} bits; expected at most "
+                    f"{MOST_BITS:,}, so allow more error"
+                )
         embedding = family.sample(bits, seed=options.seed)
     errors = np.abs(embedding.estimate() - sim)
     rms = np.hypot.reduce(errors, axis=None) / np.sqrt(errors.size)

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import os
+import warnings
 from typing import Any, NamedTuple
 
 from alsh.cli.options import RATINGS_OPTIONS, given, read
@@ -29,10 +30,15 @@ def is_archive(path: str) -> bool:
         return MAGIC.startswith(file.read(len(MAGIC)))
 
 
-def holds_ratings(path: str, arguments: dict[str, Any]) -> bool:
-    """Whether a file lists ratings, unless the user has said how to read it as something else."""
+def names_ratings(path: str, arguments: dict[str, Any]) -> bool:
+    """Whether a file says that it lists ratings."""
     hints = {n: v for n, v in arguments.items() if n in ("format", "skip_lines", "encoding")}
-    return arguments.keys() <= set(RATINGS_OPTIONS) and read(looks_like_ratings, path, hints)
+    return read(looks_like_ratings, path, hints)
+
+
+def holds_ratings(path: str, arguments: dict[str, Any]) -> bool:
+    """The same, unless the user has said how to read it as something else."""
+    return arguments.keys() <= set(RATINGS_OPTIONS) and names_ratings(path, arguments)
 
 
 def _is_set(path: str, format: str | None = None, key: str | None = None, **_: object) -> bool:
@@ -43,15 +49,15 @@ def _is_set(path: str, format: str | None = None, key: str | None = None, **_: o
     return is_set(path)
 
 
-def _refuse_archive(path: str) -> None:
+def refuse_archive(path: str, expected: str = "vectors") -> None:
     if is_archive(path):
-        raise ValueError(f"{path} is a file that alsh saved; expected vectors")
+        raise ValueError(f"{path} is a file that alsh saved; expected {expected}")
 
 
 def read_source(options: argparse.Namespace) -> Source:
     """The items and the sample. A benchmark set brings its own sample and metric."""
     path, arguments = options.items, given(options)
-    _refuse_archive(path)
+    refuse_archive(path)
     items = read(read_vectors, path, arguments)
     metric, sample, workload = options.metric or "ip", None, None
     if _is_set(path, **arguments):
@@ -76,7 +82,7 @@ def read_queries(
 ) -> Vectors:
     """Vectors with the items' width, and their order of `columns`. A set gives its array `key`."""
     arguments = given(options, prefix)
-    _refuse_archive(path)
+    refuse_archive(path)
     if read(_is_set, path, arguments, prefix):
         arguments["key"] = key
     queries = read(read_vectors, path, arguments, prefix)
@@ -90,6 +96,17 @@ def read_queries(
     if ours != theirs and set(ours) == set(theirs) and len(set(ours)) == width:
         values = queries.values[:, [theirs.index(name) for name in ours]]
         return dataclasses.replace(queries, values=values, columns=columns)
+    # Numbers that stand in for names may start at 0 in one file and at 1 in the other.
+    if moved := [
+        n
+        for n, our in zip(theirs, ours, strict=False)
+        if n != our and n in ours and not n.isdigit()
+    ]:
+        warnings.warn(
+            f"{path} has {moved[0]!r:.40} in another place than the items have it, but not all of "
+            "their columns; matched by place",
+            stacklevel=2,
+        )
     return queries
 
 

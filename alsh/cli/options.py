@@ -87,10 +87,10 @@ def read(reader: Callable[..., T], path: str, arguments: dict[str, Any], prefix:
     return result
 
 
-def add_output(parser: Any, default: str = "csv") -> None:
+def add_output(parser: Any) -> None:
     """Add --format, for the results, and --quiet, for the progress."""
     parser.add_argument(
-        "--format", choices=("csv", "jsonl"), default=default, help=f"of the results ({default})"
+        "--format", choices=("csv", "jsonl"), default="csv", help="of the results (csv)"
     )
     parser.add_argument("-q", "--quiet", action="store_true", help="print no progress")
 
@@ -100,6 +100,11 @@ def emit(options: argparse.Namespace, names: Sequence[str], rows: Iterable[Seque
     from alsh.formats.writing import write_rows
 
     write_rows(sys.stdout, names, rows, options.format)
+
+
+def counted(count: int, noun: str) -> str:
+    """A number of things, in words."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {re.sub('y$', 'ie', noun)}s"
 
 
 def progress(options: argparse.Namespace, message: str) -> None:

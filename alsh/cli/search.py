@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import alsh
-from alsh.cli.options import add_output, add_reading, emit, progress
+from alsh.cli.options import add_output, add_reading, counted, emit, progress
 
 # Queries go in batches, so that results appear as they are found and need little memory.
 BATCH_QUERIES = 4096
@@ -71,7 +71,9 @@ def run(options: argparse.Namespace) -> None:
     first = next(batches)  # whatever is wrong shows before anything is printed
     rows = (row for table in chain([first], batches) for row in zip(*table.values(), strict=True))
     emit(options, list(first), rows)
-    progress(options, f"searched {len(index):,} items for {len(numbers):,} queries")
+    progress(
+        options, f"searched {counted(len(index), 'item')} for {counted(len(numbers), 'query')}"
+    )
 
 
 def _hits(

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import subprocess
 import sys
@@ -6,6 +7,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from pyarrow import csv as arrow_csv
+from pyarrow import parquet
 from scipy import sparse
 
 from alsh.cli import main
@@ -77,8 +80,15 @@ def test_the_plot_is_written(cluster, tmp_path):
     pytest.importorskip("matplotlib")
     assert cluster(RATINGS, "--plot", tmp_path / "a.png")[:2] == (0, RATED)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
-    assert "no folder" in cluster(RATINGS, "--plot", tmp_path / "no" / "a.png")[2]
+    assert "its folder is missing" in cluster(RATINGS, "--plot", tmp_path / "no" / "a.png")[2]
     assert "extension" in cluster(RATINGS, "--plot", tmp_path / "a.txt")[2]
+    (tmp_path / "b.png").mkdir()
+    assert cluster(RATINGS, "--plot", tmp_path / "b.png")[2].startswith("alsh: error: ")
+
+
+def test_ratings_in_parquet_are_no_matrix(cluster, tmp_path):
+    parquet.write_table(arrow_csv.read_csv(io.BytesIO(RATINGS.encode())), tmp_path / "in.parquet")
+    assert cluster(None, name="in.parquet")[:2] == (0, RATED)
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,8 @@ def test_refined_codes_are_saved(capsys):
     np.testing.assert_allclose(estimate(found), SIM, atol=0.1)
     (saved,) = rows(capsys, "info", "codes")
     assert (saved["kind"], saved["bits"], saved["alpha"]) == ("Embedding", "12", found[0]["alpha"])
+    for command in ("hash", "cluster"):
+        assert "a file that alsh saved; expected a matrix" in refusal(capsys, command, "codes")
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,11 @@ def test_refined_codes_are_saved(capsys):
         ("ratings.csv", "lists ratings; expected a matrix"),
         ("sim.csv --bits 0", "--bits is 0"),
         ("sim.csv --error 0", "--error is 0.0"),
-        ("sim.csv --error 1e-9", "expected at most"),
+        ("sim.csv --error 1e-9", "bits; expected at most"),
+        ("sim.csv --error inf", "--error is inf"),
+        ("sim.csv --bits 99999999", "--bits is 99999999"),
+        ("sim.csv --seed -1", "--seed is -1"),
+        ("sim.csv --key a", "to which --key a does not apply"),
         ("sim.csv --refine --error 0.1", "takes no --error"),
         ("sim.csv -o sim.csv", "is an input too"),
     ],

@@ -45,6 +45,13 @@ def test_ids_and_labels_come_back_and_columns_are_matched_by_name(capsys):
     )
 
 
+def test_columns_that_only_partly_match_are_mentioned(capsys):
+    Path("queries.csv").write_text("y,z\n0.5,2.5\n")
+    assert main([*SEARCH]) == 0
+    err = capsys.readouterr().err
+    assert "has 'y' in another place" in err and "3 items for 1 query" in err
+
+
 def test_json_has_exact_labels_and_no_missing_places(capsys):
     found = rows(capsys, *SEARCH, "-k", 10**12, "--mmap", "--format", "jsonl")
     assert [row["label"] for row in found] == ["=1+1", "007", "café 表", "café 表", "007", "=1+1"]
@@ -58,6 +65,11 @@ def test_json_has_exact_labels_and_no_missing_places(capsys):
         ("--allow", "", []),
         ("--exclude", "7\r\n4294967297\r\n", [(20, 3), (10, 3)]),
         ("--exclude", "user,item\n10,4294967297\n10,3\n99,7\n", [(20, 7), (10, 7)]),
+        ("--exclude", "id,query\n7,20\n", [(20, 3), (10, 4294967297)]),
+        ("--exclude", "query,rank,id,score\n20,1,7,3.0\n", [(20, 3), (10, 4294967297)]),
+        ("--exclude", "id,userId,movieId\n3,20,7\n", [(20, 3), (10, 4294967297)]),
+        ("--exclude", ",id\n20,7\n10,4294967297\n", [(20, 3), (10, 3)]),
+        ("--allow", ",id\n0,3\n", [(20, 3), (10, 3)]),
         ("--exclude", "20;7\n", [(20, 3), (10, 4294967297)]),
     ],
 )
