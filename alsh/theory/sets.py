@@ -1,6 +1,6 @@
 """Similarity matrices of sets."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,16 +40,33 @@ def _similarity(sets: Any, divisor: Callable[[Array, Array, Array], Array]) -> A
     return np.where(a + b > 0, shared / np.maximum(divisor(a, b, shared), 0.5), 1.0)
 
 
+def _is_truth_table(rows: Sequence[Any]) -> bool:
+    """Whether these are a boolean matrix's rows, which as sets would all be {True, False}."""
+    return (
+        all(isinstance(row, list | tuple | np.ndarray) for row in rows)
+        and len({len(row) for row in rows}) == 1
+        and len(rows[0]) > 0
+        and all(isinstance(cell, bool | np.bool_) for row in rows for cell in row)
+    )
+
+
 def _members(sets: Any) -> Any:
     """A sparse matrix of ones, with a row for each set and a column for each member."""
+    if isinstance(sets, Mapping):
+        raise TypeError("sets is a mapping; expected a sequence of sets (try `sets.values()`)")
+    if getattr(sets, "ndim", 0) == 2 and not sparse.issparse(sets):
+        sets = np.asarray(sets)  # a data frame would yield the names of its columns
+    elif isinstance(sets, list | tuple) and _is_truth_table(sets):
+        sets = np.array(sets)
     if sparse.issparse(sets) or (isinstance(sets, np.ndarray) and sets.dtype != object):
         if sets.ndim != 2 or not (sparse.issparse(sets) or sets.dtype == bool):
             raise TypeError(
                 f"sets is an array of {sets.dtype} with shape {sets.shape}; expected a boolean "
-                "matrix of memberships (try `sets != 0`) or a list of sets (try `sets.tolist()`)"
+                "matrix of memberships (try `np.asarray(sets) != 0`) or a list of sets (try "
+                "`list(map(set, sets))`)"
             )
         return (sparse.csr_array(sets, copy=True) != 0).astype(np.float64)
-    if not isinstance(sets, Iterable):
+    if isinstance(sets, str | bytes) or not isinstance(sets, Iterable):
         raise TypeError(f"sets is {sets!r}; expected a sequence of sets")
     names: dict[Hashable, int] = {}
     columns: list[int] = []

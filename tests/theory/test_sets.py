@@ -30,3 +30,27 @@ def test_every_form_of_input_gives_the_formula(similarity, lists):
 def test_bad_input(sets, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jaccard(sets)
+
+
+def test_rows_of_memberships_are_not_taken_for_sets():
+    class Frame:
+        """Like a data frame, it yields the names of its columns."""
+
+        ndim = 2
+
+        def __iter__(self):
+            return iter("abc")
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array(rows)
+
+    rows = [[True, False, True], [False, True, True]]
+    for sets in (rows, Frame()):
+        np.testing.assert_allclose(jaccard(sets), [[1, 1 / 3], [1 / 3, 1]])
+    assert jaccard([[0], [1]]).tolist() == [[1, 0], [0, 1]]
+    for sets, message in [
+        ({"ann": {1, 2}, "bo": {2, 3}}, "is a mapping"),
+        ("abc", "expected a sequence of sets"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            jaccard(sets)
