@@ -7,6 +7,9 @@ import numpy as np
 
 from alsh.formats import read_vectors
 
+# How far the recall on fresh queries may fall below the one asked for: see docs/searching.md.
+MARGIN = 0.015
+
 
 def read_texts(path):
     """The texts of a file of {"text": ...} lines, which may be gzipped."""
@@ -33,4 +36,4 @@ def require_recall(ids, scores, least):
     recall = recall_of(ids, scores)
     print(f"recall@{ids.shape[1]} against exact search: {recall:.3f} on {len(ids):,} queries")
     if recall < least:
-        raise SystemExit(f"expected a recall of at least {least}")
+        raise SystemExit(f"expected a recall of at least {least:g}")

@@ -8,7 +8,7 @@ import argparse
 
 import numpy as np
 import torch
-from common import read_texts, require_recall
+from common import MARGIN, read_texts, require_recall
 from transformers import AutoModel, AutoTokenizer
 
 import alsh
@@ -46,4 +46,4 @@ print(options.prompt, "...", [tokenizer.decode([token]) for token in tokens])
 logits, tokens = index.search(tests, 10, recall=options.recall)
 exact = tests @ vocabulary.T
 print(f"the likeliest token is first for {np.mean(tokens[:, 0] == exact.argmax(axis=1)):.1%}")
-require_recall(tokens, exact, options.recall)
+require_recall(tokens, exact, options.recall - MARGIN)

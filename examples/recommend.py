@@ -4,7 +4,7 @@ import argparse
 
 import numpy as np
 import scipy.sparse
-from common import require_recall
+from common import MARGIN, require_recall
 from implicit.cpu.als import AlternatingLeastSquares
 
 import alsh
@@ -31,4 +31,4 @@ print(f"user {users[0]}: implicit recommends {model.recommend(users[0], seen[use
 
 exact = queries @ model.item_factors.T
 exact[seen[users].nonzero()] = -np.inf
-require_recall(items, exact, options.recall)
+require_recall(items, exact, options.recall - MARGIN)

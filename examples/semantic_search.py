@@ -3,7 +3,7 @@
 import argparse
 
 import numpy as np
-from common import read_texts, require_recall
+from common import MARGIN, read_texts, require_recall
 from sentence_transformers import SentenceTransformer
 
 import alsh
@@ -31,4 +31,4 @@ for cosine, row in zip(cosines, rows, strict=True):
     print(f"  {cosine:.2f} {texts[row]:.90}")
 
 cosines, rows = index.search(queries, 10, recall=options.recall)
-require_recall(rows, np.inner(queries, items), options.recall)
+require_recall(rows, np.inner(queries, items), options.recall - MARGIN)
