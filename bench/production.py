@@ -66,12 +66,16 @@ def speeds(search):
     return [f"{QUERIES / usual:,.0f}", f"{seconds(lambda: search(recall=1.0), 2) / usual:.1f}×"]
 
 
+def for_each_query(exclude):
+    if scipy.sparse.issparse(exclude):
+        return np.split(exclude.indices, exclude.indptr[1:-1])
+    return None if exclude is None else np.broadcast_to(exclude, (QUERIES, exclude.shape[-1]))
+
+
 def filtered(index, workload, allow=None, exclude=None):
     limits = {"allow": allow, "exclude": exclude}
-    lists = (
-        np.split(exclude.indices, exclude.indptr[1:-1]) if hasattr(exclude, "tocoo") else exclude
-    )
-    shares = recalls(index, workload, right_answers(workload, allow, lists), **limits)
+    answers = right_answers(workload, allow, for_each_query(exclude))
+    shares = recalls(index, workload, answers, **limits)
     return shares + speeds(partial(index.search, workload.queries, K, threads=1, **limits))
 
 
