@@ -34,7 +34,7 @@ def chosen_rung(state: State, k: int, recall: float, wary: bool, eligible: int) 
         return None
     if recall == 1:
         raise ValueError("recall is 1.0, which needs the vectors; this index has store=None")
-    rung = state.calibration.ladders.rung(k, recall, wary or state.stale)
+    rung = state.calibration.ladders.rung(k, recall, wary or state.stale, state.wear.upset)
     if not table.store:
         return rung
     blocks = min(rung.blocks * (len(table) / max(eligible, 1)) ** 0.5, scanner.blocks.count)

@@ -35,15 +35,23 @@ class Ladders:
 
     plain: tuple[Array, ...]
     wary: Array
-    _known: dict[tuple[int, float, bool], Rung] = field(default_factory=dict, init=False)
+    _known: dict[tuple[int, float, bool, float], Rung] = field(default_factory=dict, init=False)
 
-    def rung(self, k: int, recall: float, wary: bool) -> Rung:
-        """The least effort that was shown to deliver `recall`, or else the greatest."""
-        rung = self._known.get((k, recall, wary))
+    def rung(self, k: int, recall: float, wary: bool, upset: float = 0.0) -> Rung:
+        """The least effort that was shown to deliver `recall`, or else the greatest.
+
+        `upset` is the share of the answers that have changed since the ladders were measured.
+        """
+        rung = self._known.get((k, recall, wary, upset))
         if rung is None:
             if len(self._known) > 256:
                 self._known.clear()
-            rung = self._known[k, recall, wary] = self._interpolate(k, recall, wary)
+            rung = self._interpolate(k, recall, wary)
+            if upset and not wary:
+                raised = self._interpolate(k, _with_allowance(recall, upset), False)
+                routed = raised.suffices and raised.effort.breadth < EVERY_BLOCK
+                rung = raised._replace(recall=rung.recall) if routed else self.rung(k, recall, True)
+            self._known[k, recall, wary, upset] = rung
         return rung
 
     def _interpolate(self, k: int, recall: float, wary: bool) -> Rung:
@@ -63,6 +71,18 @@ class Ladders:
             row = np.concatenate([np.minimum(row, other)[:BLOCKS], np.maximum(row, other)[BLOCKS:]])
         bound, measured, blocks, rows, *effort = row.tolist()
         return Rung(Effort(*effort), measured, blocks, max(rows, k), bound >= recall - 1e-9)
+
+
+def _with_allowance(recall: float, upset: float) -> float:
+    """The recall to aim at, so that `recall` is left once the changed answers are counted.
+
+    New items need not lie where the rule expects answers. When they drift away from the old ones,
+    an effort that misses a share m of the old answers misses about √m of the new. Halving the
+    misses at most keeps the highest recalls affordable, where that is too gloomy.
+    """
+    misses = 1 - recall
+    root = 2 * misses / (upset + np.sqrt(upset**2 + 4 * (1 - upset) * misses))
+    return float(1 - max(root**2, misses / 2))
 
 
 def _climb(ladder: Array, recall: float) -> Array:

@@ -11,6 +11,7 @@ from alsh.index import changes
 from alsh.index.blocks import Blocks
 from alsh.index.coder import Coder
 from alsh.index.table import Table
+from alsh.synthetic import synthetic_workload
 from tests.index.helpers import (
     ITEMS,
     QUERIES,
@@ -158,6 +159,16 @@ def test_items_unlike_the_others_are_found(metric):
     assert recall_now(index) >= 0.95
     index.tune(30 + gaussian(400, seed=1))
     assert recall_now(index, 30 + gaussian(1000, seed=2)) >= 0.95
+
+
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
+def test_recall_survives_items_that_drift_between_calibrations(metric):
+    index = shared(metric)
+    index.add(ITEMS[:1800, ::-1])  # they displace no more answers than chance would
+    queries = synthetic_workload(1, WIDTH, queries=2000, sample=0).queries
+    for recall in (0.8, 0.9):
+        assert recall_now(index, queries, recall=recall) >= recall
+        assert index.expected_recall(10, recall=recall) >= recall
 
 
 def test_tuning_restores_the_recall_for_other_queries():
