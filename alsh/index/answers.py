@@ -42,6 +42,16 @@ def chosen_rung(state: State, k: int, recall: float, wary: bool, eligible: int) 
     return rung if rung.suffices and cost < 2 * costs.exact(table.width, eligible) else None
 
 
+def as_before(
+    state: State, queries: Array, k: int, limits: Filter, recall: float, threads: int
+) -> tuple[Array, ...] | None:
+    """`Search.best`, if its effort is known already. Choosing one takes as long as a quick scan."""
+    effort = state.efforts.get((k, recall))
+    if effort and state.scanner and limits is NO_FILTER and len(queries):
+        return state.scanner.search(plain_request(queries), k, effort, threads)[:2]
+    return None
+
+
 class Search:
     """One call's filter and recall, resolved against the items."""
 
@@ -84,6 +94,8 @@ class Search:
         effort = rung.effort
         if request.floor > -np.inf:  # A threshold can pick out extreme scores, which codes shrink.
             effort = effort._replace(margin=2 * effort.margin)
+        elif not wary and state.table.store and len(state.efforts) < 256:
+            state.efforts[k, self._recall] = effort
         admission: Admission | None = None if rows is None else state.scanner.admit(rows, only=only)
         scores, ids, _, _ = state.scanner.search(request, k, effort, self._threads, admission)
         return scores, ids

@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from alsh.index import storage
-from alsh.index.answers import Search, chosen_rung
+from alsh.index.answers import Search, as_before, chosen_rung
 from alsh.index.build import fit_index, recalibrated, shuffled_sample
 from alsh.index.changes import prepare_change
 from alsh.index.filters import as_filter
@@ -131,7 +131,8 @@ class Index(Saveable):
         limits = as_filter(allow, exclude, len(queries))
         threads = 1 if single and threads is None else thread_count(threads)
         with self._lock.reader():
-            scores, ids = Search(self._state, limits, recall, threads).best(queries, k)
+            found = as_before(self._state, queries, k, limits, recall, threads)
+            scores, ids = found or Search(self._state, limits, recall, threads).best(queries, k)
         return (scores[0], ids[0]) if single else (scores, ids)
 
     def search_within(

@@ -8,6 +8,7 @@ import numpy as np
 from alsh.index.ladders import Ladders
 from alsh.index.scanner import Scanner
 from alsh.index.table import Table
+from alsh.kernels.batch import Effort
 from alsh.support.checks import Array
 
 WATCHED = 256
@@ -61,6 +62,8 @@ class State:
     scanner: Scanner | None = None
     calibration: Calibration | None = None
     stale: bool = field(init=False)
+    # The efforts of earlier unfiltered scans, by k and recall.
+    efforts: dict[tuple[int, float], Effort] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         # Changes that hit the answers harder than chance would are like a filter that does.

@@ -1,5 +1,6 @@
 """Recall, exactness and reproducibility of `Index.search`, on ordinary and on degenerate data."""
 
+import copy
 import pickle
 from functools import partial
 
@@ -164,3 +165,15 @@ def test_a_sample_of_one_query_promises_no_more_than_it_shows():
         assert index.bits
         for recall in 0.5, 0.95:
             assert recall_of(index.search(Q, recall=recall)[1], goodness(X, Q)) >= recall
+
+
+@pytest.mark.parametrize("k", [1, 10, 200])
+def test_a_repeated_search_answers_as_the_first_did(k):
+    index = shared()
+    for removed in ([], np.unique(index.search(SAMPLE, 1, recall=1.0)[1])):
+        index.remove(removed)
+        for options in ({}, {"recall": 0.6}, {"recall": 0.6, "allow": range(0, 6000, 2)}):
+            first = scanned(copy.copy(index).search, QUERIES, k, **options)
+            for _ in range(2):
+                assert_same(scanned(index.search, QUERIES, k, **options), first)
+        assert index.search(QUERIES[:0], k)[1].shape == (0, k)
