@@ -7,6 +7,7 @@ their recorded best points are timed. alsh is built with defaults, and only `rec
 
 import math
 from functools import cache, partial
+from operator import itemgetter
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -21,6 +22,7 @@ from bench.peers import Scann, comparable, open_index, peers_for
 PARTS = ["single", "curves", "threads", "build"]
 # What alsh may be asked for: 0.5 to 0.9998, the share of misses falling by 8% a step.
 ASKS = [round(1 - 0.5 * 2 ** (-step / 8), 5) for step in range(92)]
+TURNS = 4
 CURVE_ASKS = [0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997]
 
 
@@ -37,39 +39,64 @@ def measure_single(search, queries):
     return {"qps": len(queries) / seconds.sum(), "p50_us": p50, "p99_us": p99}
 
 
-def least_ask(searcher, truth, recall):
+def in_turns(measures):
+    """The best result of each measure, over rounds in which they take turns."""
+    rounds = [[one() for one in measures] for _ in range(TURNS)]
+    return [max(results, key=itemgetter("qps")) for results in zip(*rounds, strict=True)]
+
+
+def searcher(index, k, recall):
+    return lambda queries: index.search(queries, k, recall=recall, threads=1)[1]
+
+
+def least_ask(index, k, truth, recall):
     """The least `recall=` that measures `recall` on these queries, as the peers' knobs do."""
     low, high = -1, len(ASKS)
     while high - low > 1:
         middle = (low + high) // 2
-        if truth.recall(searcher(ASKS[middle])(truth.queries)) >= recall:
+        if truth.recall(searcher(index, k, ASKS[middle])(truth.queries)) >= recall:
             high = middle
         else:
             low = middle
     return ASKS[high] if high < len(ASKS) else 1.0
 
 
-def run_alsh(index, truth, parts):
-    def searcher(k, recall):
-        return lambda queries: index.search(queries, k, recall=recall, threads=1)[1]
+def run_alsh(index, target, rivals, peers, truth, parts):
+    """alsh's point at `target`. The two fastest of the points `rivals` are timed again beside it.
 
-    points = {}
-    for target in TARGETS:
-        ask = least_ask(partial(searcher, target.k), truth, target.recall)
-        point = measure(searcher(target.k, ask), truth) | {"asked": ask}
-        point["as_asked"] = measure(searcher(*target), truth)
-        if "single" in parts and target.k == 10:
-            point["single"] = measure_single(searcher(target.k, ask), truth.queries)
-        points[str(target)] = point
-    asks = CURVE_ASKS if "curves" in parts else []
-    return points, [measure(searcher(10, ask), truth) for ask in asks]
+    They take turns, since a shared machine's speed drifts by more than some of them differ.
+    """
+
+    def again(point, call):
+        peer = peers[point["peer"]]
+        rebuilt, _ = open_index(peer, point["settings"])
+        return getattr(peer, call)(rebuilt, target.k, **point["knobs"])
+
+    ask = least_ask(index, target.k, truth, target.recall)
+    ours = searcher(index, target.k, ask)
+    fastest = sorted(rivals, key=itemgetter("qps"))[-2:]
+    searches = [ours, searcher(index, *target), *(again(point, "batch") for point in fastest)]
+    result, as_asked, *theirs = in_turns([partial(measure, one, truth) for one in searches])
+    for point, new in zip(fastest, theirs, strict=True):
+        point["qps"] = max(point["qps"], new["qps"])
+    if "single" in parts and target.k == 10:
+        timed_alone = [point for point in rivals if "single" in point]
+        fastest = sorted(timed_alone, key=lambda point: point["single"]["qps"])[-2:]
+        searches = [ours, *(again(point, "single") for point in fastest)]
+        alone = [partial(measure_single, one, truth.queries) for one in searches]
+        result["single"], *theirs = in_turns(alone)
+        for point, new in zip(fastest, theirs, strict=True):
+            point["single"] = max(point["single"], new, key=itemgetter("qps"))
+    return result | {"asked": ask, "as_asked": as_asked}
 
 
 def run_threads(index, queries):
     """Two threads against one on 5,000 queries, and whether threads or batching change a result."""
     queries = np.resize(queries, (5000, queries.shape[1]))
     search = partial(index.search, k=10, recall=0.95)
-    qps = {n: len(queries) / best_time(partial(search, queries, threads=n)) for n in (1, 2)}
+    # They take turns, since a shared machine's speed drifts.
+    turns = [[timed(partial(search, queries, threads=n))[1] for n in (1, 2)] for _ in range(7)]
+    one, two = len(queries) / np.min(turns, axis=0)
     whole = search(queries, threads=1)
     others = [search(queries, threads=2), search(queries[:37]), search(queries[:1])]
     same = all(
@@ -77,7 +104,7 @@ def run_threads(index, queries):
         for other in others
         for part, full in zip(other, whole, strict=True)
     )
-    return {"one": qps[1], "two": qps[2], "same_results": same}
+    return {"one": one, "two": two, "same_results": same}
 
 
 def run_trial(peer, trial, targets, truth, contending, parts):
@@ -151,9 +178,14 @@ def run_set(workload, trials, within, parts):
         result["build"] = {"alsh": seconds}
         if "build" in parts and (scann := peers.get(Scann.name)):
             result["build"][Scann.name] = timed(lambda: scann.build(scann.start))[1]
-        result["alsh"], curve = run_alsh(index, truth, parts)
-        result["peers"], curves = run_peers(peers, trials, truth, within, parts)
-        result["curves"] = {"alsh": curve, **curves}
+        result["peers"], result["curves"] = run_peers(peers, trials, truth, within, parts)
+        result["alsh"] = {
+            str(target): run_alsh(index, target, result["peers"][str(target)], peers, truth, parts)
+            for target in TARGETS
+        }
+        if "curves" in parts:
+            curve = [measure(searcher(index, 10, ask), truth) for ask in CURVE_ASKS]
+            result["curves"]["alsh"] = curve
         if "threads" in parts:
             result["threads"] = run_threads(index, workload.queries)
     return result
