@@ -234,6 +234,7 @@ class FaissHNSW(Faiss):
         self.setting("links", [8, 16, 32, 64], 16)
         self.setting("construction", [40, 100, 200, 400], 100)
         self.setting("store", ["Flat", "SQfp16"], "SQfp16")
+        self.rescue = {"links": 32, "construction": 40, "store": "Flat"}
 
     def build(self, settings):
         index = self.factory(f"HNSW{settings['links']},{settings['store']}")
