@@ -177,7 +177,7 @@ def test_a_header_tells_ratings_from_a_matrix(saved):
 
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
 def test_scipy_sparse_files(tmp_path, layout):
-    matrix = sparse.random_array((5, 7), density=0.3, format=layout, rng=0)
+    matrix = sparse.random_array((5, 7), density=0.3, format=layout, random_state=0)
     sparse.save_npz(tmp_path / "s.npz", matrix)
     np.testing.assert_array_equal(
         read_ratings(tmp_path / "s.npz").values.toarray(), matrix.toarray()

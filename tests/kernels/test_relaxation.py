@@ -29,7 +29,7 @@ def draw(count, bits, hardness, seed):
 @cases
 def test_relax_rows(count, bits, hardness, seed):
     codes, others, targets = draw(count, bits, hardness, seed)
-    before, expected = codes.copy(), np.float64(codes)
+    before, expected = codes.copy(), codes.astype(np.float64)
     for code, row in zip(expected, targets, strict=True):
         naive_sweep(code, others, row, hardness)
     moves = relax_rows(codes, (targets - codes @ others.T) @ others, others.T @ others, hardness)
@@ -45,8 +45,8 @@ def test_relax_shared(count, bits, hardness, seed):
     moves = relax_shared(codes, pulls, gram, hardness, targets)
     for row in range(count):
         # Each row meets the rows above it as they end, and those below as they began.
-        expected = np.float64(before[row])
-        others = np.float64(np.vstack([codes[:row], before[row + 1 :]]))
+        expected = before[row].astype(np.float64)
+        others = np.vstack([codes[:row], before[row + 1 :]]).astype(np.float64)
         naive_sweep(expected, others, np.delete(targets[row], row), hardness)
         np.testing.assert_allclose(codes[row], expected, atol=1e-2)
     assert moves == (codes != before).sum()
