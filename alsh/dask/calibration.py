@@ -74,9 +74,10 @@ class Calibration:
         return max(float(1 - shrink * (1 - self.levels[-1])), recall)
 
     def expected(self, k: int, level: float) -> float:
-        """The merged recall when each shard is asked for `level`."""
-        recalls = self.recalls[_around(k)].min(axis=0)
-        return float(np.interp(level, np.append(self.levels, 1), np.append(recalls, 1)))
+        """The merged recall when each shard is asked for `level`, interpolated between `KS`."""
+        levels = np.append(self.levels, 1)
+        recalls = [np.interp(level, levels, np.append(row, 1)) for row in self.recalls]
+        return float(np.interp(np.log(k), np.log(KS), recalls))
 
 
 def _around(k: int) -> slice:
