@@ -13,7 +13,7 @@ MEASURED = Calibration(LEVELS, RECALLS, RECALLS - 0.01)
     [
         (1, 0.95, False, 0.8, 0.97),
         (10, 0.95, False, 0.9, 0.98),
-        (5, 0.95, False, 0.9, 0.98),  # the harder of the two that were measured
+        (5, 0.95, False, 0.9, 0.99 - 0.01 * np.log10(5)),  # the level of the harder k
         (10, 0.945, True, 0.945, 0.99),
         (100, 0.9, False, 0.99, 0.97),  # the shards fell short, so they are asked for more
         (100, 0.98, False, 0.995, 0.985),  # beyond the last bound: half of the misses
