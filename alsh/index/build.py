@@ -54,11 +54,13 @@ def fit_index(
         rows = np.empty_like(order)
         rows[order] = np.arange(len(order))
         blocks = Blocks.filled(coder.bits, rows, slots, block_cells, codes, scales)
-        del codes
+        probes = probes.renumbered(rows)
+        del codes, cells, scales, slots, rows  # the copy of the vectors sets the peak of memory
         stored = gathered(vectors, order if settings.store else order[:0])
         table = Table(settings.metric, settings.store, stored, ids[order])
+        del order
         report("calibrating", 0.87)
-        calibrated = calibrate(coder, blocks, table, probes.renumbered(rows), threads)
+        calibrated = calibrate(coder, blocks, table, probes, threads)
         return State(settings, table, wear, next_id, *calibrated)
 
 
