@@ -15,9 +15,9 @@ from distributed import Future
 from alsh.dask.search import Shards
 from alsh.dask.shard import Batch, Limits, Shard, goodness, merged
 from alsh.index.calibration import lower_bound
+from alsh.index.ladders import KS
 from alsh.support.checks import Array
 
-KS = (1, 10, 100)
 LEVELS = (0.3, 0.5, 0.64, 0.74, 0.81, 0.865, 0.9, 0.93, 0.95, 0.965, 0.975, 0.983, 0.99)
 MOST_PROBES = 1000
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alsh.dask.calibration import KS, Calibration
+from alsh.dask.calibration import Calibration
 from alsh.dask.shard import Shard
 from alsh.index.index import Index
+from alsh.index.ladders import KS
 from alsh.index.limits import MOST_DIMENSIONS
 from alsh.support.archive import load_archive, save_archive
 from alsh.support.checks import METRICS, Array

@@ -22,6 +22,17 @@ def arrange(cells: Array, scales: Array) -> tuple[Array, Array]:
     return slots, np.repeat(np.arange(len(sizes)), blocks)
 
 
+def number_rows(slots: Array) -> tuple[Array, Array]:
+    """The item for each row, and the row for each item.
+
+    Rows go in the order of their slots, so that one block's vectors lie together.
+    """
+    order = np.argsort(slots)
+    rows = np.empty_like(order)
+    rows[order] = np.arange(len(order))
+    return order, rows
+
+
 def summarize(scales: Array, used: Array) -> Array:
     """For rows of a block's scales: the share in use, and their least, greatest and rms value."""
     counts = used.sum(axis=1)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from alsh.index.blocks import Blocks, arrange
+from alsh.index.blocks import Blocks, arrange, number_rows
 from alsh.index.calibration import calibrate
 from alsh.index.cell_trials import CellTrials
 from alsh.index.code_trials import CodeTrials
@@ -48,11 +48,8 @@ def fit_index(
         codes, scales = map(np.concatenate, zip(*parts, strict=True))
         del parts
 
-        # Rows go in the order of their slots, so that one block's vectors lie together.
         slots, block_cells = arrange(cells, scales)
-        order = np.argsort(slots)
-        rows = np.empty_like(order)
-        rows[order] = np.arange(len(order))
+        order, rows = number_rows(slots)
         blocks = Blocks.filled(coder.bits, rows, slots, block_cells, codes, scales)
         probes = probes.renumbered(rows)
         del codes, cells, scales, slots, rows  # the copy of the vectors sets the peak of memory

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from alsh.index.blocks import Blocks, arrange
+from alsh.index.blocks import Blocks, arrange, number_rows
 from alsh.index.build import FEWEST_TO_SCAN, fit_index, recalibrated
 from alsh.index.exact import search_exactly
 from alsh.index.probes import higher_is_better
@@ -123,9 +123,7 @@ def _repacked(
     held = old.cells[slots // BLOCK], old.packed(slots), old.scales(slice(None)).ravel()[slots]
     cells, codes, scales = map(np.concatenate, zip(held, encoded, strict=True))
     slots, block_cells = arrange(cells, scales)
-    order = np.argsort(slots)
-    rows = np.empty_like(order)
-    rows[order] = np.arange(len(order))
+    order, rows = number_rows(slots)
     blocks = Blocks.filled(old.bits, rows, slots, block_cells, codes, scales)
     stored = table.vectors
     if table.store:

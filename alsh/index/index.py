@@ -77,14 +77,8 @@ class Index(Saveable):
         bits = None if bits is None else as_integer(bits, "bits", most=MOST_BITS)
         seed = as_integer(seed, "seed", least=0, most=_LAST_ID)
         workers = thread_count(threads)
-        items = as_array(items, "items")
-        require_items_fit("items", items.shape)
-        items = as_vectors(items, "items", None)
-        count, width = items.shape
-        if not (count or store):
-            raise ValueError("items has no rows; expected some, as store=None cannot fit later")
-        ids = np.arange(count) if ids is None else as_ids(ids, "ids", count=count, distinct=True)
-        sample = items[:0] if queries is None else _as_sample(queries, width)
+        items, ids = _as_first_items(items, ids, None, store)
+        sample = items[:0] if queries is None else _as_sample(queries, items.shape[1])
         settings = Settings(number, store, bits, seed, shuffled_sample(sample, seed))
         state = fit_index(settings, as_stored(items, "items", store), ids, workers)
         return cls._around(state, threads)
@@ -95,13 +89,8 @@ class Index(Saveable):
         That saves choosing and fitting a code, for shards of one collection or for its next
         edition. The recall is calibrated afresh, so it holds even if the code suits them badly.
         """
-        items = as_array(items, "items")
-        require_items_fit("items", items.shape)
-        items = as_stored(as_vectors(items, "items", self.dimensions), "items", self.store)
-        count, workers = len(items), thread_count(threads)
-        if not (count or self.store):
-            raise ValueError("items has no rows; expected some, as store=None cannot fit later")
-        ids = np.arange(count) if ids is None else as_ids(ids, "ids", count=count, distinct=True)
+        items, ids = _as_first_items(items, ids, self.dimensions, self.store)
+        items, workers = as_stored(items, "items", self.store), thread_count(threads)
         state = self._state
         model = state.scanner.coder if state.scanner else None
         return self._around(fit_index(state.settings, items, ids, workers, model), threads)
@@ -305,6 +294,20 @@ class Index(Saveable):
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
         return cls._around(storage.restore(archive))
+
+
+def _as_first_items(
+    items: Any, ids: Any, width: int | None, store: str | None
+) -> tuple[Array, Array]:
+    """The checked vectors and ids of a new index."""
+    items = as_array(items, "items")
+    require_items_fit("items", items.shape)
+    items = as_vectors(items, "items", width)
+    count = len(items)
+    if not (count or store):
+        raise ValueError("items has no rows; expected some, as store=None cannot fit later")
+    ids = np.arange(count) if ids is None else as_ids(ids, "ids", count=count, distinct=True)
+    return items, ids
 
 
 def _as_threshold(value: Any) -> float:

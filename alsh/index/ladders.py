@@ -37,7 +37,7 @@ class Ladders:
     wary: Array
     _known: dict[tuple[int, float, bool, float], Rung] = field(default_factory=dict, init=False)
 
-    def rung(self, k: int, recall: float, wary: bool, upset: float = 0.0) -> Rung:
+    def rung(self, k: int, recall: float, wary: bool, upset: float) -> Rung:
         """The least effort that was shown to deliver `recall`, or else the greatest.
 
         `upset` is the share of the answers that have changed since the ladders were measured.
@@ -50,7 +50,10 @@ class Ladders:
             if upset and not wary:
                 raised = self._interpolate(k, _with_allowance(recall, upset), False)
                 routed = raised.suffices and raised.effort.breadth < EVERY_BLOCK
-                rung = raised._replace(recall=rung.recall) if routed else self.rung(k, recall, True)
+                if routed:
+                    rung = raised._replace(recall=rung.recall)
+                else:
+                    rung = self._interpolate(k, recall, True)
             self._known[k, recall, wary, upset] = rung
         return rung
 
