@@ -1,7 +1,9 @@
 """What the search benchmarks share: warming up, results files and Markdown tables."""
 
 import json
+import multiprocessing
 import platform
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -16,6 +18,12 @@ def warm_up(**options):
     index = alsh.Index.build(workload.items, queries=workload.sample, **options)
     index.search(workload.queries, recall=0.5)
     index.search(workload.queries[0], recall=0.5)
+
+
+def apart(function, *arguments):
+    """The result of a call in a new process, whose peak memory is then its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def machine():

@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 import alsh
+from alsh.evaluation import timed
 from bench import sets
 from bench.common import table
 
@@ -31,9 +32,9 @@ def recomputed_gap(queries, items, factors):
 
 def measure(workload, tol):
     queries, items = workload.sample, workload.items
-    start = time.process_time()
-    factors = alsh.factorize_product(queries, items, tol=tol)
-    seconds = time.process_time() - start
+    factors, seconds = timed(
+        lambda: alsh.factorize_product(queries, items, tol=tol), time.process_time
+    )
     exact = queries[:200].astype(np.float64) @ items[:2000].T
     error = np.abs(factors.U[:200] @ factors.V[:2000].T - exact).max() / factors.upper
     return [

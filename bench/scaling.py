@@ -5,10 +5,8 @@ peak memory can be read, and then one for each other `store` at the smallest siz
 """
 
 import argparse
-import multiprocessing
 import resource
 import sys
-from concurrent.futures import ProcessPoolExecutor
 
 import alsh
 from alsh.evaluation import Truth, best_time, timed
@@ -46,11 +44,6 @@ def measure(count, store, threads):
     return run
 
 
-def measure_apart(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *arguments).result()
-
-
 def row(run, first):
     memory = run["memory"]
     return [
@@ -76,7 +69,7 @@ def main():
     cases = [(size, "float32") for size in sorted(options.sizes)]
     if not options.no_stores:
         cases += [(min(options.sizes), store) for store in ("float16", None)]
-    runs = [measure_apart(size, store, options.threads) for size, store in cases]
+    runs = [common.apart(measure, size, store, options.threads) for size, store in cases]
     common.save(options.results / "scaling.json", {"runs": runs})
     header = ["Items", "`store`", "Bits", "Build, s", "Query, µs", "Recall (expected)"]
     header += ["Peak GB (limit)", "Vector bytes an item", "Other bytes an item (limit)"]

@@ -8,13 +8,11 @@ Costs are the workers' CPU time, Dask's own included. Only serve reads the wall 
 """
 
 import argparse
-import multiprocessing
 import os
 import signal
 import tempfile
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -146,17 +144,12 @@ def build_row(source, target):
         ]
 
 
-def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def build(options):
     rows = []
     for count in sorted(options.sizes):
         with tempfile.TemporaryDirectory() as source:
-            apart(write_items, source, count)
-            rows.append(apart(build_row, source, options.folder))
+            common.apart(write_items, source, count)
+            rows.append(common.apart(build_row, source, options.folder))
     header = ["Items", "Client before, MB", "Client's peak, MB", "A worker's peak, MB"]
     header += ["Saved bytes an item", "Build, CPU s a shard", "Query, CPU µs a shard", "Recall"]
     print(common.table(header, rows))
