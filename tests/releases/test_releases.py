@@ -1,0 +1,97 @@
+"""Programs and files of every release keep working. Add a folder for each; never change one."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import alsh
+from alsh.dask import ShardedIndex
+from tests.cli.running import rows
+from tests.dask.conftest import client as client
+from tests.index.helpers import goodness, recall_of, scanned
+from tests.releases import record
+from tests.releases.record import IDS, ITEMS, QUERIES
+
+FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/signatures.json"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+def recorded(release, name):
+    return json.loads((release / f"{name}.json").read_text())
+
+
+def test_the_first_release_is_recorded():
+    assert "863ecdc" in [folder.name for folder in FOLDERS]
+
+
+def test_every_call_that_worked_still_binds(release):
+    """Parameters keep their names, places and defaults. A new one has a default."""
+    today = record.signatures()
+    for name, then in recorded(release, "signatures").items():
+        now = today[name]
+        assert (then is None) == (now is None), name
+        if then is not None:
+            placed = [one for one in then if one[1].startswith("POSITIONAL")]
+            assert now[: len(placed)] == placed and all(one in now for one in then), name
+            assert all(one[2] is not None for one in now if one not in then), name
+
+
+def test_every_flag_remains(release):
+    today = record.flags()
+    for name, (choices, default) in recorded(release, "flags").items():
+        assert set(choices) <= set(today[name][0]) and default == today[name][1], name
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("name", record.OBJECTS)
+def test_an_object_answers_as_it_did(release, name):
+    loaded = [pickle.loads((release / f"{name}.pickle").read_bytes())]
+    if (path := release / f"{name}.alsh").exists():
+        loaded += [type(loaded[0]).load(path, mmap=mmap) for mmap in (False, True)]
+    for one in loaded:
+        answer = record.OBJECTS[name][1](one)
+        np.testing.assert_allclose(answer, recorded(release, "answers")[name], 1e-6, 1e-6)
+
+
+def check_index(index, metric, store):
+    assert (index.metric, index.store, index.bits) == (metric, store, 40)
+    np.testing.assert_array_equal(index.ids, IDS[20:])
+    if store:
+        np.testing.assert_array_equal(index.get(IDS[20:]), ITEMS[20:])
+    recall = 0.9 if store else 0.2
+    ids = scanned(index.search, QUERIES, recall=recall)[1]
+    assert recall_of(ids - IDS[20], goodness(ITEMS[20:], QUERIES, metric)) >= recall
+    assert index.add(ITEMS[:20]).tolist() == (IDS[-1] + 1 + np.arange(20)).tolist()
+    ids = scanned(pickle.loads(pickle.dumps(index)).search, QUERIES, recall=recall)[1]
+    assert recall_of(ids - IDS[20], goodness(np.roll(ITEMS, -20, 0), QUERIES, metric)) >= recall
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize(("metric", "store"), record.INDEXES)
+def test_an_index_is_whole_and_takes_changes(release, metric, store, mmap):
+    check_index(alsh.Index.load(release / f"index-{store}.alsh", mmap=mmap), metric, store)
+
+
+def test_a_pickled_index(release):
+    check_index(pickle.loads((release / "index.pickle").read_bytes()), *record.INDEXES[1])
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_folder_of_shards(release, client, mmap):
+    good = goodness(np.vstack([ITEMS, -ITEMS]), QUERIES)
+    with ShardedIndex.load(release / "shards", mmap=mmap, client=client) as index:
+        assert (len(index), index.shards) == (2 * len(ITEMS), 2)
+        for recall in 0.9, 1.0:
+            assert recall_of(index.search(QUERIES, recall=recall)[1], good) >= recall
+
+
+def test_labels(release, capsys):
+    found = rows(capsys, "search", release / "cities.alsh", release / "cities.csv", "-k", 1)
+    assert [row["label"] for row in found] == ["Łódź", "東京", "Lima"]
