@@ -10,7 +10,7 @@ _SPAN = 1 << 15
 
 
 def synthetic_workload(
-    count: int, width: int, *, queries: int = 1000, sample: int = 5000, seed: int = 0
+    count: int, dimensions: int, *, queries: int = 1000, sample: int = 5000, seed: int = 0
 ) -> Workload:
     """Items of uneven length around shared topics, and queries distributed unlike them.
 
@@ -18,17 +18,17 @@ def synthetic_workload(
     directions differently. Only the items depend on `count`.
     """
     shape, item_draws, query_draws = np.random.default_rng(seed).spawn(3)
-    spectrum = (1 + np.arange(width)) ** -0.35
-    rotation = np.linalg.qr(shape.standard_normal((width, width)))[0]
-    topics = shape.standard_normal((_TOPICS, width), dtype=np.float32)
-    emphasis = shape.lognormal(sigma=0.5, size=width)
+    spectrum = (1 + np.arange(dimensions)) ** -0.35
+    rotation = np.linalg.qr(shape.standard_normal((dimensions, dimensions)))[0]
+    topics = shape.standard_normal((_TOPICS, dimensions), dtype=np.float32)
+    emphasis = shape.lognormal(sigma=0.5, size=dimensions)
 
     def draw(draws: np.random.Generator, rows: int, scales: Array) -> Array:
         mixing = (scales[:, None] * rotation).astype(np.float32)
-        vectors = np.empty((rows, width), np.float32)
+        vectors = np.empty((rows, dimensions), np.float32)
         for start in range(0, rows, _SPAN):
             size = min(_SPAN, rows - start)
-            points = draws.standard_normal((size, width), dtype=np.float32)
+            points = draws.standard_normal((size, dimensions), dtype=np.float32)
             points += topics[draws.integers(_TOPICS, size=size)]
             points *= draws.lognormal(sigma=0.15, size=(size, 1)).astype(np.float32)
             np.matmul(points, mixing, out=vectors[start : start + size])

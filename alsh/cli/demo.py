@@ -9,7 +9,7 @@ from alsh.cli.options import counted
 SYNTHETIC_SHAPE = (200_000, 128)
 # Exact search is slow, so it is timed on a batch just large enough to run at full speed.
 EXACT_QUERIES_A_THREAD = 256
-MOST_QUERIES = 5000
+MAX_QUERIES = 5000
 
 
 def register(subparsers: Any) -> None:
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
     workload = (
         synthetic_workload(*SYNTHETIC_SHAPE) if options.set is None else read_set(options.set)
     )
-    items, queries, sample = workload.items, workload.queries[:MOST_QUERIES], workload.sample
+    items, queries, sample = workload.items, workload.queries[:MAX_QUERIES], workload.sample
     k = min(k, len(items))
     _say("data", f"{workload.name}: {len(items):,} × {items.shape[1]}, metric {workload.metric}")
     _say("queries", f"{len(queries):,} to test, {0 if sample is None else len(sample):,} to learn")

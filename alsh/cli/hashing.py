@@ -41,11 +41,11 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     from alsh.cli.inputs import holds_ratings, refuse_archive, require_destination
-    from alsh.codes.embedding import MOST_BITS
+    from alsh.codes.embedding import MAX_BITS
     from alsh.formats import read_matrix
     from alsh.support.checks import as_integer
 
-    bits = as_integer(BITS if options.bits is None else options.bits, "--bits", most=MOST_BITS)
+    bits = as_integer(BITS if options.bits is None else options.bits, "--bits", most=MAX_BITS)
     as_integer(options.seed, "--seed", least=0)
     if options.refine and (options.error is not None or options.no_center):
         raise ValueError("--refine fits alpha and theta itself, so takes no --error or --no-center")
@@ -68,10 +68,10 @@ def run(options: argparse.Namespace) -> None:
         upper = min(upper, family.alpha)
         if options.error is not None:
             bits = alsh.bits_needed(family.alpha, options.error, pairs=sim.size)
-            if bits > MOST_BITS:
+            if bits > MAX_BITS:
                 raise ValueError(
                     f"--error is {options.error:g}, which takes {bits:.3g} bits; expected at most "
-                    f"{MOST_BITS:,}, so allow more error"
+                    f"{MAX_BITS:,}, so allow more error"
                 )
         embedding = family.sample(bits, seed=options.seed)
     errors = np.abs(embedding.estimate() - sim)

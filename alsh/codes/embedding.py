@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from alsh.codes.annealing import anneal
+from alsh.codes.matrix.annealing import anneal
 from alsh.factor.units import in_units
-from alsh.kernels.signs import pack_signs
+from alsh.kernels.build.signs import pack_signs
 from alsh.support.archive import Archive
 from alsh.support.checks import Array, as_flag, as_integer, readonly
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import serial_blas
 
-MOST_BITS = 1 << 24
+MAX_BITS = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Embedding(Saveable):
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
-        bits = archive.integer("bits", 1, MOST_BITS)
+        bits = archive.integer("bits", 1, MAX_BITS)
         rows, columns = (archive.array(n, np.uint8, (None, (bits + 7) // 8)) for n in cls._LAZY)
         archive.require(len(rows) and len(columns), "it has no codes")
         return cls(rows, columns, bits, archive.real("alpha", 0), archive.real("theta"))
@@ -68,7 +68,7 @@ def embed(sim: Any, bits: int, *, symmetric: bool = False, seed: int = 0) -> Emb
     `symmetric` gives row i and column i of a square matrix the same code, for comparison.
     """
     units = in_units(sim, True)
-    bits = as_integer(bits, "bits", most=MOST_BITS)
+    bits = as_integer(bits, "bits", most=MAX_BITS)
     generator = np.random.default_rng(as_integer(seed, "seed", least=0))
     shape = units.matrix.shape
     if as_flag(symmetric, "symmetric") and shape[0] != shape[1]:
@@ -87,7 +87,7 @@ def draw_codes(
     seed: Any,
 ) -> Embedding:
     """Sample a family. `draw(generator, count)` gives that many signs for rows, then columns."""
-    bits = as_integer(bits, "bits", most=MOST_BITS)
+    bits = as_integer(bits, "bits", most=MAX_BITS)
     generator = np.random.default_rng(as_integer(seed, "seed", least=0))
     step = _bits_at_once(sum(shape))
     with serial_blas():

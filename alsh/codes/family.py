@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from alsh.codes.embedding import Embedding, draw_codes
-from alsh.codes.rounding import krivine_rounding, tight_rounding
+from alsh.codes.matrix.rounding import krivine_rounding, tight_rounding
 from alsh.factor.algebra import squares
 from alsh.factor.units import in_units
 from alsh.support.checks import Array, as_choice

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from alsh.codes import refining
-from alsh.codes.constructions import choose_construction
-from alsh.codes.encoder import Encoder, bounded
-from alsh.codes.frame import Frame
-from alsh.codes.packed import MOST_BITS
-from alsh.codes.trial import Trial
-from alsh.kernels.signs import pack_signs
+from alsh.codes.packed import MAX_BITS
+from alsh.codes.vector import refining
+from alsh.codes.vector.constructions import choose_construction
+from alsh.codes.vector.encoder import Encoder, bounded
+from alsh.codes.vector.frame import Frame
+from alsh.codes.vector.validation import Validation
+from alsh.kernels.build.signs import pack_signs
 from alsh.support.archive import Archive
 from alsh.support.checks import (
     METRICS,
@@ -27,7 +27,7 @@ from alsh.support.progress import portion, progress
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import map_spans, serial_blas, thread_count
 
-MOST_DIMENSIONS = 8192
+MAX_DIMENSIONS = 8192
 CONSTRUCTIONS = ("simple", "principal", "max-norm", "symmetric")
 
 
@@ -63,28 +63,34 @@ class Hasher(Saveable):
         other's, which finds more neighbours and makes encoding slower.
         """
         items = as_matrix(items, "items")
-        if items.shape[1] > MOST_DIMENSIONS:
+        if items.shape[1] > MAX_DIMENSIONS:
             raise ValueError(
-                f"items has rows of width {items.shape[1]:,}; expected at most {MOST_DIMENSIONS:,}"
+                f"items has rows of width {items.shape[1]:,}; expected at most {MAX_DIMENSIONS:,}"
             )
         if queries is not None:
-            queries = as_matrix(queries, "queries", width=items.shape[1])
+            queries = as_matrix(queries, "queries", dimensions=items.shape[1])
         metric, bits = (
             as_choice(metric, "metric", METRICS),
-            as_integer(bits, "bits", most=MOST_BITS),
+            as_integer(bits, "bits", most=MAX_BITS),
         )
         refine, seed = as_flag(refine, "refine"), as_integer(seed, "seed", least=0)
         threads = thread_count(threads)
         with serial_blas(), progress(f"fitting codes of {bits:,} bits") as report:
             report("answering sample queries", 0.0)
-            trial = Trial(items, queries, metric, np.random.default_rng([1, seed]), threads)
-            chosen = choose_construction(trial, bits, seed, threads, portion(report, 0.2, 0.65))
+            validation = Validation(
+                items, queries, metric, np.random.default_rng([1, seed]), threads
+            )
+            chosen = choose_construction(
+                validation, bits, seed, threads, portion(report, 0.2, 0.65)
+            )
             planes = chosen.planes(bits, seed)
             fine: refining.Sides = (None, None)
             if refine:
-                fine = refining.refine(trial, chosen, planes, threads, portion(report, 0.65, 1))
+                fine = refining.refine(
+                    validation, chosen, planes, threads, portion(report, 0.65, 1)
+                )
         return cls(
-            trial.frame,
+            validation.frame,
             chosen.name,
             Encoder(chosen.queries.linear, chosen.queries.shift, None, planes, fine[0]),
             Encoder(chosen.items.linear, chosen.items.shift, chosen.radius, planes, fine[1]),
@@ -129,7 +135,7 @@ class Hasher(Saveable):
         array = as_array(vectors, "vectors")
         single = array.ndim == 1 and len(array) > 0
         rows = as_matrix(
-            array[None] if single else array, "vectors", width=self.dimensions, empty=True
+            array[None] if single else array, "vectors", dimensions=self.dimensions, empty=True
         )
         codes = np.empty((len(rows), (self.bits + 7) // 8), np.uint8)
 
@@ -155,8 +161,8 @@ class Hasher(Saveable):
     def _from_archive(cls, archive: Archive) -> Self:
         origin = bounded(archive, "origin", (None,))
         planes = archive.array("planes", np.float32, (None, None), finite=True)
-        fits = 1 <= len(origin) <= MOST_DIMENSIONS and 2 <= len(planes) <= len(origin) + 3
-        archive.require(fits and 1 <= planes.shape[1] <= MOST_BITS, "its sizes are impossible")
+        fits = 1 <= len(origin) <= MAX_DIMENSIONS and 2 <= len(planes) <= len(origin) + 3
+        archive.require(fits and 1 <= planes.shape[1] <= MAX_BITS, "its sizes are impossible")
         frame = Frame(
             archive.choice("metric", METRICS), origin, archive.real("scale", 1e-100, 1e100)
         )

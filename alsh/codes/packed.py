@@ -6,13 +6,13 @@ import numpy as np
 
 from alsh.support.checks import Array, as_array, as_integer, readonly
 
-MOST_BITS = 65_536
+MAX_BITS = 65_536
 
 
 def as_codes(value: Any, name: str, bits: int | None) -> tuple[Array, int]:
     """`value` as read-only rows of uint8, and their length: `bits`, or else all that they hold."""
     if bits is not None:
-        bits = as_integer(bits, "bits", most=MOST_BITS)
+        bits = as_integer(bits, "bits", most=MAX_BITS)
     array = as_array(value, name)
     if array.shape == (0,) and bits is not None:
         array = array.reshape(0, (bits + 7) // 8)
@@ -23,8 +23,8 @@ def as_codes(value: Any, name: str, bits: int | None) -> tuple[Array, int]:
             f"{name} has dtype {array.dtype}; expected packed bytes, as numpy.packbits returns"
         )
     width = array.shape[1]
-    if bits is None and 8 * width > MOST_BITS:
-        raise ValueError(f"{name} has rows of {8 * width:,} bits; expected at most {MOST_BITS:,}")
+    if bits is None and 8 * width > MAX_BITS:
+        raise ValueError(f"{name} has rows of {8 * width:,} bits; expected at most {MAX_BITS:,}")
     bits = bits or 8 * width
     if width != (bits + 7) // 8:
         raise ValueError(

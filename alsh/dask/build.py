@@ -7,7 +7,7 @@ from operator import getitem
 import numpy as np
 from distributed import Future
 
-from alsh.dask.calibration import MOST_PROBES, Calibration, Probes
+from alsh.dask.calibration import MAX_VALIDATION, Calibration, ValidationQueries
 from alsh.dask.cluster import Cluster
 from alsh.dask.search import Shards
 from alsh.dask.shard import Shard
@@ -58,9 +58,9 @@ def build_shards(
         for n, (source, place) in enumerate(zip(sources, cluster.spread(len(sources)), strict=True))
     ]
     outlines = cluster.gather([cluster.submit(getitem, survey, 0) for survey in surveys])
-    width = _common_width(outlines, options.queries)
+    dimensions = _common_dimensions(outlines, options.queries)
     firsts = np.cumsum([0, *(outline.count for outline in outlines)])
-    edges = _shard_edges(firsts, count or usual_shards(cluster, int(firsts[-1]) * width))
+    edges = _shard_edges(firsts, count or usual_shards(cluster, int(firsts[-1]) * dimensions))
     counts = np.diff(firsts[edges])
     threads = options.threads or cluster.threads_each(len(counts))
 
@@ -68,7 +68,7 @@ def build_shards(
     size = min(int(counts.max()), _SAMPLE)
     sample = cluster.submit(_pool, surveys, firsts, size, options.seed)
     model = cluster.submit(_fit, sample, replace(options, queries=fitted, threads=threads))
-    probes = cluster.submit(_probes, sample, held)
+    validation = cluster.submit(_validation, sample, held)
     del sample
     cluster.gather(cluster.submit(_describe, model))  # so that no input waits in memory for it
 
@@ -83,8 +83,8 @@ def build_shards(
     if (np.sort(least)[1:] <= np.sort(greatest)[:-1]).any():
         _require_distinct(shards)
     exact = not bits.any()
-    calibration = Calibration.exact() if exact else Calibration.measure(shards, probes, threads)
-    return Built(shards, calibration, width, [*surveys, model])
+    calibration = Calibration.exact() if exact else Calibration.measure(shards, validation, threads)
+    return Built(shards, calibration, dimensions, [*surveys, model])
 
 
 def _survey(piece: Piece, pieces: int, seed: list[int]) -> tuple[Outline, Array, Array]:
@@ -94,12 +94,12 @@ def _survey(piece: Piece, pieces: int, seed: list[int]) -> tuple[Outline, Array,
     return piece.outline(), piece.vectors[rows], rows if piece.ids is None else piece.ids[rows]
 
 
-def _common_width(outlines: list[Outline], queries: Array | None) -> int:
+def _common_dimensions(outlines: list[Outline], queries: Array | None) -> int:
     first = outlines[0]
     for other in outlines:
-        if other.width != first.width:
+        if other.dimensions != first.dimensions:
             raise ValueError(
-                f"{other.name} has rows of width {other.width}; expected {first.width}, as in "
+                f"{other.name} has rows of width {other.dimensions}; expected {first.dimensions}, as in "
                 f"{first.name}"
             )
         if other.has_ids != first.has_ids:
@@ -107,9 +107,11 @@ def _common_width(outlines: list[Outline], queries: Array | None) -> int:
             raise ValueError(f"{lacking.name} has no ids; expected some, as {having.name} has them")
     if not any(outline.count for outline in outlines):
         raise ValueError("items has no rows; expected at least one")
-    if queries is not None and queries.shape[1] != first.width:
-        raise ValueError(f"queries has rows of width {queries.shape[1]}; expected {first.width}")
-    return first.width
+    if queries is not None and queries.shape[1] != first.dimensions:
+        raise ValueError(
+            f"queries has rows of width {queries.shape[1]}; expected {first.dimensions}"
+        )
+    return first.dimensions
 
 
 def _shard_edges(firsts: Array, count: int) -> Array:
@@ -127,8 +129,8 @@ def _split(queries: Array | None, seed: int) -> tuple[Array | None, Array | None
     if queries is None:
         return None, None
     order = np.random.default_rng(seed).permutation(len(queries))
-    held = min(-(-len(queries) // 4), MOST_PROBES)
-    fitted = order[held : held + 10 * MOST_PROBES] if len(order) > 1 else order
+    held = min(-(-len(queries) // 4), MAX_VALIDATION)
+    fitted = order[held : held + 10 * MAX_VALIDATION] if len(order) > 1 else order
     return queries[fitted], queries[order[:held]]
 
 
@@ -150,10 +152,12 @@ def _fit(sample: Piece, options: Options) -> Shard:
     return Shard(Index.build(sample.vectors, **vars(options)))
 
 
-def _probes(sample: Piece, held: Array | None) -> Probes:
+def _validation(sample: Piece, held: Array | None) -> ValidationQueries:
     if held is not None:
-        return Probes(held, np.full(len(held), -1))
-    return Probes(sample.vectors[:MOST_PROBES].copy(), np.array(sample.ids)[:MOST_PROBES])
+        return ValidationQueries(held, np.full(len(held), -1))
+    return ValidationQueries(
+        sample.vectors[:MAX_VALIDATION].copy(), np.array(sample.ids)[:MAX_VALIDATION]
+    )
 
 
 def _join(pieces: list[Piece], outlines: list[Outline], first: int) -> Piece:

@@ -14,16 +14,16 @@ from distributed import Future
 
 from alsh.dask.search import Shards
 from alsh.dask.shard import Batch, Limits, Shard, goodness, merged
-from alsh.index.calibration import lower_bound
-from alsh.index.ladders import KS
+from alsh.index.recall.calibration import lower_bound
+from alsh.index.recall.curves import KS
 from alsh.support.checks import Array
 
 LEVELS = (0.3, 0.5, 0.64, 0.74, 0.81, 0.865, 0.9, 0.93, 0.95, 0.965, 0.975, 0.983, 0.99)
-MOST_PROBES = 1000
+MAX_VALIDATION = 1000
 
 
 @dataclass(frozen=True)
-class Probes:
+class ValidationQueries:
     """Held-out queries. Where items stand in for them, `own` has their ids, and otherwise -1."""
 
     queries: Array
@@ -45,14 +45,14 @@ class Calibration:
         return cls(np.ones(1), np.ones((len(KS), 1)), np.ones((len(KS), 1)))
 
     @classmethod
-    def measure(cls, shards: Shards, probes: Future, threads: int) -> Self:
+    def measure(cls, shards: Shards, validation: Future, threads: int) -> Self:
         """`probes` stay on the workers, since they may be items."""
         cluster, most = shards.cluster, max(KS) + 1
-        exact = shards.each(_exact, probes, threads)
+        exact = shards.each(_exact, validation, threads)
         exact = cluster.narrowed(merged, exact, shards.metric, most)
-        bars = cluster.submit(_bars, exact, shards.metric, probes)
+        thresholds = cluster.submit(_thresholds, exact, shards.metric, validation)
         depths = [shards.depth(k) for k in KS]
-        counts = shards.each(_count_found, probes, bars, depths, threads)
+        counts = shards.each(_count_found, validation, thresholds, depths, threads)
         found = _total(cluster.gather(cluster.narrowed(_total, counts)))
         shares = [np.minimum(rows / k, 1, dtype=float) for k, rows in zip(KS, found, strict=True)]
         bounds = [[lower_bound(row, k) for row in rows] for k, rows in zip(KS, shares, strict=True)]
@@ -86,19 +86,21 @@ def _around(k: int) -> slice:
     return slice(above - (k < KS[above]), above + 1)
 
 
-def _exact(shard: Shard, probes: Probes, threads: int) -> tuple[Array, Array]:
-    return shard.search(Batch(probes.queries, None, 1.0, threads), Limits(), max(KS) + 1)
+def _exact(shard: Shard, validation: ValidationQueries, threads: int) -> tuple[Array, Array]:
+    return shard.search(Batch(validation.queries, None, 1.0, threads), Limits(), max(KS) + 1)
 
 
-def _bars(parts: list[tuple[Array, Array]], metric: str, probes: Probes) -> Array:
+def _thresholds(
+    parts: list[tuple[Array, Array]], metric: str, validation: ValidationQueries
+) -> Array:
     """Each probe's true k-th score for each of `KS`, not counting the probe itself."""
     scores, ids = merged(parts, metric, max(KS) + 1)
-    others = np.argsort(ids == probes.own[:, None], axis=1, kind="stable")
+    others = np.argsort(ids == validation.own[:, None], axis=1, kind="stable")
     return np.take_along_axis(scores, others[:, np.array(KS) - 1], axis=1).T
 
 
 def _count_found(
-    shard: Shard, probes: Probes, bars: Array, depths: list[int], threads: int
+    shard: Shard, validation: ValidationQueries, thresholds: Array, depths: list[int], threads: int
 ) -> Array:
     """How many of each probe's true best k this shard finds: `KS` × `LEVELS` × probes.
 
@@ -106,18 +108,20 @@ def _count_found(
     is credited with what the shard promises for its items instead.
     """
     index = shard.index
-    home = np.array([own in index for own in probes.own.tolist()])
-    scores, ids = _exact(shard, Probes(probes.queries[home], probes.own[home]), threads)
-    others = np.where(ids == probes.own[home, None], -np.inf, goodness(index.metric, scores))
+    home = np.array([own in index for own in validation.own.tolist()])
+    scores, ids = _exact(
+        shard, ValidationQueries(validation.queries[home], validation.own[home]), threads
+    )
+    others = np.where(ids == validation.own[home, None], -np.inf, goodness(index.metric, scores))
     found = np.empty((len(KS), len(LEVELS), len(home)), np.float32)
-    for counts, k, depth, bar in zip(found, KS, depths, bars[:, :, None], strict=True):
-        least = goodness(index.metric, bar)
+    for counts, k, depth, threshold in zip(found, KS, depths, thresholds[:, :, None], strict=True):
+        least = goodness(index.metric, threshold)
         held = np.minimum(np.sum(others >= least[home], axis=1), k)
         for row, level in zip(counts, LEVELS, strict=True):
-            batch = Batch(probes.queries[~home], None, level, threads)
+            batch = Batch(validation.queries[~home], None, level, threads)
             answers = shard.search(batch, Limits(), depth)
             if depth < k:
-                answers = shard.deepen(batch, Limits(), k, answers, bar[~home, 0])
+                answers = shard.deepen(batch, Limits(), k, answers, threshold[~home, 0])
             row[~home] = np.sum(goodness(index.metric, answers[0]) >= least[~home], axis=1)
             row[home] = held * (level if index.expected_recall(k, recall=level) < 1 else 1)
     return found

@@ -12,8 +12,8 @@ import numpy as np
 from alsh.dask.calibration import Calibration
 from alsh.dask.shard import Shard
 from alsh.index.index import Index
-from alsh.index.ladders import KS
-from alsh.index.limits import MOST_DIMENSIONS
+from alsh.index.limits import MAX_DIMENSIONS
+from alsh.index.recall.curves import KS
 from alsh.support.archive import load_archive, save_archive
 from alsh.support.checks import METRICS, Array
 
@@ -75,7 +75,7 @@ def load_manifest(folder: str) -> Manifest:
         archive.integer("tag", 0, TAGS - 1),
         archive.choice("metric", METRICS),
         archive.choice("store", STORES),
-        archive.integer("dimensions", 1, MOST_DIMENSIONS),
+        archive.integer("dimensions", 1, MAX_DIMENSIONS),
         counts,
         Calibration(levels, recalls, bounds),
     )

@@ -11,9 +11,9 @@ from alsh.dask import folder, sources
 from alsh.dask.build import Options, build_shards, usual_shards
 from alsh.dask.cluster import Cluster
 from alsh.dask.search import Shards
-from alsh.index.filters import as_filter
-from alsh.index.limits import MOST_BITS, MOST_K, require_results_fit
-from alsh.index.vectors import as_rows, as_vectors
+from alsh.index.data.filter import as_filter
+from alsh.index.inputs import as_rows, as_vectors
+from alsh.index.limits import MAX_BITS, MAX_K, require_results_fit
 from alsh.support.atomic import FilePath
 from alsh.support.checks import METRICS, Array, as_choice, as_flag, as_fraction, as_integer
 from alsh.support.threads import thread_count
@@ -74,7 +74,7 @@ class ShardedIndex:
         options = Options(
             queries,
             as_choice(metric, "metric", METRICS),
-            None if bits is None else as_integer(bits, "bits", most=MOST_BITS),
+            None if bits is None else as_integer(bits, "bits", most=MAX_BITS),
             as_choice(store, "store", folder.STORES),
             as_integer(seed, "seed", least=0, most=2**63 - 1),
             None if threads is None else thread_count(threads),
@@ -113,7 +113,7 @@ class ShardedIndex:
         If a worker is lost meanwhile, this waits until Dask has restored its shards, or raises.
         """
         queries, single = as_rows(queries, "queries", self.dimensions)
-        k = as_integer(k, "k", most=MOST_K)
+        k = as_integer(k, "k", most=MAX_K)
         require_results_fit(len(queries), k)
         only = as_filter(allow, exclude, len(queries))
         level = self._level(k, recall, allow is not None or exclude is not None)
@@ -133,12 +133,12 @@ class ShardedIndex:
         """The offsets, scores and ids of the items within `threshold`, as in `Index`."""
         queries, _ = as_rows(queries, "queries", self.dimensions)
         only = as_filter(allow, exclude, len(queries))
-        level = self._level(MOST_K, recall, True)
+        level = self._level(MAX_K, recall, True)
         return self._shards.within(queries, threshold, only, level, self._threads(threads))
 
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall of the merged answers to held-out queries, with no filter."""
-        k = as_integer(k, "k", most=MOST_K)
+        k = as_integer(k, "k", most=MAX_K)
         return self._manifest.calibration.expected(k, self._level(k, recall, False))
 
     def _level(self, k: int, recall: float, filtered: bool) -> float:

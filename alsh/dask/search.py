@@ -13,10 +13,10 @@ from distributed import Future
 
 from alsh.dask.cluster import Cluster
 from alsh.dask.shard import Answers, Batch, Limits, Shard, goodness, merged
-from alsh.index.filters import Filter
+from alsh.index.data.filter import Filter
 from alsh.support.checks import Array
 
-_MOST_QUERIES, _MOST_RESULTS = 4096, 1 << 20  # in a batch
+_MAX_QUERIES, _MAX_RESULTS = 4096, 1 << 20  # in a batch
 _IN_FLIGHT = 2  # batches, so that workers search one while another travels
 _LEAST_DEPTH = 10  # asking a shard for fewer saves nothing
 
@@ -44,7 +44,7 @@ class Shards:
     def best(self, queries: Array, k: int, only: Filter, recall: float, threads: int) -> Answers:
         """The best k of the answers that the shards give when each is asked for `recall`."""
         scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-        size = int(np.clip(_MOST_RESULTS // k, 1, _MOST_QUERIES))
+        size = int(np.clip(_MAX_RESULTS // k, 1, _MAX_QUERIES))
         limits = self._limits(only)
         batches = _batches(queries, only, size, recall, threads)
         for start, parts in self._in_turn(batches, lambda batch: self._best(batch, limits, k)):
@@ -57,9 +57,9 @@ class Shards:
         parts = self.each(Shard.search, batch, limits, depth)
         if depth < k:
             few = cluster.narrowed(merged, parts, self.metric, k)
-            bars = cluster.submit(_bars, few, self.metric, k)
+            thresholds = cluster.submit(_thresholds, few, self.metric, k)
             parts = [
-                cluster.submit(Shard.deepen, shard, batch, limits, k, own, bars, **place)
+                cluster.submit(Shard.deepen, shard, batch, limits, k, own, thresholds, **place)
                 for shard, own, place in zip(
                     self.futures, parts, cluster.beside(self.futures), strict=True
                 )
@@ -72,7 +72,7 @@ class Shards:
         """Offsets, scores and ids of all that the shards find within `threshold`."""
         limits = self._limits(only)
         answered = self._in_turn(
-            _batches(queries, only, _MOST_QUERIES, recall, threads),
+            _batches(queries, only, _MAX_QUERIES, recall, threads),
             lambda batch: self.each(Shard.search_within, batch, limits, threshold),
         )
         found = [(start + rows, *rest) for start, parts in answered for rows, *rest in parts]
@@ -98,7 +98,7 @@ class Shards:
         yield from map(self.cluster.gather, running)
 
 
-def _bars(parts: list[Answers], metric: str, k: int) -> Array:
+def _thresholds(parts: list[Answers], metric: str, k: int) -> Array:
     return merged(parts, metric, k)[0][:, -1].copy()
 
 

@@ -56,20 +56,22 @@ class Shard:
 
     def _options(self, batch: Batch, limits: Limits) -> dict[str, Any]:
         exclude = self._own(limits.exclude) if batch.barred is None else batch.barred
-        effort = {"recall": batch.recall, "threads": batch.threads}
-        return effort | {"allow": self._own(limits.allow), "exclude": exclude}
+        params = {"recall": batch.recall, "threads": batch.threads}
+        return params | {"allow": self._own(limits.allow), "exclude": exclude}
 
     def search(self, batch: Batch, limits: Limits, k: int) -> Answers:
         """The best k, in fewer columns if the shard has fewer items."""
         k = min(k, len(self.index))
         return self.index.search(batch.queries, k, **self._options(batch, limits))
 
-    def deepen(self, batch: Batch, limits: Limits, k: int, own: Answers, bars: Array) -> Answers:
+    def deepen(
+        self, batch: Batch, limits: Limits, k: int, own: Answers, thresholds: Array
+    ) -> Answers:
         """This shard's `own` answers, with k for each query where even the last of them reaches
         the bar, which is the k-th score of all shards. Elsewhere it has nothing more to offer."""
         scores, ids = own
         metric = self.index.metric
-        reaches = goodness(metric, scores[:, -1]) >= goodness(metric, bars)
+        reaches = goodness(metric, scores[:, -1]) >= goodness(metric, thresholds)
         rows = np.flatnonzero(reaches & (ids[:, -1] >= 0))
         if not len(rows):
             return own

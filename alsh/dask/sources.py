@@ -14,7 +14,7 @@ from distributed import Future
 
 from alsh.dask.cluster import Cluster, Placement
 from alsh.formats import Vectors, read_vectors
-from alsh.index.vectors import as_vectors
+from alsh.index.inputs import as_vectors
 from alsh.support.checks import Array, as_ids
 
 Reader = Callable[[Any], Any]
@@ -35,8 +35,8 @@ class Piece:
         checksum = zlib.crc32(self.vectors.reshape(-1).data)
         if self.ids is not None:
             checksum = zlib.crc32(self.ids.data, checksum)
-        count, width = self.vectors.shape
-        return Outline(self.name, count, width, self.ids is not None, checksum)
+        count, dimensions = self.vectors.shape
+        return Outline(self.name, count, dimensions, self.ids is not None, checksum)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Outline:
 
     name: str
     count: int
-    width: int
+    dimensions: int
     has_ids: bool
     checksum: int
 

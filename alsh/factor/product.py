@@ -224,7 +224,7 @@ def _as_rows(value: Any, name: str, width: int | None) -> Array:
     """Checked rows in their own type: they are widened piece by piece, never as a whole."""
     array = as_array(value, name)
     dtype = array.dtype if array.dtype.itemsize <= 8 else np.dtype(np.float64)
-    return as_matrix(array, name, width=width, dtype=dtype)
+    return as_matrix(array, name, dimensions=width, dtype=dtype)
 
 
 def _pieces(rows: Array) -> Iterator[Array]:

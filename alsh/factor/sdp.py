@@ -12,15 +12,15 @@ from alsh.factor.ascent import uniform
 from alsh.factor.weighted import Factors
 from alsh.support.checks import Array
 
-MOST_LINES = 500  # rows plus columns
+MAX_LINES = 500  # rows plus columns
 INTERIOR_POINT_LINES = 40
 
 
 def require_small(shape: tuple[int, ...]) -> None:
-    if sum(shape) > MOST_LINES:
+    if sum(shape) > MAX_LINES:
         raise ValueError(
             f"sim has shape {shape}, too large for solver='cvxpy', which takes at most "
-            f"{MOST_LINES} rows and columns together; solver='auto' has no such limit"
+            f"{MAX_LINES} rows and columns together; solver='auto' has no such limit"
         )
 
 

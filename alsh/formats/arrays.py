@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from alsh.formats.columns import identify
-from alsh.formats.guards import MOST_COMPRESSION, parsing, require_held, require_memory
+from alsh.formats.guards import MAX_COMPRESSION, parsing, require_held, require_memory
 from alsh.formats.records import Choices, Vectors
 from alsh.support.checks import Array, optional
 
@@ -68,7 +68,7 @@ class _Npz:
 
     def read(self, name: str) -> Array:
         member, what = self._archive.getinfo(f"{name}.npy"), f"{name!r} of {self._path}"
-        ratio = 1 if member.compress_type == zipfile.ZIP_STORED else MOST_COMPRESSION
+        ratio = 1 if member.compress_type == zipfile.ZIP_STORED else MAX_COMPRESSION
         stored = min(member.compress_size, os.path.getsize(self._path))
         require_held(what, member.file_size, stored * ratio)
         with self._archive.open(member) as file:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from alsh.support.atomic import FilePath
 
 # Deflate cannot shrink data further than this.
-MOST_COMPRESSION = 1032
+MAX_COMPRESSION = 1032
 
 
 def as_file(path: FilePath) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from alsh.evaluation import Truth, Workload
 from alsh.formats.arrays import gather
-from alsh.formats.guards import MOST_COMPRESSION, parsing, require_held
+from alsh.formats.guards import MAX_COMPRESSION, parsing, require_held
 from alsh.formats.records import Choices, Vectors
 from alsh.support.checks import Array, as_matrix
 
@@ -124,13 +124,13 @@ def _array(file: h5py.File, name: str) -> Array:
         raise ValueError(f"{what} is stored in another file; expected the data itself")
     # Chunks that were never written take no room, and would be read as zeros.
     stored = min(dataset.id.get_storage_size(), os.path.getsize(file.filename))
-    ratio = MOST_COMPRESSION if dataset.id.get_create_plist().get_nfilters() else 1
+    ratio = MAX_COMPRESSION if dataset.id.get_create_plist().get_nfilters() else 1
     require_held(what, math.prod(dataset.shape or ()) * dataset.dtype.itemsize, stored * ratio)
     return np.asarray(dataset[()])
 
 
 def _vectors(file: h5py.File, name: str, width: int | None = None) -> Array:
-    return as_matrix(_array(file, name), f"{name!r} of {file.filename}", width=width)
+    return as_matrix(_array(file, name), f"{name!r} of {file.filename}", dimensions=width)
 
 
 def _neighbors(file: h5py.File, queries: int, items: int) -> Array:

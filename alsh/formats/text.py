@@ -9,7 +9,7 @@ from collections.abc import Generator
 from contextlib import ExitStack
 from typing import Any
 
-MOST_LINE = 1 << 24
+MAX_LINE = 1 << 24
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -30,9 +30,9 @@ def read_lines(path: str, encoding: str | None) -> Generator[str, None, None]:
         try:
             encoding = _encoding(path, file.peek(64)[:64], encoding)
             text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape", ""))
-            for number, line in enumerate(iter(lambda: text.readline(MOST_LINE), ""), 1):
-                if len(line) == MOST_LINE:
-                    raise ValueError(f"{path}, line {number} has over {MOST_LINE:,} characters")
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
+                if len(line) == MAX_LINE:
+                    raise ValueError(f"{path}, line {number} has over {MAX_LINE:,} characters")
                 if not line.isascii() and _UNDECODED.search(line):
                     raise ValueError(
                         f"{path}, line {number} is not {encoding} text; name its encoding, as in "

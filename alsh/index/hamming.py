@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from alsh.codes.packed import MOST_BITS, as_codes
-from alsh.index.limits import MOST_K, MOST_RESULTS, require_results_fit
-from alsh.kernels.counters import BLOCK
-from alsh.kernels.hamming import (
+from alsh.codes.packed import MAX_BITS, as_codes
+from alsh.index.limits import MAX_K, MAX_RESULTS, require_results_fit
+from alsh.kernels.common.counters import BLOCK
+from alsh.kernels.search.hamming import (
     HIT_BITS,
     LIST_HEAD,
     NO_HIT,
@@ -24,7 +24,7 @@ from alsh.support.checks import Array, as_array, as_ids, as_integer, readonly
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import map_spans, thread_count
 
-MOST_CODES = (1 << SLOT_BITS) - 1
+MAX_CODES = (1 << SLOT_BITS) - 1
 NO_DISTANCE = np.iinfo(np.int32).max
 
 _QUERY_SPAN = 256  # queries that share one pass over the codes; a hit has room for 512
@@ -83,7 +83,7 @@ class HammingIndex(Saveable):
         distance 2**31 - 1. One code, as a 1-D array, gives 1-D results.
         """
         queries, single = self._as_queries(query_codes)
-        k, threads = as_integer(k, "k", most=MOST_K), self._useful(threads, len(queries))
+        k, threads = as_integer(k, "k", most=MAX_K), self._useful(threads, len(queries))
         require_results_fit(len(queries), k)
         distances, ids = (
             np.empty((len(queries), k), np.int32),
@@ -165,9 +165,9 @@ class HammingIndex(Saveable):
 
         def count(task: int, _: int) -> Array | None:
             hits = run(task, _FIRST_ROOM)
-            if sizes.sum() > MOST_RESULTS:
+            if sizes.sum() > MAX_RESULTS:
                 raise ValueError(
-                    f"radius is {radius}, which takes in more than {MOST_RESULTS:,} results; "
+                    f"radius is {radius}, which takes in more than {MAX_RESULTS:,} results; "
                     "expected at most that in one call"
                 )
             return hits[: sizes[task]].copy() if sizes[task] <= _FIRST_ROOM else None
@@ -199,7 +199,7 @@ class HammingIndex(Saveable):
         return scan(self._planes, self._bits, start, stop, queries, (self._count, k, radius, hits))
 
     def _unpack(self, hits: Array) -> tuple[Array, Array]:
-        slots = hits & MOST_CODES
+        slots = hits & MAX_CODES
         return hits >> SLOT_BITS, slots if self._ids is None else self._ids[slots]
 
     def _to_archive(self) -> Contents:
@@ -208,7 +208,7 @@ class HammingIndex(Saveable):
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
-        bits, count = archive.integer("bits", 1, MOST_BITS), archive.integer("count", 0, MOST_CODES)
+        bits, count = archive.integer("bits", 1, MAX_BITS), archive.integer("count", 0, MAX_CODES)
         planes, ids = archive.array("planes", np.int64, planes_shape(count, bits)), None
         if archive.has("ids"):
             ids = archive.array("ids", np.int64, (count,))

@@ -10,14 +10,14 @@ from typing import Any, Self, cast
 import numpy as np
 
 from alsh.index import storage
-from alsh.index.answers import Search, as_before, chosen_rung
-from alsh.index.build import fit_index, recalibrated, shuffled_sample
-from alsh.index.changes import prepare_change
-from alsh.index.filters import as_filter
-from alsh.index.limits import MOST_BITS, MOST_K, require_items_fit, require_results_fit
+from alsh.index.data.filter import as_filter
+from alsh.index.data.table import STORES
+from alsh.index.inputs import as_rows, as_stored, as_vectors
+from alsh.index.limits import MAX_BITS, MAX_K, require_items_fit, require_results_fit
+from alsh.index.search.plan import Search, as_before, chosen_point
 from alsh.index.state import Settings, State
-from alsh.index.table import STORES
-from alsh.index.vectors import as_rows, as_stored, as_vectors
+from alsh.index.train.build import fit_index, recalibrated, shuffled_sample
+from alsh.index.updates import prepare_change
 from alsh.support.archive import Archive
 from alsh.support.checks import METRICS, Array, as_array, as_choice, as_fraction, as_ids, as_integer
 from alsh.support.locks import ReadWriteLock
@@ -74,7 +74,7 @@ class Index(Saveable):
         """
         number = METRICS.index(as_choice(metric, "metric", METRICS))
         store = as_choice(store, "store", tuple(STORES))
-        bits = None if bits is None else as_integer(bits, "bits", most=MOST_BITS)
+        bits = None if bits is None else as_integer(bits, "bits", most=MAX_BITS)
         seed = as_integer(seed, "seed", least=0, most=_LAST_ID)
         workers = thread_count(threads)
         items, ids = _as_first_items(items, ids, None, store)
@@ -92,7 +92,7 @@ class Index(Saveable):
         items, ids = _as_first_items(items, ids, self.dimensions, self.store)
         items, workers = as_stored(items, "items", self.store), thread_count(threads)
         state = self._state
-        model = state.scanner.coder if state.scanner else None
+        model = state.scanner.quantizer if state.scanner else None
         return self._around(fit_index(state.settings, items, ids, workers, model), threads)
 
     def search(
@@ -114,8 +114,8 @@ class Index(Saveable):
         Only ids in `allow` are returned, and none in `exclude`. For a different exclusion for each
         query, give a sequence of sequences, or a sparse matrix whose columns are ids.
         """
-        queries, single = as_rows(queries, "queries", self._state.table.width)
-        k, recall = as_integer(k, "k", most=MOST_K), as_fraction(recall, "recall")
+        queries, single = as_rows(queries, "queries", self._state.table.dimensions)
+        k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
         require_results_fit(len(queries), k)
         limits = as_filter(allow, exclude, len(queries))
         threads = 1 if single and threads is None else thread_count(threads)
@@ -151,12 +151,12 @@ class Index(Saveable):
 
         It is below `recall` only where `store=None` puts that out of reach.
         """
-        k, recall = as_integer(k, "k", most=MOST_K), as_fraction(recall, "recall")
+        k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
         state = self._state
         if not state.table.store:
             recall = min(recall, 1 - 1e-6)
-        rung = chosen_rung(state, k, recall, False, len(state.table))
-        return 1.0 if rung is None else rung.recall
+        point = chosen_point(state, k, recall, False, len(state.table))
+        return 1.0 if point is None else point.recall
 
     def tune(self, queries: Any) -> None:
         """Calibrate on a new sample of queries, when they have drifted from the last one.
@@ -256,7 +256,7 @@ class Index(Saveable):
     @property
     def dimensions(self) -> int:
         """The length of a vector."""
-        return self._state.table.width
+        return self._state.table.dimensions
 
     @property
     def metric(self) -> str:
@@ -272,7 +272,7 @@ class Index(Saveable):
     def bits(self) -> int:
         """The length of a code, or 0 while the items are so few that every search is exact."""
         scanner = self._state.scanner
-        return scanner.coder.bits if scanner else 0
+        return scanner.quantizer.bits if scanner else 0
 
     def memory(self) -> dict[str, int]:
         """Bytes held for the "vectors", for all else that is "per_item", and "fixed" ones."""
@@ -297,12 +297,12 @@ class Index(Saveable):
 
 
 def _as_first_items(
-    items: Any, ids: Any, width: int | None, store: str | None
+    items: Any, ids: Any, dimensions: int | None, store: str | None
 ) -> tuple[Array, Array]:
     """The checked vectors and ids of a new index."""
     items = as_array(items, "items")
     require_items_fit("items", items.shape)
-    items = as_vectors(items, "items", width)
+    items = as_vectors(items, "items", dimensions)
     count = len(items)
     if not (count or store):
         raise ValueError("items has no rows; expected some, as store=None cannot fit later")
@@ -322,8 +322,8 @@ def _as_threshold(value: Any) -> float:
         return float(np.float32(max(min(cast(float, value), 1e39), -1e39)))
 
 
-def _as_sample(queries: Any, width: int) -> Array:
-    sample = as_vectors(queries, "queries", width)
+def _as_sample(queries: Any, dimensions: int) -> Array:
+    sample = as_vectors(queries, "queries", dimensions)
     if not len(sample):
         raise ValueError("queries has no rows; expected a sample of queries, best 200 or more")
     return sample

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from alsh.index.ladders import Ladders
-from alsh.index.scanner import Scanner
-from alsh.index.table import Table
-from alsh.kernels.batch import Effort
+from alsh.index.data.table import Table
+from alsh.index.recall.curves import RecallCurves
+from alsh.index.search.scan import Scanner
+from alsh.kernels.search.workspace import SearchParams
 from alsh.support.checks import Array
 
 WATCHED = 256
@@ -30,13 +30,13 @@ class Calibration(NamedTuple):
     `bars` has the tenth best score of the first few queries, to tell which changes concern them.
     """
 
-    ladders: Ladders
+    curves: RecallCurves
     queries: Array
     of_items: bool
-    bars: Array
+    thresholds: Array
 
 
-class Wear(NamedTuple):
+class Drift(NamedTuple):
     """How far an index has come from the items that it was `fitted` to.
 
     `unchecked` counts the items that came or went since the last calibration, and `upset` is the
@@ -47,7 +47,7 @@ class Wear(NamedTuple):
     added: int = 0
     removed: int = 0
     unchecked: int = 0
-    upset: float = 0.0
+    churn: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -57,26 +57,26 @@ class State:
 
     settings: Settings
     table: Table
-    wear: Wear
+    drift: Drift
     next_id: int
     scanner: Scanner | None = None
     calibration: Calibration | None = None
     stale: bool = field(init=False)
     # The efforts of earlier unfiltered scans, by k and recall.
-    efforts: dict[tuple[int, float], Effort] = field(default_factory=dict, init=False)
+    efforts: dict[tuple[int, float], SearchParams] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         # Changes that hit the answers harder than chance would are like a filter that does.
-        chance = self.wear.unchecked / max(len(self.table), 1)
-        object.__setattr__(self, "stale", self.wear.upset > 0.1 + 1.1 * chance)
+        chance = self.drift.unchecked / max(len(self.table), 1)
+        object.__setattr__(self, "stale", self.drift.churn > 0.1 + 1.1 * chance)
 
     def memory(self) -> dict[str, int]:
         vectors, per_item = self.table.memory()
         fixed = self.settings.sample.nbytes
         if self.scanner and self.calibration:
-            coder, code = self.scanner.coder, self.scanner.coder.code
+            quantizer, code = self.scanner.quantizer, self.scanner.quantizer.code
             per_item += self.scanner.nbytes
-            matrices = (code.metric, code.encoder, code.decoder, code.gram, coder.affinity)
+            matrices = (code.metric, code.encoder, code.decoder, code.gram, quantizer.affinity)
             fixed += sum(np.asarray(matrix).nbytes for matrix in matrices)
             fixed += code.decoder.nbytes // 2 + self.calibration.queries.nbytes
         return {"vectors": vectors, "per_item": per_item, "fixed": fixed}

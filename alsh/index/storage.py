@@ -7,25 +7,25 @@ from functools import partial
 
 import numpy as np
 
-from alsh.codes.residuals import ResidualCode
-from alsh.index.blocks import Blocks
-from alsh.index.coder import Coder
-from alsh.index.ladders import BOUND, COLUMNS, KS, Ladders
-from alsh.index.limits import MOST_BITS, MOST_DIMENSIONS, MOST_ITEMS
-from alsh.index.rule import FEATURES, TRAITS, Rule
-from alsh.index.scanner import Scanner
-from alsh.index.space import panels_shape
-from alsh.index.state import Calibration, Settings, State, Wear
-from alsh.index.table import STORES, Table
-from alsh.kernels.counters import BLOCK, WORDS
-from alsh.kernels.projection import PANEL, Projection, Space
-from alsh.kernels.scoring import L2
-from alsh.kernels.shortlist import Codes
+from alsh.codes.vector.residuals import ResidualCode
+from alsh.index.data.blocks import Blocks
+from alsh.index.data.table import STORES, Table
+from alsh.index.limits import MAX_BITS, MAX_DIMENSIONS, MAX_ITEMS
+from alsh.index.model.quantizer import Quantizer
+from alsh.index.model.router import FEATURES, TRAITS, Router
+from alsh.index.model.space import panels_shape
+from alsh.index.recall.curves import BOUND, COLUMNS, KS, RecallCurves
+from alsh.index.search.scan import Scanner
+from alsh.index.state import Calibration, Drift, Settings, State
+from alsh.kernels.common.counters import BLOCK, WORDS
+from alsh.kernels.common.projection import PANEL, Projection, Space
+from alsh.kernels.common.scoring import L2
+from alsh.kernels.search.shortlist import Codes
 from alsh.support.archive import Archive
 from alsh.support.checks import METRICS
 from alsh.support.saving import Contents
 
-_LADDERS = [f"ladder_{k}" for k in KS] + ["ladder_wary"]
+_CURVES = [f"ladder_{k}" for k in KS] + ["ladder_wary"]
 _COUNTERS = ("fitted", "added", "removed", "unchecked")
 
 
@@ -34,33 +34,37 @@ def contents(state: State) -> Contents:
     fields = {
         "metric": METRICS[settings.metric],
         "store": settings.store,
-        "dimensions": table.width,
+        "dimensions": table.dimensions,
         "asked_bits": settings.bits or 0,
         "seed": settings.seed,
         "next_id": state.next_id,
-        **state.wear._asdict(),
+        **dict(zip((*_COUNTERS, "upset"), state.drift, strict=True)),
     }
     arrays = {"ids": table.ids, "sample": settings.sample}
     if state.scanner and state.calibration:
-        coder, blocks, rule = state.scanner.coder, state.scanner.blocks, state.scanner.rule
-        code, (ladders, probes, of_items, bars) = coder.code, state.calibration
+        quantizer, blocks, router = (
+            state.scanner.quantizer,
+            state.scanner.blocks,
+            state.scanner.router,
+        )
+        code, (curves, validation, of_items, thresholds) = quantizer.code, state.calibration
         held = blocks.count + -blocks.count % 16
-        fields |= {"bits": coder.bits, "blocks": blocks.count, "probes_are_items": of_items}
+        fields |= {"bits": quantizer.bits, "blocks": blocks.count, "probes_are_items": of_items}
         fields |= {"spread": code.spread, "noise": code.noise}
         arrays |= {
-            "origin": coder.space.origin,
-            "gains": coder.space.gains,
+            "origin": quantizer.space.origin,
+            "gains": quantizer.space.gains,
             "code_metric": code.metric,
             "encoder": code.encoder,
             "decoder": code.decoder,
-            "affinity": coder.affinity,
-            "centre_lengths": coder.lengths,
-            **coder.projection._asdict(),
-            "rule_weights": rule.weights,
-            "rule_ranges": rule.ranges,
-            **dict(zip(_LADDERS, (*ladders.plain, ladders.wary), strict=True)),
-            "probes": probes,
-            "bars": bars,
+            "affinity": quantizer.affinity,
+            "centre_lengths": quantizer.lengths,
+            **quantizer.projection._asdict(),
+            "rule_weights": router.weights,
+            "rule_ranges": router.ranges,
+            **dict(zip(_CURVES, (*curves.plain, curves.filtered), strict=True)),
+            "probes": validation,
+            "bars": thresholds,
             "cells": blocks.cells[:held],
             **{name: array[:held] for name, array in blocks.codes._asdict().items()},
         }
@@ -69,39 +73,41 @@ def contents(state: State) -> Contents:
 
 def restore(archive: Archive) -> State:
     metric = METRICS.index(archive.choice("metric", METRICS))
-    store, width = (
+    store, dimensions = (
         archive.choice("store", STORES),
-        archive.integer("dimensions", 1, MOST_DIMENSIONS),
+        archive.integer("dimensions", 1, MAX_DIMENSIONS),
     )
     next_id = archive.integer("next_id", 0, 2**63)
     ids = archive.array("ids", np.int64, (None,))
-    archive.require(len(ids) <= MOST_ITEMS, "it has too many items")
+    archive.require(len(ids) <= MAX_ITEMS, "it has too many items")
     archive.require(
         not len(ids) or 0 <= ids.min() <= int(ids.max()) < next_id, "an id is out of range"
     )
     vectors = archive.array(
-        "vectors", STORES[store], (len(ids) if store else 0, width), finite=True
+        "vectors", STORES[store], (len(ids) if store else 0, dimensions), finite=True
     )
     table = Table(metric, store, vectors, ids)
     archive.require((table.find(ids) == np.arange(len(ids))).all(), "an id is repeated")
     settings = Settings(
         metric,
         store,
-        archive.integer("asked_bits", 0, MOST_BITS) or None,
+        archive.integer("asked_bits", 0, MAX_BITS) or None,
         archive.integer("seed", 0, 2**63 - 1),
-        archive.array("sample", np.float32, (None, width), finite=True),
+        archive.array("sample", np.float32, (None, dimensions), finite=True),
     )
     fitted, added, removed, unchecked = (archive.integer(name, 0, 2**63) for name in _COUNTERS)
-    wear = Wear(fitted, added, removed, unchecked, archive.real("upset", 0))
+    drift = Drift(fitted, added, removed, unchecked, archive.real("upset", 0))
     if store and not archive.has("bits"):
-        return State(settings, table, wear, next_id)
-    coder = _coder(archive, metric, width)
-    scanner = Scanner(coder, _rule(archive), _blocks(archive, coder, len(ids)), table.items)
-    return State(settings, table, wear, next_id, scanner, _calibration(archive, width))
+        return State(settings, table, drift, next_id)
+    quantizer = _quantizer(archive, metric, dimensions)
+    scanner = Scanner(
+        quantizer, _router(archive), _blocks(archive, quantizer, len(ids)), table.items
+    )
+    return State(settings, table, drift, next_id, scanner, _calibration(archive, dimensions))
 
 
-def _coder(archive: Archive, metric: int, width: int) -> Coder:
-    size, bits = width + (metric == L2), archive.integer("bits", 1, MOST_BITS)
+def _quantizer(archive: Archive, metric: int, dimensions: int) -> Quantizer:
+    size, bits = dimensions + (metric == L2), archive.integer("bits", 1, MAX_BITS)
     reals = partial(archive.array, dtype=np.float32, finite=True)
     origin, gains = (
         archive.array(name, "f8", (size,), finite=True) for name in ("origin", "gains")
@@ -118,22 +124,22 @@ def _coder(archive: Archive, metric: int, width: int) -> Coder:
     panels = archive.array("panels", np.int32, panels_shape(size, bits, len(lengths)))
     projection = Projection(panels, reals("steps", shape=(len(panels) * PANEL,)))
     affinity = reals("affinity", shape=(size, size))
-    return Coder(Space(metric, origin, gains), code, affinity, projection, lengths)
+    return Quantizer(Space(metric, origin, gains), code, affinity, projection, lengths)
 
 
-def _rule(archive: Archive) -> Rule:
+def _router(archive: Archive) -> Router:
     ranges = archive.array("rule_ranges", np.float64, (3, TRAITS), finite=True)
     archive.require((ranges >= 0).all() and (ranges[1] > 0).all(), "its rule has a negative range")
-    return Rule(archive.array("rule_weights", np.float64, (FEATURES,), finite=True), ranges)
+    return Router(archive.array("rule_weights", np.float64, (FEATURES,), finite=True), ranges)
 
 
-def _blocks(archive: Archive, coder: Coder, items: int) -> Blocks:
+def _blocks(archive: Archive, quantizer: Quantizer, items: int) -> Blocks:
     count = archive.integer("blocks", 0, 2**31 // BLOCK - 16)
     held = count + -count % 16
     cells = archive.array("cells", np.int32, (held,))
-    archive.require(((cells >= 0) & (cells < len(coder.lengths))).all(), "a block has no cell")
+    archive.require(((cells >= 0) & (cells < len(quantizer.lengths))).all(), "a block has no cell")
     codes = Codes(
-        archive.array("planes", np.int64, (held, coder.bits + 1, WORDS)),
+        archive.array("planes", np.int64, (held, quantizer.bits + 1, WORDS)),
         archive.array("scales", np.uint16, (held, BLOCK)),
         archive.array("rows", np.int32, (held, BLOCK)),
     )
@@ -148,13 +154,15 @@ def _blocks(archive: Archive, coder: Coder, items: int) -> Blocks:
     return blocks
 
 
-def _calibration(archive: Archive, width: int) -> Calibration:
-    ladders = [archive.array(name, np.float64, (None, COLUMNS), finite=True) for name in _LADDERS]
-    for ladder in ladders:
-        rising = len(ladder) and (np.diff(ladder[:, BOUND]) > 0).all()
-        archive.require(rising and ((ladder >= 0) & (ladder < 1e30)).all(), "a ladder is unsound")
-    probes = archive.array("probes", np.float32, (None, width), finite=True)
-    bars = archive.array("bars", np.float32, (None,), finite=True)
-    archive.require(0 < len(bars) <= len(probes), "its probes and its bars do not match")
+def _calibration(archive: Archive, dimensions: int) -> Calibration:
+    curves = [archive.array(name, np.float64, (None, COLUMNS), finite=True) for name in _CURVES]
+    for curve in curves:
+        rising = len(curve) and (np.diff(curve[:, BOUND]) > 0).all()
+        archive.require(rising and ((curve >= 0) & (curve < 1e30)).all(), "a ladder is unsound")
+    validation = archive.array("probes", np.float32, (None, dimensions), finite=True)
+    thresholds = archive.array("bars", np.float32, (None,), finite=True)
+    archive.require(0 < len(thresholds) <= len(validation), "its probes and its bars do not match")
     of_items = archive.choice("probes_are_items", (False, True))
-    return Calibration(Ladders(tuple(ladders[:-1]), ladders[-1]), probes, of_items, bars)
+    return Calibration(
+        RecallCurves(tuple(curves[:-1]), curves[-1]), validation, of_items, thresholds
+    )

@@ -19,13 +19,14 @@ from typing import Any
 import numba
 from numba.core import caching, config, serialize
 
-_IMPORT = re.compile(rb"^from alsh\.kernels\.(\w+) import", re.MULTILINE)
+_IMPORT = re.compile(rb"^from alsh\.kernels\.([\w.]+) import", re.MULTILINE)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile, on first use, a function that Python calls. It is cached and releases the GIL.
 
-    Kernel modules import each other as `from alsh.kernels.x import y`: the cache follows those.
+    Kernel modules import each other as `from alsh.kernels.folder.module import name`, which is the
+    form that the cache follows to find a kernel's sources.
     """
     dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=True)(function)
     if not config.DISABLE_JIT:
@@ -69,7 +70,8 @@ def _piece(function: Callable[..., Any], inlined: bool) -> Callable[..., Any]:
 def _source_digest(path: Path) -> str:
     """A digest of a module and of every kernel module that it imports, this one included."""
     source = path.read_bytes()
-    imported = [Path(__file__).with_name(f"{name.decode()}.py") for name in _IMPORT.findall(source)]
+    names = (name.decode().replace(".", "/") for name in _IMPORT.findall(source))
+    imported = [Path(__file__).parent / f"{name}.py" for name in names]
     return _digest(source + "".join(map(_source_digest, imported)).encode())
 
 

@@ -26,7 +26,7 @@ from alsh.support.checks import Array
 MAGIC = b"\x89ALSH\r\n\x1a"
 VERSION = 1
 ALIGNMENT = 64
-MOST_HEADER_BYTES = 1 << 24
+MAX_HEADER_BYTES = 1 << 24
 DTYPES = (
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "bool"),
@@ -182,8 +182,8 @@ def _write(
     contents = {"kind": kind, "fields": dict(fields), "arrays": listed}
     header = json.dumps(contents, allow_nan=False, default=_plain).encode()
     header += b" " * (-(_PREAMBLE.size + len(header)) % ALIGNMENT)
-    if len(header) > MOST_HEADER_BYTES:
-        raise ValueError(f"the header takes {len(header):,} bytes; expected {MOST_HEADER_BYTES:,}")
+    if len(header) > MAX_HEADER_BYTES:
+        raise ValueError(f"the header takes {len(header):,} bytes; expected {MAX_HEADER_BYTES:,}")
     file.write(_PREAMBLE.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header)
     for part in parts:
         for piece in _pieces(part):
@@ -239,7 +239,7 @@ def _read_header(file: BinaryIO, source: str) -> tuple[str, dict[str, Any], list
             "upgrade alsh"
         )
     start = _PREAMBLE.size + length
-    if version < 1 or length > MOST_HEADER_BYTES or start % ALIGNMENT:
+    if version < 1 or length > MAX_HEADER_BYTES or start % ALIGNMENT:
         raise _damaged(source, "its version or the length of its header is impossible")
     _require_size(source, size, start)
     header = file.read(length)

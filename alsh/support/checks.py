@@ -49,7 +49,7 @@ def as_matrix(
     value: Any,
     name: str,
     *,
-    width: int | None = None,
+    dimensions: int | None = None,
     dtype: DTypeLike = np.float32,
     empty: bool = False,
 ) -> Array:
@@ -58,12 +58,12 @@ def as_matrix(
     `empty` admits a matrix without rows.
     """
     array = as_array(value, name)
-    if array.shape == (0,) and width is not None:
-        array = array.reshape(0, width)
+    if array.shape == (0,) and dimensions is not None:
+        array = array.reshape(0, dimensions)
     if array.ndim != 2:
         raise ValueError(f"{name} has shape {array.shape}; expected 2 dimensions (rows, columns)")
-    if width is not None and array.shape[1] != width:
-        raise ValueError(f"{name} has rows of width {array.shape[1]}; expected {width}")
+    if dimensions is not None and array.shape[1] != dimensions:
+        raise ValueError(f"{name} has rows of width {array.shape[1]}; expected {dimensions}")
     if array.shape[1] == 0 or (len(array) == 0 and not empty):
         raise ValueError(f"{name} is empty, with shape {array.shape}; expected at least one value")
     if array.dtype == dtype:

@@ -33,7 +33,7 @@ class ExactSearch:
 
     def search(self, queries: Any, k: int, *, threads: int | None = None) -> Array:
         """Each query's best `min(k, len(items))` row numbers, best first."""
-        queries = as_matrix(queries, "queries", width=self._items.shape[1])
+        queries = as_matrix(queries, "queries", dimensions=self._items.shape[1])
         k = min(as_integer(k, "k"), len(self._items))
         if self._centre is not None:
             queries = queries - self._centre

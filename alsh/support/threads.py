@@ -18,14 +18,14 @@ from alsh.support.checks import as_integer
 
 T = TypeVar("T")
 
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 
 
 class _Shared:
     """What all callers in a process share. A forked child starts with a new one."""
 
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="alsh")
+        self.pool = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="alsh")
         self.lock = threading.Lock()
         self.blas_users = 0
         self.blas_limit: Any = None
@@ -53,7 +53,7 @@ if hasattr(os, "register_at_fork"):
 def thread_count(threads: int | None) -> int:
     """The caller's `threads` argument as a number; None means every core this process may use."""
     if threads is not None:
-        return as_integer(threads, "threads", most=MOST_THREADS)
+        return as_integer(threads, "threads", most=MAX_THREADS)
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

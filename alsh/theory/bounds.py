@@ -4,7 +4,7 @@ import math
 from numbers import Real
 from typing import Any
 
-from alsh.codes.rounding import KRIVINE
+from alsh.codes.matrix.rounding import KRIVINE
 from alsh.factor.matrix import factorize
 from alsh.factor.units import in_units
 from alsh.support.checks import as_fraction, as_integer

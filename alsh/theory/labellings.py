@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 
 from alsh.support.checks import Array, as_integer
 
-MOST_LABELLINGS = 120_000  # 17 things in two clusters, or 10 in any number
+MAX_LABELLINGS = 120_000  # 17 things in two clusters, or 10 in any number
 PRECISION = 1e-9
 
 
@@ -18,9 +18,9 @@ def as_cluster_count(n_clusters: Any) -> int | None:
 
 
 def most_things(n_clusters: int | None) -> int:
-    """How many things can be clustered in all ways, without going over MOST_LABELLINGS."""
+    """How many things can be clustered in all ways, without going over MAX_LABELLINGS."""
     ways, things = [1], 0  # ways[k]: how many labellings use exactly k labels
-    while sum(ways[: (n_clusters or things) + 1]) <= MOST_LABELLINGS:
+    while sum(ways[: (n_clusters or things) + 1]) <= MAX_LABELLINGS:
         ways = [
             k * same + fewer
             for k, (same, fewer) in enumerate(zip([*ways, 0], [0, *ways], strict=True))

@@ -17,7 +17,7 @@ from alsh.theory.labellings import (
     most_things,
 )
 
-MOST_ENTRIES = 150
+MAX_ENTRIES = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +73,10 @@ def cluster_ratio(sim: Any, *, n_clusters: int | None = 2, center: bool = True) 
     rows, row_kinds = distinct_rows(units.matrix)
     columns, column_kinds = distinct_rows(units.matrix.T)
     shortest = most_things(n_clusters)
-    if len(rows) * len(columns) > MOST_ENTRIES or min(len(rows), len(columns)) > shortest:
+    if len(rows) * len(columns) > MAX_ENTRIES or min(len(rows), len(columns)) > shortest:
         raise ValueError(
             f"sim has {len(rows)} × {len(columns)} distinct rows and columns; the exact programme "
-            f"takes at most {MOST_ENTRIES} entries, with at most {shortest} on the shorter side "
+            f"takes at most {MAX_ENTRIES} entries, with at most {shortest} on the shorter side "
             f"for n_clusters={n_clusters}. Use alpha_bounds for bounds, hash_family for a family"
         )
     Z = units.matrix[np.ix_(rows, columns)]

@@ -18,7 +18,7 @@ from alsh.theory.labellings import (
 )
 from alsh.theory.witnesses import Witness, entry_witness, metric_witness
 
-MOST_POINTS = 16
+MAX_POINTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ def symmetric_lsh(sim: Any, *, n_clusters: int | None = None) -> SymmetricLSH:
     points = distinct_rows(Z)[0]
     if witness := entry_witness(Z, slack) or metric_witness(Z, points, slack):
         return SymmetricLSH(False, witness=witness)
-    if len(points) > MOST_POINTS:
+    if len(points) > MAX_POINTS:
         return SymmetricLSH(None)
     if len(points) == 1:
         return SymmetricLSH(True, 0.0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from alsh.support.checks import Array
 
-MOST_POINTS = 1000  # that the cubic searches look at
+MAX_POINTS = 1000  # that the cubic searches look at
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ def entry_witness(Z: Array, slack: float) -> Witness | None:
 
 def metric_witness(Z: Array, points: Array, slack: float) -> Witness | None:
     """A broken triangle or negative-type inequality among `points`, or an even spread of them."""
-    points = points[:: -(-len(points) // MOST_POINTS)]
+    points = points[:: -(-len(points) // MAX_POINTS)]
     Z = Z[np.ix_(points, points)]
     for middle in range(len(Z)):
         detours = Z - Z[:, middle, None] - Z[middle]

@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 
 import alsh
-from alsh.codes import annealing
+from alsh.codes.matrix import annealing
 from alsh.theory import dice
 from bench import movielens
 from tests.factor.matrices import PAPER, awkward_matrices

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from alsh import HammingIndex, Hasher
-from alsh.codes import encoder
-from alsh.codes.trial import Trial
+from alsh.codes.vector import encoder
+from alsh.codes.vector.validation import Validation
 from alsh.evaluation import ExactSearch
 from alsh.support.checks import METRICS
 from tests.support.fuzzing import fuzz_loader
@@ -229,20 +229,21 @@ def test_bad_vectors():
 def test_the_pool_judges_codes_as_all_the_items_would():
     rng = np.random.default_rng(3)
     items, planes = rng.standard_normal((40_000, 6)), rng.standard_normal((6, 24))
-    trial = Trial(items, rng.standard_normal((300, 6)), "ip", rng, 1)
-    everything = trial.frame.place_items(items)
+    validation = Validation(items, rng.standard_normal((300, 6)), "ip", rng, 1)
+    everything = validation.frame.place_items(items)
     asked, pool, coded = (
-        encoder.signs_of(rows @ planes) for rows in (trial.held_out, trial.pool, everything)
+        encoder.signs_of(rows @ planes)
+        for rows in (validation.held_out, validation.pool, everything)
     )
     ranks = [
         (products[:, None] > products[best]).sum(0)
         + (products[:, None] == products[best]).sum(0) / 2
         for products, best in zip(
-            asked @ coded.T, ExactSearch(items).search(trial.held_out, 10), strict=True
+            asked @ coded.T, ExactSearch(items).search(validation.held_out, 10), strict=True
         )
     ]
     assert len(pool) < len(items) / 4
-    assert trial.merit(asked, pool) == pytest.approx(
+    assert validation.merit(asked, pool) == pytest.approx(
         np.mean(100 / (100 + np.array(ranks))), abs=0.02
     )
 

@@ -93,7 +93,7 @@ FILTERS = {
 
 @pytest.mark.parametrize("only", FILTERS.values(), ids=FILTERS)
 def test_ties_filters_and_missing_places_are_as_in_one_index(small, only, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_QUERIES", 8)
+    monkeypatch.setattr(search, "_MAX_QUERIES", 8)
     monkeypatch.setattr(cluster, "_FAN_IN", 3)
     single, queries = alsh.Index.build(SMALL, ids=SMALL_IDS), SMALL[:20]
     for k in (3, 150):

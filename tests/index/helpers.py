@@ -8,17 +8,19 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import build, changes, costs
-from alsh.index.scanner import Scanner
+from alsh.index import updates
+from alsh.index.search import costs
+from alsh.index.search.scan import Scanner
+from alsh.index.train import build
 from alsh.synthetic import synthetic_workload
 
-WIDTH = 12
-WORKLOAD = synthetic_workload(6000, WIDTH, queries=400, sample=600)
+DIMENSIONS = 12
+WORKLOAD = synthetic_workload(6000, DIMENSIONS, queries=400, sample=600)
 ITEMS, QUERIES, SAMPLE = WORKLOAD.items, WORKLOAD.queries, WORKLOAD.sample
 
 
-def gaussian(count, width=WIDTH, seed=0):
-    return np.random.default_rng(seed).standard_normal((count, width), np.float32)
+def gaussian(count, dimensions=DIMENSIONS, seed=0):
+    return np.random.default_rng(seed).standard_normal((count, dimensions), np.float32)
 
 
 @cache
@@ -47,8 +49,8 @@ def scanning(fewest=None):
         patch.setattr(costs, "exact", lambda *_: np.inf)
         patch.setattr(Scanner, "search", counted)
         if fewest:
-            patch.setattr(build, "FEWEST_TO_SCAN", fewest)
-            patch.setattr(changes, "FEWEST_TO_SCAN", fewest)
+            patch.setattr(build, "MIN_TO_SCAN", fewest)
+            patch.setattr(updates, "MIN_TO_SCAN", fewest)
         yield scans
 
 

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import changes, exact, scanner
-from alsh.index.coder import Coder
-from tests.index.helpers import ITEMS, QUERIES, SAMPLE, WIDTH, assert_same, scanning, shared
+from alsh.index import updates
+from alsh.index.model.quantizer import Quantizer
+from alsh.index.search import exact, scan
+from tests.index.helpers import DIMENSIONS, ITEMS, QUERIES, SAMPLE, assert_same, scanning, shared
 from tests.support.processes import PATIENCE, forking, succeeds_in_a_fork
 from tests.support.processes import hearing_ctrl_c as hearing_ctrl_c
 
@@ -27,7 +28,7 @@ def test_searches_in_many_threads_agree():
 @pytest.mark.parametrize("count", [50, 700], ids=["exact", "scan"])
 def test_a_reader_sees_each_write_whole(count):
     """Each write gives the 20 leading items one new length, and some of the writes refit."""
-    leaders, ones, done = np.arange(20), np.ones(WIDTH), threading.Event()
+    leaders, ones, done = np.arange(20), np.ones(DIMENSIONS), threading.Event()
 
     def read(recall):
         seen = set()
@@ -80,7 +81,7 @@ def test_searches_and_forks_go_on_during_a_refit(monkeypatch):
         assert_same(index.search(QUERIES, threads=2), expected)
         assert index.add(100 * QUERIES[0]) == 6000 == index.search(QUERIES[0], 1)[1]
 
-    monkeypatch.setattr(changes, "fit_index", slow_fit)
+    monkeypatch.setattr(updates, "fit_index", slow_fit)
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(index.add, ITEMS)
         try:
@@ -110,7 +111,7 @@ def interrupt_at_first(monkeypatch, owner, name):
 @pytest.mark.parametrize("recall", [0.9, 1.0])
 def test_ctrl_c_stops_a_long_search(monkeypatch, threads, recall):
     index, queries = shared(), np.tile(QUERIES, (250, 1))
-    kernel = (exact, "finish_rankings") if recall == 1 else (scanner, "search_blocks")
+    kernel = (exact, "finish_rankings") if recall == 1 else (scan, "search_blocks")
     calls = interrupt_at_first(monkeypatch, *kernel)
     with scanning(), pytest.raises(KeyboardInterrupt):
         index.search(queries, recall=recall, threads=threads)
@@ -120,7 +121,7 @@ def test_ctrl_c_stops_a_long_search(monkeypatch, threads, recall):
 
 
 def test_ctrl_c_stops_a_build(monkeypatch):
-    interrupt_at_first(monkeypatch, Coder, "encode")
+    interrupt_at_first(monkeypatch, Quantizer, "encode")
     with pytest.raises(KeyboardInterrupt):
         alsh.Index.build(ITEMS, queries=SAMPLE[:50], threads=2)
 

@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse
 
 import alsh
-from alsh.index import answers
-from tests.index.helpers import ITEMS, QUERIES, WIDTH, assert_same, scanned, shared
+from alsh.index.search import plan
+from tests.index.helpers import DIMENSIONS, ITEMS, QUERIES, assert_same, scanned, shared
 
 FEW, ASKED = ITEMS[:30], QUERIES[:4]
 build = alsh.Index.build
@@ -82,7 +82,7 @@ WRONG_TYPES = [
 BEYOND_THE_LIMITS = [
     (lambda _: build(many(10**6, 8193)), "width at most 8,192"),
     (lambda _: build(many(2**30 + 1, 1)), "at most 1,073,741,824 rows"),
-    (lambda i: i.add(many(2**30, WIDTH)), "at most 1,073,741,824"),
+    (lambda i: i.add(many(2**30, DIMENSIONS)), "at most 1,073,741,824"),
     (lambda _: build(FEW, bits=4097), "bits is 4097; expected at most 4,096"),
     (lambda i: i.search(ASKED, 2**24 + 1), "k is 16777217; expected at most 16,777,216"),
     (lambda i: i.search(QUERIES, 2**24), "at most 1,073,741,824 results"),
@@ -112,8 +112,8 @@ def test_a_limit_is_refused_before_anything_is_allocated(call, message):
 
 
 def test_the_limits_that_depend_on_the_results(monkeypatch):
-    monkeypatch.setattr(answers, "MOST_RESULTS", 10_000)
-    monkeypatch.setattr(answers, "MOST_K_WITHOUT_VECTORS", 100)
+    monkeypatch.setattr(plan, "MAX_RESULTS", 10_000)
+    monkeypatch.setattr(plan, "MAX_K_WITHOUT_VECTORS", 100)
     assert len(shared().search_within(QUERIES[0], -np.inf)[2]) == 6000
     with pytest.raises(ValueError, match="more than 10,000 results"):
         shared().search_within(QUERIES[:2], -np.inf)

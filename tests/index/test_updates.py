@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import changes
-from alsh.index.blocks import Blocks
-from alsh.index.coder import Coder
-from alsh.index.table import Table
+from alsh.index import updates
+from alsh.index.data.blocks import Blocks
+from alsh.index.data.table import Table
+from alsh.index.model.quantizer import Quantizer
 from alsh.synthetic import synthetic_workload
 from tests.index.helpers import (
+    DIMENSIONS,
     ITEMS,
     QUERIES,
     SAMPLE,
-    WIDTH,
     gaussian,
     goodness,
     recall_of,
@@ -54,7 +54,7 @@ def test_default_ids_are_never_used_twice():
         (ValueError, "ids has 1 ids; expected 2", lambda i: i.add(ITEMS[:2], ids=[9000])),
         (ValueError, "vectors has rows of width 11", lambda i: i.add(ITEMS[:2, 1:])),
         (ValueError, "ids repeats 5", lambda i: i.update(ITEMS[:2], ids=[5, 5])),
-        (ValueError, "vectors has inf", lambda i: i.update([np.inf] * WIDTH, ids=5)),
+        (ValueError, "vectors has inf", lambda i: i.update([np.inf] * DIMENSIONS, ids=5)),
         (KeyError, "ids has 9000 in row 1", lambda i: i.update(ITEMS[:2], ids=[5, 9000])),
         (KeyError, "ids has 9000 in row 1", lambda i: i.remove([5, 9000])),
         (KeyError, "ids has 9000 in row 0", lambda i: i.get(9000)),
@@ -72,11 +72,11 @@ def test_a_refused_call_changes_nothing(error, message, call):
 @pytest.mark.parametrize(
     ("owner", "step", "count"),
     [
-        (Coder, "encode", 9),
+        (Quantizer, "encode", 9),
         (Table, "with_room", 9),
         (Blocks, "with_room", 9),
-        (changes, "fit_index", 6000),
-        (changes, "recalibrated", 2500),
+        (updates, "fit_index", 6000),
+        (updates, "recalibrated", 2500),
     ],
 )
 def test_a_call_that_fails_halfway_changes_nothing(monkeypatch, error, owner, step, count):
@@ -94,8 +94,8 @@ def test_a_call_that_fails_halfway_changes_nothing(monkeypatch, error, owner, st
 
 
 def test_growing_from_nothing_keeps_the_recall_and_refits_in_proportion(monkeypatch):
-    fitted, fit = [], changes.fit_index
-    monkeypatch.setattr(changes, "fit_index", lambda *a: fitted.append(len(a[1])) or fit(*a))
+    fitted, fit = [], updates.fit_index
+    monkeypatch.setattr(updates, "fit_index", lambda *a: fitted.append(len(a[1])) or fit(*a))
     index = alsh.Index.build(ITEMS[:0], queries=SAMPLE)
     growing = ITEMS[np.argsort(np.linalg.norm(ITEMS, axis=1))]
     with scanning(fewest=1024):
@@ -165,14 +165,14 @@ def test_items_unlike_the_others_are_found(metric):
 def test_recall_survives_items_that_drift_between_calibrations(metric):
     index = shared(metric)
     index.add(ITEMS[:1800, ::-1])  # they displace no more answers than chance would
-    queries = synthetic_workload(1, WIDTH, queries=2000, sample=0).queries
+    queries = synthetic_workload(1, DIMENSIONS, queries=2000, sample=0).queries
     for recall in (0.8, 0.9):
         assert recall_now(index, queries, recall=recall) >= recall
         assert index.expected_recall(10, recall=recall) >= recall
 
 
 def test_tuning_restores_the_recall_for_other_queries():
-    index, drifted = shared(), gaussian(1000) * np.geomspace(0.05, 3, WIDTH)
+    index, drifted = shared(), gaussian(1000) * np.geomspace(0.05, 3, DIMENSIONS)
     index.tune(drifted[:600])
     assert recall_now(index, drifted[600:]) >= 0.95
 

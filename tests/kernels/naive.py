@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from alsh.kernels.weights import DEAD_ZONE, LEVELS, UNIT
+from alsh.kernels.search.weights import DEAD_ZONE, LEVELS, UNIT
 
 
 def naive_scores(metric, queries, vectors):

@@ -7,9 +7,7 @@ import pytest
 
 HERE = Path(__file__)
 # Two runs, which a parallel test session can start side by side.
-SEARCH = ["test_search.py", "test_projection.py", "test_weights.py"]
-REST = sorted({path.name for path in HERE.parent.glob("test_*.py")} - {*SEARCH, HERE.name})
-REST.remove("test_jit.py")
+SEARCH, REST = ["search"], ["common", "build", "fitting"]
 
 
 @pytest.mark.parametrize("names", [SEARCH, REST], ids=["search", "rest"])

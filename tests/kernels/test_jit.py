@@ -1,9 +1,12 @@
 """The cache of compiled kernels."""
 
+import ast
 import importlib.util
 import logging
 import os
+import re
 import sys
+from pathlib import Path
 
 import pytest
 from numba.core import config
@@ -53,12 +56,27 @@ def test_an_edit_replaces_the_cached_kernel(toy):
     assert run(toy) == (42, True) and len(entries(toy)) == 1
 
 
-def test_an_edit_to_an_imported_module_is_noticed(toy, monkeypatch):
+@pytest.mark.parametrize("callee", ["callee", "common/callee", "search/deeper/callee"])
+def test_an_edit_to_an_imported_module_is_noticed(toy, monkeypatch, callee):
     monkeypatch.setattr(jit, "__file__", str(toy.with_name("jit.py")))
-    toy.with_name("jit.py").write_text("from alsh.kernels.callee import x")
+    toy.with_name("jit.py").write_text(f"from alsh.kernels.{callee.replace('/', '.')} import x")
+    (path := toy.parent / f"{callee}.py").parent.mkdir(parents=True, exist_ok=True)
     for source, compiled in ("x = 1", True), ("x = 1", False), ("x = 2", True):
-        toy.with_name("callee.py").write_text(source)
+        path.write_text(source)
         assert run(toy) == (41, compiled)
+
+
+def test_every_kernel_module_imports_the_others_in_the_form_that_the_cache_follows():
+    for path in Path(jit.__file__).parent.rglob("*.py"):
+        followed = jit._IMPORT.findall(path.read_bytes())
+        imports = [
+            line
+            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            and re.match(r"from \.|.*\bkernels\b", line := ast.unparse(node))
+        ]
+        assert len(imports) == len(followed), path
+        assert jit._source_digest(path)  # which raises if one of them names a folder
 
 
 def test_changed_flags_are_noticed(toy, monkeypatch):
@@ -107,7 +125,7 @@ def test_a_second_process_builds_and_scans_without_compiling():
     script = (
         "import alsh\n"
         "from numba.core import event\n"
-        "from alsh.index.scanner import Scanner\n"
+        "from alsh.index.search.scan import Scanner\n"
         "from alsh.synthetic import synthetic_workload\n"
         "with event.install_recorder('numba:compile') as compiled:\n"
         "    data = synthetic_workload(50_000, 32, queries=50, sample=1000)\n"

@@ -10,7 +10,7 @@ from alsh.factor.sdp import INTERIOR_POINT_LINES
 from alsh.learn.cluster.certificate import Relaxed
 from alsh.learn.cluster.graph import Graph, symmetric
 
-MOST_NODES = 200
+MAX_NODES = 200
 
 
 def solve_convex(graph: Graph, t: float, relaxation: str, tol: float) -> Relaxed | None:

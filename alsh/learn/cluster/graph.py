@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from alsh.kernels.agreement import Edges
+from alsh.kernels.fitting.agreement import Edges
 from alsh.learn.inputs import refuse_entries, stored, tidy_sparse
 from alsh.support.checks import Array, as_array, readonly
 
 LARGEST = 1e290  # so that the sum of all entries is finite
-MOST_NODES = 1 << 25
+MAX_NODES = 1 << 25
 
 
 class Known(NamedTuple):
@@ -37,10 +37,10 @@ def known_entries(sim: Any) -> Known:
     """Check a caller's `sim`. NaN is unknown, and so is what a sparse matrix does not store."""
     if not sparse.issparse(sim):
         sim = as_array(unmasked(sim), "sim")
-    if sim.ndim != 2 or 0 in sim.shape or sum(sim.shape) > MOST_NODES:
+    if sim.ndim != 2 or 0 in sim.shape or sum(sim.shape) > MAX_NODES:
         raise ValueError(
             f"sim has shape {sim.shape}; expected 2 dimensions, neither empty, with at most "
-            f"{MOST_NODES:,} rows and columns together"
+            f"{MAX_NODES:,} rows and columns together"
         )
     if sparse.issparse(sim):
         sim = tidy_sparse(sim, "sim")

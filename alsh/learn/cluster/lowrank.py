@@ -7,7 +7,7 @@ a floor under the inner products, which multipliers enforce on the known entries
 import numpy as np
 from scipy import sparse
 
-from alsh.kernels.agreement import (
+from alsh.kernels.fitting.agreement import (
     LANES,
     Edges,
     Floor,
@@ -19,8 +19,8 @@ from alsh.learn.cluster.certificate import Relaxed
 from alsh.learn.cluster.graph import Graph, edges_of
 from alsh.support.checks import Array
 
-MOST_RANK = 64
-MOST_NUMBERS = 1 << 25  # in V, unless the rank is at its least
+MAX_RANK = 64
+MAX_NUMBERS = 1 << 25  # in V, unless the rank is at its least
 STIFFNESS = 0.3  # from 0.1 to 1 does about as well
 ROUND = 10  # sweeps between tests for convergence
 
@@ -30,7 +30,7 @@ def solve_low_rank(
 ) -> tuple[Relaxed, int]:
     """The answer once a round of sweeps changes little, and the number of sweeps that took."""
     W, edges = graph.W, graph.edges
-    rank = min(MOST_RANK, int(np.sqrt(2 * graph.size)) + LANES, MOST_NUMBERS // graph.size)
+    rank = min(MAX_RANK, int(np.sqrt(2 * graph.size)) + LANES, MAX_NUMBERS // graph.size)
     vectors = rng.standard_normal((graph.size, max(1, rank // LANES) * LANES), np.float32)
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
     floor = Floor(1 - 2 / t, STIFFNESS if t > 1 else 0.0, np.zeros(W.nnz))

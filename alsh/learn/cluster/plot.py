@@ -7,8 +7,8 @@ import numpy as np
 from alsh.learn.cluster.graph import Known
 from alsh.support.checks import Array, optional
 
-MOST_CELLS = 300  # along each side; beyond that, a cell shows the mean of its known entries
-MOST_BORDERS = 30
+MAX_CELLS = 300  # along each side; beyond that, a cell shows the mean of its known entries
+MAX_BORDERS = 30
 
 
 def plot_clusters(known: Known, row_labels: Array, column_labels: Array, ax: Any = None) -> Any:
@@ -18,7 +18,7 @@ def plot_clusters(known: Known, row_labels: Array, column_labels: Array, ax: Any
         raise ValueError(f"sim has shape {known.shape}; expected {shape}, as when it was fitted")
     if ax is None:
         ax = optional("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
-    height, width = (min(side, MOST_CELLS) for side in shape)
+    height, width = (min(side, MAX_CELLS) for side in shape)
     cells = (
         _cells(row_labels, height)[known.rows] * width + _cells(column_labels, width)[known.columns]
     )
@@ -38,7 +38,7 @@ def plot_clusters(known: Known, row_labels: Array, column_labels: Array, ax: Any
         interpolation="nearest",
     )
     for labels, draw in ((row_labels, ax.axhline), (column_labels, ax.axvline)):
-        for border in np.unique(np.cumsum(np.bincount(labels))[:-1])[:MOST_BORDERS]:
+        for border in np.unique(np.cumsum(np.bincount(labels))[:-1])[:MAX_BORDERS]:
             draw(border, color="black", linewidth=0.7)
     ax.set(xlabel="columns, by cluster", ylabel="rows, by cluster")
     ax.figure.colorbar(image, ax=ax, label="similarity")

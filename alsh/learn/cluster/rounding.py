@@ -3,23 +3,23 @@
 import numpy as np
 from scipy import sparse
 
-from alsh.kernels.agreement import Edges, move_labels
+from alsh.kernels.fitting.agreement import Edges, move_labels
 from alsh.learn.cluster.graph import Graph, edges_of
 from alsh.support.checks import Array
 
-LEAST_TRIALS, MOST_TRIALS = 8, 200
+LEAST_TRIALS, MAX_TRIALS = 8, 200
 TRIAL_WORK = 10_000_000  # edges and nodes, over all trials
-MOST_CENTRES = 64  # local moves open any further clusters
+MAX_CENTRES = 64  # local moves open any further clusters
 FINALISTS = 3
 SPAN = 1 << 16
 
 
 def best_labels(graph: Graph, vectors: Array, limit: int, rng: np.random.Generator) -> Array:
     """Labels below `limit` that no move of one node and no merger of two clusters improves."""
-    trials = int(np.clip(TRIAL_WORK // (graph.W.nnz + graph.size), LEAST_TRIALS, MOST_TRIALS))
+    trials = int(np.clip(TRIAL_WORK // (graph.W.nnz + graph.size), LEAST_TRIALS, MAX_TRIALS))
     finalists: list[tuple[float, Array]] = []
     for trial in range(trials):
-        labels = _round(vectors, min(limit, MOST_CENTRES), trial, rng)
+        labels = _round(vectors, min(limit, MAX_CENTRES), trial, rng)
         inside = _settle(graph.edges, labels, limit)
         if all(inside != other for other, _ in finalists):
             finalists = sorted([*finalists, (inside, labels)], key=lambda f: -f[0])[:FINALISTS]

@@ -8,7 +8,7 @@ import numpy as np
 
 from alsh.factor.records import ConvergenceWarning
 from alsh.learn.cluster.certificate import Relaxed, certify
-from alsh.learn.cluster.convex import MOST_NODES, solve_convex
+from alsh.learn.cluster.convex import MAX_NODES, solve_convex
 from alsh.learn.cluster.graph import Graph, Known
 from alsh.learn.cluster.lowrank import solve_low_rank
 from alsh.learn.cluster.rounding import best_labels
@@ -73,10 +73,10 @@ def _needs_cvxpy(nodes: int, relaxation: str, solver: str) -> bool:
         return False
     if solver == "auto" and relaxation == "max-norm":
         return nodes <= SMALL
-    if nodes > MOST_NODES:
+    if nodes > MAX_NODES:
         raise ValueError(
             f"sim has {nodes:,} rows and columns to label; solver='cvxpy' and the relaxations "
-            f"other than 'max-norm' take at most {MOST_NODES}"
+            f"other than 'max-norm' take at most {MAX_NODES}"
         )
     return True
 

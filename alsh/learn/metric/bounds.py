@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.linalg import svds
 
-from alsh.kernels.descent import column_squares
+from alsh.kernels.fitting.descent import column_squares
 from alsh.learn.metric.loss import BLOCK, Activation, Margins, matched_distances, pair_blocks
 from alsh.support.checks import Array
 

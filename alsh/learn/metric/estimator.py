@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from alsh.kernels.descent import column_squares
+from alsh.kernels.fitting.descent import column_squares
 from alsh.learn.inputs import as_number, generator, refuse_entries, stored, tidy_sparse
 from alsh.learn.metric.batches import Labels, Pairs, as_pairs, class_numbers
 from alsh.learn.metric.bounds import Generalization, cut_guarantee, distortion, generalization
@@ -21,7 +21,7 @@ from alsh.support.checks import Array, as_choice, as_fraction, as_integer
 from alsh.support.threads import serial_blas
 
 LARGEST_FEATURE = 1e18  # its square fits float32
-MOST_DRAWS = 64  # each succeeds with probability at least ½
+MAX_DRAWS = 64  # each succeeds with probability at least ½
 
 
 class Cut(NamedTuple):
@@ -247,7 +247,7 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         reach = float(np.sqrt(column_squares(self.components_.T).max()) * row_lengths(X).max())
         guarantee = cut_guarantee(ACTIVATIONS[self._activation], reach, checked, kept)
         outputs, rng = self._outputs(X).astype(np.float64), generator(random_state)
-        for _ in range(MOST_DRAWS):
+        for _ in range(MAX_DRAWS):
             coordinates = np.sort(rng.choice(k, kept, replace=False))
             with serial_blas():
                 moved = distortion(outputs, coordinates, pairs)

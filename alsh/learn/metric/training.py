@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from alsh.kernels.descent import column_squares, descend
+from alsh.kernels.fitting.descent import column_squares, descend
 from alsh.learn.metric.batches import Labels, Pairs
 from alsh.learn.metric.loss import Activation, Margins, loss_and_gradient
 from alsh.learn.metric.penalties import Penalty

@@ -1,0 +1,1 @@
+"""Fitting codes to the rows and columns of a similarity matrix."""

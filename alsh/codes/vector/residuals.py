@@ -1,0 +1,126 @@
+"""Codes for vectors that a real-valued query will weigh: a scale, and a row of ±1.
+
+A vector r is coded as `scale * signs @ decoder`, so `q · r ≈ scale * signs · (decoder @ q)`. The
+error that counts is the one that queries see: `e @ metric @ e`, where `metric` comes from their
+second moments.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from alsh.codes.hyperplanes import hyperplanes
+from alsh.factor.product import product_maps
+from alsh.kernels.build.flips import flip_bits
+from alsh.support.checks import Array
+from alsh.support.metrics import unit_rows
+from alsh.support.threads import map_spans
+
+_SPAN = 1024
+_ROUNDING = 0.045  # the share of their square that weights lose by rounding to powers of two
+
+
+def leading_map(queries: Array, vectors: Array, steps: int) -> Array:
+    """The items' side of the max-norm factorization, with its leading directions first.
+
+    Rows are scaled to unit length, or a few long ones would decide the map.
+    """
+    maps = product_maps(unit_rows(queries), unit_rows(vectors), tol=0.05, max_steps=steps)
+    return maps[1].astype(np.float32)
+
+
+@dataclass(frozen=True)
+class ResidualCode:
+    """`encoder` (width × bits) gives a first guess at the signs, which flips then improve.
+
+    A product with a query, and the error of its estimate, have the root mean squares `spread` and
+    `noise`, in units of the vector's scale times the length of the query's weights.
+    """
+
+    metric: Array
+    encoder: Array
+    decoder: Array
+    spread: float = 1.0
+    noise: float = 1.0
+
+    @cached_property
+    def gram(self) -> Array:
+        return self.decoder @ self.metric @ self.decoder.T
+
+    @classmethod
+    def fit(
+        cls,
+        vectors: Array,
+        metric: Array,
+        item_map: Array,
+        bits: int,
+        *,
+        rounds: int,
+        rng: np.random.Generator,
+        threads: int,
+    ) -> "ResidualCode":
+        """Round the mapped vectors, then alternate a least-squares decoder with bit flips."""
+        rank = min(item_map.shape[1], bits)
+        encoder = item_map[:, :rank] @ hyperplanes(rank, bits, rng)
+        lengths = np.sqrt(np.maximum(np.einsum("ij,ij->i", vectors @ metric, vectors), 0))
+        # A few very long vectors would otherwise be all that least squares sees.
+        kept = np.minimum(lengths, np.quantile(lengths, 0.99) or lengths.max())
+        vectors = vectors * (kept / np.where(lengths > 0, lengths, 1))[:, None]
+        signs = _signs(vectors @ encoder)
+        scales = kept / np.float32(np.sqrt(bits))
+        code = cls(metric, encoder, _regress(signs * scales[:, None], vectors, threads))
+        for _ in range(rounds):
+
+            def refine(start: int, stop: int, code: ResidualCode = code) -> Array:
+                return code._refine(signs[start:stop], vectors[start:stop] @ metric)[0]
+
+            scales = np.concatenate(map_spans(refine, len(vectors), _SPAN, threads))
+            code = cls(metric, encoder, _regress(signs * scales[:, None], vectors, threads))
+        return code
+
+    def measured(self, vectors: Array, moments: Array) -> "ResidualCode":
+        """This code, with the `spread` and `noise` that queries of these second `moments` see."""
+        signs, scales = self.encode(vectors)
+        if not (scales > 0).any():
+            return self
+        units = vectors[scales > 0] / scales[scales > 0, None]
+        weights = max(np.vdot(self.decoder @ moments, self.decoder), 1e-30)
+        spread, noise = (
+            max(np.median(np.einsum("ij,ij->i", rows @ moments, rows)), 0) / weights
+            for rows in (units, units - signs[scales > 0] @ self.decoder)
+        )
+        return replace(self, spread=float(spread) ** 0.5, noise=float(noise + _ROUNDING) ** 0.5)
+
+    def _refine(self, signs: Array, weighted: Array) -> tuple[Array, Array]:
+        targets = weighted @ self.decoder.T
+        return flip_bits(signs, targets, signs @ self.gram, self.gram, 3), targets
+
+    def encode(self, vectors: Array) -> tuple[Array, Array]:
+        """Signs and scales. The scales are not those of least squares, which would shrink the
+        largest products, but leave the error orthogonal to the vector."""
+        weighted = vectors @ self.metric
+        signs = _signs(vectors @ self.encoder)
+        _, targets = self._refine(signs, weighted)
+        squares = np.maximum(np.einsum("ij,ij->i", weighted, vectors), 0)
+        # Where the code all but misses a vector, the scale stops at ten times a faithful code's.
+        least = np.sqrt(squares) * np.sqrt(np.trace(self.gram)) / 10
+        agreements = np.maximum(np.einsum("ij,ij->i", targets, signs), least)
+        return signs, squares / np.where(agreements > 0, agreements, np.inf)
+
+
+def _signs(values: Array) -> Array:
+    return np.copysign(np.float32(1), values, out=values)
+
+
+def _regress(inputs: Array, outputs: Array, threads: int) -> Array:
+    """The matrix that best maps `inputs` to `outputs`, with a light ridge."""
+
+    def moments(start: int, stop: int) -> Array:
+        part = inputs[start:stop]
+        return np.hstack([part.T @ part, part.T @ outputs[start:stop]])
+
+    width = inputs.shape[1]
+    sums = np.array(map_spans(moments, len(inputs), 4 * _SPAN, threads)).sum(axis=0, dtype="f8")
+    ridge = 1e-3 * np.trace(sums) / width or 1.0
+    return np.linalg.solve(sums[:, :width] + ridge * np.eye(width), sums[:, width:]).astype("f4")

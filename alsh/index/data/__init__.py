@@ -1,0 +1,1 @@
+"""What an index holds for each item: vectors, ids, blocks of codes; and filters on them."""

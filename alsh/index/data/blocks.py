@@ -1,0 +1,155 @@
+"""The codes of an index, in blocks that each belong to one cell."""
+
+import numpy as np
+
+from alsh.kernels.build.signs import write_planes
+from alsh.kernels.common.counters import BLOCK, WORDS
+from alsh.kernels.search.shortlist import Codes
+from alsh.support.buffers import aligned_zeros, resized
+from alsh.support.checks import Array
+
+_SPAN = 1 << 15
+
+
+def arrange(cells: Array, scales: Array) -> tuple[Array, Array]:
+    """Slots for items in new blocks, by cell and then by falling scale; and each block's cell."""
+    order = np.lexsort((-scales, cells))
+    sizes = np.bincount(cells)
+    blocks = -(-sizes // BLOCK)
+    padding = np.cumsum(blocks * BLOCK - sizes) - (blocks * BLOCK - sizes)
+    slots = np.empty(len(cells), np.int64)
+    slots[order] = np.arange(len(cells)) + padding[cells[order]]
+    return slots, np.repeat(np.arange(len(sizes)), blocks)
+
+
+def number_rows(slots: Array) -> tuple[Array, Array]:
+    """The item for each row, and the row for each item.
+
+    Rows go in the order of their slots, so that one block's vectors lie together.
+    """
+    order = np.argsort(slots)
+    rows = np.empty_like(order)
+    rows[order] = np.arange(len(order))
+    return order, rows
+
+
+def summarize(scales: Array, used: Array) -> Array:
+    """For rows of a block's scales: the share in use, and their least, greatest and rms value."""
+    counts = used.sum(axis=1)
+    scales = np.where(used, scales, 0).astype(np.float32)
+    greatest = scales.max(axis=1)
+    least = np.minimum(np.where(used, scales, np.inf).min(axis=1), greatest)
+    squares = np.einsum("ij,ij->i", scales, scales, dtype=np.float64)
+    return np.stack([counts / BLOCK, least, greatest, np.sqrt(squares / np.maximum(counts, 1))])
+
+
+def shorten(scales: Array) -> Array:
+    """Scales as the upper halves of positive float32, to the nearest."""
+    words = np.clip(scales, 1e-30, 1e15).astype(np.float32).view(np.uint32)
+    return ((words + 0x8000) >> 16).astype(np.uint16)
+
+
+class Blocks:
+    """The first `count` blocks have a cell. The arrays hold a multiple of 16 blocks.
+
+    `slots` has each row's slot, and `summary` is `summarize` for every block.
+    """
+
+    def __init__(self, codes: Codes, cells: Array, count: int, slots: Array) -> None:
+        self.codes, self.cells, self.count, self.slots = codes, cells, count, slots
+        self.summary = np.zeros((4, len(cells)), np.float32)
+        for start in range(0, count, 1024):
+            self.summarize(np.arange(start, min(start + 1024, count)))
+
+    @classmethod
+    def filled(
+        cls, bits: int, rows: Array, slots: Array, cells: Array, codes: Array, scales: Array
+    ) -> "Blocks":
+        """New blocks for items whose `slots`, and whose blocks' `cells`, come from `arrange`."""
+        planes = aligned_zeros((0, bits + 1, WORDS), np.int64)
+        none = Codes(planes, np.zeros((0, BLOCK), np.uint16), np.zeros((0, BLOCK), np.int32))
+        blocks = cls(none, np.zeros(0, np.int32), 0, np.zeros(0, np.int32))
+        blocks = blocks.with_room(len(cells), len(rows))
+        for start in range(0, len(rows), _SPAN):
+            span = slice(start, start + _SPAN)
+            blocks.insert(rows[span], slots[span], cells[blocks.count :], codes[span], scales[span])
+        return cls(blocks.codes, blocks.cells, blocks.count, blocks.slots)
+
+    @property
+    def bits(self) -> int:
+        return self.codes.planes.shape[1] - 1
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*self.codes, self.cells, self.slots, self.summary))
+
+    def used(self, blocks: Array | slice) -> Array:
+        """Which slots of some blocks hold an item."""
+        plane = np.ascontiguousarray(self.codes.planes[blocks, -1])
+        return np.unpackbits(plane.view(np.uint8), axis=1, bitorder="little").view(bool)
+
+    def scales(self, blocks: Array | slice) -> Array:
+        return (self.codes.scales[blocks].astype(np.uint32) << 16).view(np.float32)
+
+    def packed(self, slots: Array) -> Array:
+        """The codes in some slots, as `insert` takes them."""
+        codes = np.empty((len(slots), (self.bits + 7) // 8), np.uint8)
+        for start in range(0, len(slots), 1024):
+            some = slots[start : start + 1024]
+            words = self.codes.planes[some // BLOCK, :-1, some // 64 % WORDS]
+            codes[start : start + 1024] = np.packbits(words >> (some % 64)[:, None] & 1, axis=1)
+        return codes
+
+    def summarize(self, blocks: Array) -> None:
+        self.summary[:, blocks] = summarize(self.scales(blocks), self.used(blocks))
+
+    def find_room(self, cells: Array, scales: Array, leaving: Array) -> tuple[Array, Array]:
+        """Slots for items of these cells once the rows `leaving` are gone, and the cells of the
+        new blocks that they need. Nothing is changed."""
+        own = np.flatnonzero(np.isin(self.cells[: self.count], cells))
+        vacant, place = np.nonzero(~self.used(own))
+        free = np.concatenate([own[vacant] * BLOCK + place, self.slots[leaving]])
+        free = free[np.lexsort((free, self.cells[free // BLOCK]))]
+        free_cells = self.cells[free // BLOCK]
+        order = np.lexsort((-scales, cells))
+        wanted = cells[order]
+        turn = np.arange(len(order)) - np.searchsorted(wanted, wanted)
+        turn += np.searchsorted(free_cells, wanted)
+        fits = turn < np.searchsorted(free_cells, wanted, side="right")
+        slots = np.empty(len(cells), np.int64)
+        slots[order[fits]] = free[turn[fits]]
+        rest = order[~fits]
+        new_slots, new_cells = arrange(cells[rest], scales[rest])
+        slots[rest] = self.count * BLOCK + new_slots
+        return slots, new_cells
+
+    def with_room(self, blocks: int, rows: int) -> "Blocks":
+        """These blocks if they can grow to so many blocks and rows, and otherwise a larger copy."""
+        if blocks <= len(self.cells) and rows <= len(self.slots):
+            return self
+        capacity = len(self.cells)
+        if blocks > capacity:
+            capacity = -(-max(blocks, capacity * 5 // 4) // 16) * 16
+        codes = Codes(*(resized(array, capacity) for array in self.codes))
+        slots = resized(self.slots, max(rows, len(self.slots)))
+        return Blocks(codes, resized(self.cells, capacity), self.count, slots)
+
+    def insert(
+        self, rows: Array, slots: Array, new_cells: Array, codes: Array, scales: Array
+    ) -> None:
+        """Fill what `find_room` returned. The caller then summarizes the blocks of `slots`."""
+        self.cells[self.count : self.count + len(new_cells)] = new_cells
+        self.count += len(new_cells)
+        write_planes(self.codes.planes, slots, codes)
+        self.codes.scales.reshape(-1)[slots] = shorten(scales)
+        self.codes.rows.reshape(-1)[slots] = rows
+        self.slots[rows] = slots
+
+    def delete(self, rows: Array, moved: Array, gaps: Array) -> Array:
+        """Follow `Table.delete`. Returns the slots that were freed."""
+        slots = self.slots[rows].astype(np.int64)
+        in_use = self.codes.planes[:, -1]
+        np.bitwise_and.at(in_use, (slots // BLOCK, slots // 64 % WORDS), ~(1 << slots % 64))
+        self.slots[gaps] = self.slots[moved]
+        self.codes.rows.reshape(-1)[self.slots[gaps]] = gaps
+        return slots

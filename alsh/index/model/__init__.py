@@ -1,0 +1,1 @@
+"""What an index learns once and can reuse: its space, projection, quantizer and router."""

@@ -1,0 +1,1 @@
+"""Running a search: its plan, its workspace, the scan and exact search."""

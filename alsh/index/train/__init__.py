@@ -1,0 +1,1 @@
+"""The steps of a build: k-means, autotuning, and their order."""

@@ -1,0 +1,1 @@
+"""SIMD values, heaps, counters, true scores and the projection: what all kernels share."""

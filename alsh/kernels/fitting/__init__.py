@@ -1,0 +1,1 @@
+"""The kernels that fit codes, clusterings and embeddings."""

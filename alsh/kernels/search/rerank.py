@@ -1,0 +1,90 @@
+"""From a shortlist to true scores."""
+
+from typing import Any
+
+import numpy as np
+
+from alsh.kernels.common.heaps import is_worse
+from alsh.kernels.common.lanes import peek, prefetch
+from alsh.kernels.common.scoring import Items, score_four
+from alsh.kernels.jit import stage, step
+from alsh.kernels.search.routing import select
+from alsh.kernels.search.shortlist import Shortlist
+from alsh.support.checks import Array
+
+_AHEAD = 8  # rows whose first lines are on their way. The processor fetches the rest by itself.
+
+
+@step
+def _fetch_row(items: Items, row: int) -> None:
+    start = row * items.vectors.shape[1]
+    prefetch(items.vectors, start, 1)
+    prefetch(items.vectors, start + 64 // items.vectors.itemsize, 1)
+    prefetch(items.ids, row, 1)
+
+
+@step
+def _insert(scores: Array, ids: Array, found: int, value: np.float32, label: int) -> int:
+    """Add a result to a ranking of `found`. Results come nearly in order, so few have to move."""
+    place = found
+    if found == len(scores):
+        place -= 1
+        if not is_worse(scores[place], ids[place], value, label):
+            return found
+    while place > 0 and is_worse(peek(scores, place - 1), peek(ids, place - 1), value, label):
+        scores[np.uint32(place)], ids[np.uint32(place)] = (
+            peek(scores, place - 1),
+            peek(ids, place - 1),
+        )
+        place -= 1
+    scores[place], ids[place] = value, label
+    return min(found + 1, len(scores))
+
+
+@stage
+def rerank(
+    items: Items,
+    rows: Array,
+    query: Array,
+    floor: float,
+    state: Any,
+    shortlist: Shortlist,
+    scratch: tuple[Array, Array],
+    results: tuple[Array, Array],
+) -> None:
+    """Empty the shortlist into the (scores, ids) so far.
+
+    An entry is scored if its ceiling reaches the k-th best true score. `rows` has each slot's row.
+    Without vectors, ceilings stand in for true scores.
+    """
+    (order, sorting), (scores, ids) = scratch, results
+    shift, factor, found = state.shift, state.factor, np.int64(state.found)
+    ceilings, places = shortlist.ceilings, shortlist.slots
+    for entry in range(state.size):
+        places[entry] = peek(rows, places[entry])
+    count = select(ceilings, state.size, state.threshold, order, sorting)
+    stored, last = len(items.vectors) > 0, len(scores) - 1
+    waiting, values = sorting[:4], shortlist.floors[:4]
+    fetched = index = 0
+    while index < count:
+        while fetched < min(count, index + _AHEAD):
+            _fetch_row(items, peek(places, peek(order, fetched)))
+            fetched += 1
+        taken = 0
+        while taken < 4 and index < count:
+            entry = peek(order, index)
+            waiting[taken], values[taken] = (
+                peek(places, entry),
+                shift + factor * peek(ceilings, entry),
+            )
+            taken += values[taken] >= peek(scores, last)
+            index += 1
+        if stored and taken:
+            for spare in range(1, 4):
+                waiting[spare] = waiting[spare if spare < taken else 0]
+            score_four(items, waiting, query, values)
+            state.rows += taken
+        for place in range(taken):
+            if values[place] >= max(peek(scores, last), floor):
+                found = _insert(scores, ids, found, values[place], peek(items.ids, waiting[place]))
+    state.size, state.found = 0, found

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from alsh.index.data.table import as_items
+from alsh.index.search.requests import excluding, plain_request
+from alsh.kernels.common.scoring import (
+    all_within,
+    finish_rankings,
+    offer_rows,
+    score,
+    score_four,
+    widen,
+)
+from alsh.kernels.jit import kernel
+from alsh.support.checks import readonly
+from tests.kernels.naive import naive_scores
+
+metrics, widths, seeds = st.integers(0, 2), st.integers(1, 70), st.integers(0, 2**32)
+
+
+@kernel
+def score_both_ways(items, query):
+    apart, together = np.empty(4, np.float32), np.empty(4, np.float32)
+    for row in range(4):
+        apart[row] = score(items, row, query)
+    score_four(items, np.arange(4), query, together)
+    return apart, together
+
+
+@given(metrics, widths, st.sampled_from([np.float32, np.float16]), seeds)
+def test_a_pair_has_one_score_alone_and_among_four(metric, dimensions, dtype, seed):
+    rng = np.random.default_rng(seed)
+    vectors = (rng.standard_normal((4, dimensions)) * [[1], [0], [1e-6], [100]]).astype(dtype)
+    query = rng.standard_normal(dimensions, np.float32)
+    query /= np.linalg.norm(query)
+    apart, together = score_both_ways(as_items(metric, vectors, np.arange(4)), query)
+    assert (apart == together).all()
+    sizes = np.linalg.norm(vectors.astype(float), axis=1) if metric == 0 else 1
+    expected = naive_scores(metric, query[None], vectors)[0]
+    assert (np.abs(apart - expected) <= 1e-5 * (sizes + np.abs(expected))).all()
+
+
+@given(metrics, widths, st.integers(1, 70), st.integers(1, 20), st.booleans(), seeds)
+def test_offered_rows_are_ranked(metric, dimensions, count, k, bounded, seed):
+    rng = np.random.default_rng(seed)
+    vectors = readonly(rng.integers(-3, 4, (count, dimensions)).astype(np.float32))
+    queries = readonly(rng.integers(-3, 4, (3, dimensions)).astype(np.float32))
+    labels, barred = rng.permutation(count), rng.random((3, count)) < 0.2
+    request = excluding(plain_request(queries), *np.nonzero(barred))
+    ceilings = np.empty((0, 0), np.float32)
+    if bounded:
+        ceilings = widen(metric, queries, True)[:3] @ widen(metric, vectors, False).T
+    scores, ids = np.full((3, k), -np.inf, np.float32), np.full((3, k), -1)
+    offer_rows(as_items(metric, vectors, labels), np.arange(count), request, ceilings, scores, ids)
+    finish_rankings(metric, scores, ids)
+    for number, values in enumerate(naive_scores(metric, queries, vectors)):
+        order = np.lexsort((labels, -values))
+        order = order[~barred[number, order]][:k]
+        expected = -values[order] if metric == 2 else values[order]
+        np.testing.assert_allclose(scores[number, : len(order)], expected, atol=1e-6)
+        assert (ids[number, len(order) :] == -1).all()
+        if metric != 1:  # whole numbers, so ties are exact
+            assert (ids[number, : len(order)] == labels[order]).all()
+
+
+@given(metrics, widths, st.integers(-10, 10), seeds)
+def test_widened_products_are_just_above_the_scores(metric, dimensions, power, seed):
+    rows = np.random.default_rng(seed).standard_normal((20, dimensions), np.float32) * 10.0**power
+    rows = readonly(rows)
+    ceilings = (widen(metric, rows, True) @ widen(metric, rows, False).T)[:20, :20]
+    scores = naive_scores(metric, rows, rows)
+    assert (ceilings >= scores).all()
+    assert (ceilings <= scores + 1e-3 * np.abs(scores).max()).all()
+
+
+@pytest.mark.parametrize("value", [0, -5, 5.001, -6, np.nan, np.inf])
+@pytest.mark.parametrize("place", [0, 31, 104])
+def test_all_within(value, place):
+    values = np.zeros((7, 15), np.float32)
+    values.ravel()[place] = value
+    assert all_within(readonly(values), 5.0) == (abs(value) <= 5)
