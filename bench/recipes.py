@@ -8,7 +8,9 @@ A recipe takes the folder of sources and returns the items and a pool of queries
 
 Models come from Hugging Face. Princeton's WordNet is read from $WNSEARCHDIR, or from where
 Debian's `wordnet-base` puts it. spaCy's `en_core_web_lg` 3.4.0 is read from the folder named by
-$ALSH_SPACY_MODEL, or from the installed package.
+$ALSH_SPACY_MODEL, or from the installed package. Photographs are the JPEG files under
+$ALSH_PHOTOS, or those of Debian's `mate-backgrounds`, `plasma-workspace-wallpapers`,
+`lomiri-wallpapers-16.04`, `lomiri-wallpapers-20.04` and `ukui-wallpapers`.
 """
 
 import gzip
@@ -26,6 +28,7 @@ from alsh.support.metrics import unit_rows
 GPT2 = "openai-community/gpt2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ROBERTA = "FacebookAI/roberta-base"
+RESNET18, RESNET50 = "microsoft/resnet-18", "microsoft/resnet-50"
 POOL = 15_000
 
 
@@ -94,6 +97,56 @@ def roberta(sources):
     return _hold_out(unit_rows(table), 10_000)
 
 
+def tokens(sources, count=1_000_000):
+    """MiniLM's token states after three layers, on WordNet's entries and on prose."""
+    model = _model(MINILM)
+    model.encoder.layer = model.encoder.layer[:3]
+    texts = [" ".join(_wordnet()), *_texts(sources / "prose.jsonl.gz")]
+    pieces = _pieces(texts, 32, (count + 4 * POOL) // 32, MINILM)
+    states = np.concatenate(list(_states(model, pieces)))
+    return _like_items(states.reshape(-1, states.shape[-1]), count)
+
+
+def patches(sources, name, stage, count, sides):
+    """The cells of a ResNet's feature map, on photographs scaled to each of the longer `sides`."""
+    torch, model = optional("torch", "sets"), _model(name)
+    model.encoder.stages = model.encoder.stages[:stage]
+    model = model.to(memory_format=torch.channels_last)
+    maps, quick = [], torch.cpu._is_avx512_bf16_supported()
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=quick):
+        for pixels in _photographs(sides):
+            cells = model(torch.from_numpy(pixels).permute(2, 0, 1)[None]).last_hidden_state
+            maps.append(cells[0].flatten(1).T.float().numpy())
+            if sum(map(len, maps)) > 1.1 * count + POOL:
+                break
+    return _like_items(np.concatenate(maps), count)
+
+
+def _photographs(sides):
+    """Normalised pixels of each photograph at the first size, then of each at the next."""
+    image = optional("PIL.Image", "sets")
+    named = os.environ.get("ALSH_PHOTOS")
+    folders = [named] if named else ["/usr/share/backgrounds", "/usr/share/wallpapers"]
+    files = sorted({path.resolve() for top in folders for path in Path(top).rglob("*.jpg")})
+    files = [path for path in files if path.stem != "screenshot"]
+    for side in sides:
+        for path in files:
+            with image.open(path) as picture:
+                picture.thumbnail((side, side))
+                yield (np.asarray(picture.convert("RGB"), np.float32) - 115) / 58
+
+
+def _like_items(vectors, count):
+    """`count` distinct rows at unit length, in random order, and `POOL` more as queries."""
+    rng = np.random.default_rng(0)
+    fingerprints = vectors @ rng.standard_normal((vectors.shape[1], 2), np.float32)
+    distinct = np.unique(fingerprints.view(np.int64), return_index=True)[1]
+    if len(distinct) < count + POOL:
+        raise ValueError(f"the source gave {len(distinct):,} vectors; expected {count + POOL:,}")
+    chosen = unit_rows(vectors[rng.permutation(distinct)[: count + POOL]])
+    return chosen[:count], chosen[count:]
+
+
 def _hold_out(vectors, count):
     held = np.zeros(len(vectors), bool)
     held[np.random.default_rng(0).choice(len(vectors), count, replace=False)] = True
@@ -125,11 +178,11 @@ def _tokenizer(name):
     return optional("transformers", "sets").AutoTokenizer.from_pretrained(name)
 
 
-def _pieces(documents, length, count):
-    """`count` pieces of `length` GPT-2 tokens, drawn at random from the documents."""
+def _pieces(documents, length, count, model=GPT2):
+    """`count` pieces of `length` tokens, drawn at random from the documents."""
     pieces = [
         tokens[start : start + length]
-        for tokens in _tokenizer(GPT2)(documents, verbose=False)["input_ids"]
+        for tokens in _tokenizer(model)(documents, verbose=False)["input_ids"]
         for start in range(0, len(tokens) - length + 1, length)
     ]
     return np.random.default_rng(0).permutation(np.array(pieces))[:count]

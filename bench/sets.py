@@ -23,6 +23,13 @@ RECIPES = {
     "words-300": recipes.words,
     "gpt2-attn2-64": partial(recipes.attention, layer=7, head=3),
     "roberta-768": recipes.roberta,
+    "tokens-384": recipes.tokens,
+    "resnet18-128": partial(
+        recipes.patches, name=recipes.RESNET18, stage=2, count=1_000_000, sides=(1280, 800)
+    ),
+    "resnet50-2048": partial(
+        recipes.patches, name=recipes.RESNET50, stage=4, count=100_000, sides=(1600, 1000, 640)
+    ),
 }
 NAMES = list(RECIPES)
 TEST_QUERIES = 5000
@@ -63,7 +70,7 @@ def load(name, data=None):
 
 
 def parser_for(description):
-    """A command line that takes sets, all seven by default, and the data folder."""
+    """A command line that takes sets, all ten by default, and the data folder."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
