@@ -339,6 +339,88 @@ class RabitqlibGraph(Rabitqlib):
         return self.library.SymqgIndex.load(folder / "index")
 
 
+class Vsag(Peer):
+    name, module, knobs = "VSAG HGraph", "pyvsag", ("breadth",)
+
+    def describe(self):
+        self.setting("codes", ["sq4_uniform", "sq8_uniform", "fp16"], "sq8_uniform")
+        self.setting("degree", [16, 32, 64, 96], 32)
+        self.setting("construction", [100, 200, 400], 100)
+
+    def breadths(self, settings, k):
+        return k, 1000  # it refuses a longer queue
+
+    def _empty(self, description):
+        self.library.set_logger_off()
+        return self.library.Index("hgraph", description)
+
+    def build(self, settings):
+        graph = {
+            "base_quantization_type": settings["codes"],
+            "use_reorder": True,
+            "precise_quantization_type": "fp32",
+            "max_degree": settings["degree"],
+            "ef_construction": settings["construction"],
+            "build_thread_count": 1,
+        }
+        space = {"dtype": "float32", "metric_type": "l2" if self.l2 else "ip", "dim": self.width}
+        description = json.dumps(space | {"index_param": graph})
+        index = self._empty(description)
+        index.build(self.items, np.arange(self.count), self.count, self.width)
+        return index, description
+
+    def save(self, index, folder):
+        index[0].save(str(folder / "index"))
+        (folder / "description.json").write_text(index[1])
+
+    def load(self, folder):
+        description = (folder / "description.json").read_text()
+        index = self._empty(description)
+        index.load(str(folder / "index"))
+        return index, description
+
+    def single(self, index, k, breadth):
+        search, options = index[0].knn_search, json.dumps({"hgraph": {"ef_search": breadth}})
+        return lambda query: search(query, k, options)[0]
+
+    def batch(self, index, k, breadth):
+        search = self.single(index, k, breadth)  # it takes one query a call
+        return lambda queries: np.array([search(query) for query in queries])
+
+
+class Svs(Peer):
+    """Its LVQ and LeanVec compression need an Intel processor, and are not tried."""
+
+    name, module, knobs = "SVS Vamana", "svs", ("breadth",)
+
+    def describe(self):
+        self.setting("degree", [16, 32, 64, 128], 32)
+        self.setting("construction", [50, 100, 200, 400], 100)
+
+    @property
+    def distance(self):
+        return self.library.DistanceType.L2 if self.l2 else self.library.DistanceType.MIP
+
+    def build(self, settings):
+        options = self.library.VamanaBuildParameters(
+            graph_max_degree=settings["degree"], window_size=settings["construction"]
+        )
+        return self.library.Vamana.build(options, self.items.astype(np.float16), self.distance, 1)
+
+    def save(self, index, folder):
+        index.save(*(str(folder / part) for part in ("config", "graph", "data")))
+
+    def load(self, folder):
+        svs = self.library
+        data = svs.VectorDataLoader(str(folder / "data"), svs.DataType.float16)
+        graph = svs.GraphLoader(str(folder / "graph"))
+        return svs.Vamana(str(folder / "config"), graph, data, self.distance, num_threads=1)
+
+    def batch(self, index, k, breadth):
+        index.search_window_size = breadth
+        return lambda queries: index.search(queries, k)[0]
+
+
 PEERS = [
     Numpy,
     FaissFlat,
@@ -350,6 +432,8 @@ PEERS = [
     FaissRaBitQ,
     RabitqlibGraph,
     FaissHNSW,
+    Vsag,
+    Svs,
 ]
 
 
