@@ -33,7 +33,16 @@ def machine():
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
                 about["processor"] = line.partition(":")[2].strip()
-    for package in ("numpy", "numba", "faiss-cpu", "scann", "lorann", "rabitqlib", "pyvsag", "scalable-vs"):
+    for package in (
+        "numpy",
+        "numba",
+        "faiss-cpu",
+        "scann",
+        "lorann",
+        "rabitqlib",
+        "pyvsag",
+        "scalable-vs",
+    ):
         try:
             about[package] = version(package)
         except PackageNotFoundError:

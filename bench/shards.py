@@ -24,7 +24,7 @@ import alsh
 from alsh.dask import ShardedIndex
 from alsh.dask.cluster import LOOPBACK
 from alsh.evaluation import Truth, best_time, latencies, timed
-from alsh.index.data.filter import NO_FILTER
+from alsh.index.sharding import NO_FILTER
 from alsh.synthetic import synthetic_workload
 from bench import common, sets
 from bench.scaling import RECALL, WIDTH, peak_bytes

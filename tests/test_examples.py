@@ -24,7 +24,6 @@ def run(monkeypatch, capsys):
 
 
 def test_codes_in_faiss(run, tmp_path):
-    pytest.importorskip("faiss")
     with h5py.File(tmp_path / "set.hdf5", "w") as file:
         file.update(train=ITEMS[:2000], learn=SAMPLE, test=QUERIES)
     assert "on 400 queries" in run("codes_in_faiss.py", tmp_path / "set.hdf5", "--least", 0.97)
@@ -33,7 +32,6 @@ def test_codes_in_faiss(run, tmp_path):
 
 
 def test_recommend(run, tmp_path):
-    pytest.importorskip("implicit")
     seen = scipy.sparse.random(200, 500, 0.05, "csr", random_state=0)
     scipy.sparse.save_npz(tmp_path / "seen.npz", seen)
     assert "1.000 on 100 queries" in run("recommend.py", tmp_path / "seen.npz")

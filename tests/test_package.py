@@ -55,19 +55,43 @@ def test_heavy_libraries_load_only_when_used(use, absent):
     assert (run.stdout, run.stderr) == ("[]\n", "")
 
 
-def imported_packages(path):
+def imported_modules(path):
+    """The parts of each name that a file imports from alsh."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for alias in node.names:
-                root, package, *_ = f"{prefix}{alias.name}.".split(".")
+                root, *parts = f"{prefix}{alias.name}.".split(".")
                 if root == "alsh":
-                    yield package
+                    yield parts
 
 
 def test_imports_go_one_way():
     top = len(LAYERS) - 1
     for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py"}:
         own = Path(path.relative_to(SOURCE).parts[0]).stem
-        for package in set(imported_packages(path)) - {own}:
+        for package in {parts[0] for parts in imported_modules(path)} - {own}:
             assert LEVELS[own] == top or LEVELS.get(package, top) < LEVELS[own], (path, package)
+
+
+@pytest.mark.parametrize(
+    ("package", "order"),
+    [
+        ("index", "limits data inputs model search recall state train updates storage answers"),
+        ("kernels", "jit common search build fitting"),
+    ],
+)
+def test_imports_go_one_way_within_a_package(package, order):
+    order = order.split()
+    for level, name in enumerate(order):
+        paths = [*(SOURCE / package).glob(f"{name}.py"), *(SOURCE / package / name).glob("*.py")]
+        used = {
+            parts[1] for path in paths for parts in imported_modules(path) if parts[0] == package
+        }
+        assert paths and used <= set(order[: level + 1]), name
+
+
+def test_shards_use_the_index_through_one_module():
+    paths = (SOURCE / "dask").glob("*.py")
+    used = {parts[1] for path in paths for parts in imported_modules(path) if parts[0] == "index"}
+    assert used == {"sharding"}

@@ -7,15 +7,17 @@ from operator import getitem
 import numpy as np
 from distributed import Future
 
-from alsh.dask.calibration import MAX_VALIDATION, Calibration, ValidationQueries
+from alsh.dask.calibration import MAX_VALIDATION, Calibration
 from alsh.dask.cluster import Cluster
 from alsh.dask.search import Shards
 from alsh.dask.shard import Shard
 from alsh.dask.sources import Outline, Piece, Source
-from alsh.index.index import Index
+from alsh.index.sharding import HeldOut, Index, build_shard, split_sample
 from alsh.support.checks import Array
 
 _SAMPLE = 100_000  # items to fit on
+_HELD_SHARE = 0.25  # of the queries; each shard holds out half of the rest for itself
+_MAX_FITTED = 10_000  # queries sent to the fit, which is more than it keeps
 _SHARD_VALUES = 1 << 30  # by default at most: 4 GiB of float32
 _IDS_AT_ONCE = 1 << 25  # when looking for repeats
 
@@ -76,7 +78,7 @@ def build_shards(
     for (start, stop), place in zip(pairwise(edges), cluster.spread(len(counts)), strict=True):
         pieces = [source(cluster, place) for source in sources[start:stop]]
         joined = cluster.submit(_join, pieces, outlines[start:stop], firsts[start], **place)
-        futures.append(cluster.submit(_index, model, joined, threads, **place))
+        futures.append(cluster.submit(_index, model, joined, validation, threads, **place))
         del pieces, joined
     shards = Shards(cluster, futures, counts, options.metric)
     least, greatest, bits = np.array(cluster.gather(shards.each(_describe))).T
@@ -99,8 +101,8 @@ def _common_dimensions(outlines: list[Outline], queries: Array | None) -> int:
     for other in outlines:
         if other.dimensions != first.dimensions:
             raise ValueError(
-                f"{other.name} has rows of width {other.dimensions}; expected {first.dimensions}, as in "
-                f"{first.name}"
+                f"{other.name} has rows of width {other.dimensions}; expected "
+                f"{first.dimensions}, as in {first.name}"
             )
         if other.has_ids != first.has_ids:
             having, lacking = (first, other) if first.has_ids else (other, first)
@@ -129,9 +131,8 @@ def _split(queries: Array | None, seed: int) -> tuple[Array | None, Array | None
     if queries is None:
         return None, None
     order = np.random.default_rng(seed).permutation(len(queries))
-    held = min(-(-len(queries) // 4), MAX_VALIDATION)
-    fitted = order[held : held + 10 * MAX_VALIDATION] if len(order) > 1 else order
-    return queries[fitted], queries[order[:held]]
+    fitted, held = split_sample(order, _HELD_SHARE, MAX_VALIDATION)
+    return queries[fitted[:_MAX_FITTED]], queries[held]
 
 
 def _pool(
@@ -152,11 +153,11 @@ def _fit(sample: Piece, options: Options) -> Shard:
     return Shard(Index.build(sample.vectors, **vars(options)))
 
 
-def _validation(sample: Piece, held: Array | None) -> ValidationQueries:
+def _validation(sample: Piece, held: Array | None) -> HeldOut:
     if held is not None:
-        return ValidationQueries(held, np.full(len(held), -1))
-    return ValidationQueries(
-        sample.vectors[:MAX_VALIDATION].copy(), np.array(sample.ids)[:MAX_VALIDATION]
+        return HeldOut.foreign(held)
+    return HeldOut(
+        sample.vectors[:MAX_VALIDATION].copy(), np.array(sample.ids)[:MAX_VALIDATION, None]
     )
 
 
@@ -174,9 +175,9 @@ def _join(pieces: list[Piece], outlines: list[Outline], first: int) -> Piece:
     return Piece(pieces[0].name, vectors, ids)
 
 
-def _index(model: Shard, piece: Piece, threads: int) -> Shard:
+def _index(model: Shard, piece: Piece, held: HeldOut, threads: int) -> Shard:
     try:
-        return Shard(model.index.build_like(piece.vectors, ids=piece.ids, threads=threads))
+        return Shard(build_shard(model.index, piece.vectors, np.asarray(piece.ids), held, threads))
     except ValueError as error:
         raise ValueError(f"in the shard that starts with {piece.name}, {error}") from None
 

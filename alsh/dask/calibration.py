@@ -13,21 +13,20 @@ import numpy as np
 from distributed import Future
 
 from alsh.dask.search import Shards
-from alsh.dask.shard import Batch, Limits, Shard, goodness, merged
-from alsh.index.recall.calibration import lower_bound
-from alsh.index.recall.curves import KS
+from alsh.dask.shard import Batch, Shard, merged
+from alsh.index.sharding import (
+    KS,
+    NO_FILTER,
+    Filter,
+    HeldOut,
+    higher_is_better,
+    lower_bound,
+    nearest_ks,
+)
 from alsh.support.checks import Array
 
 LEVELS = (0.3, 0.5, 0.64, 0.74, 0.81, 0.865, 0.9, 0.93, 0.95, 0.965, 0.975, 0.983, 0.99)
 MAX_VALIDATION = 1000
-
-
-@dataclass(frozen=True)
-class ValidationQueries:
-    """Held-out queries. Where items stand in for them, `own` has their ids, and otherwise -1."""
-
-    queries: Array
-    own: Array
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,11 @@ class Calibration:
 
     @classmethod
     def measure(cls, shards: Shards, validation: Future, threads: int) -> Self:
-        """`probes` stay on the workers, since they may be items."""
-        cluster, most = shards.cluster, max(KS) + 1
+        """`validation`, a `HeldOut`, stays on the workers, since its queries may be items."""
+        cluster, most = shards.cluster, max(KS)
         exact = shards.each(_exact, validation, threads)
         exact = cluster.narrowed(merged, exact, shards.metric, most)
-        thresholds = cluster.submit(_thresholds, exact, shards.metric, validation)
+        thresholds = cluster.submit(_thresholds, exact, shards.metric)
         depths = [shards.depth(k) for k in KS]
         counts = shards.each(_count_found, validation, thresholds, depths, threads)
         found = _total(cluster.gather(cluster.narrowed(_total, counts)))
@@ -64,12 +63,12 @@ class Calibration:
         A filter can leave every answer in one shard, so then none is asked for less than `recall`.
         """
         least = recall if filtered or recall == 1 or k > KS[-1] else 0.0
-        return max(least, *(self._climb(bounds, recall) for bounds in self.bounds[_around(k)]))
+        return max(least, *(self._climb(bounds, recall) for bounds in self.bounds[nearest_ks(k)]))
 
     def _climb(self, bounds: Array, recall: float) -> float:
         if (bounds >= recall).any():
             return float(self.levels[np.argmax(bounds >= recall)])
-        # Beyond what the probes can show, the shards' misses must shrink as the whole's are to.
+        # Beyond what was measured, the shards' misses must shrink as the whole's are to.
         shrink = (1 - recall) / (1 - bounds[-1])
         return max(float(1 - shrink * (1 - self.levels[-1])), recall)
 
@@ -80,50 +79,33 @@ class Calibration:
         return float(np.interp(np.log(k), np.log(KS), recalls))
 
 
-def _around(k: int) -> slice:
-    """The nearest of `KS` on either side."""
-    above = min(int(np.searchsorted(KS, k)), len(KS) - 1)
-    return slice(above - (k < KS[above]), above + 1)
+def _batch(validation: HeldOut, recall: float, threads: int) -> Batch:
+    own = validation.own[:, 0] if validation.own.size else None
+    return Batch(validation.queries, Filter(own=own), recall, threads)
 
 
-def _exact(shard: Shard, validation: ValidationQueries, threads: int) -> tuple[Array, Array]:
-    return shard.search(Batch(validation.queries, None, 1.0, threads), Limits(), max(KS) + 1)
+def _exact(shard: Shard, validation: HeldOut, threads: int) -> tuple[Array, Array]:
+    return shard.search(_batch(validation, 1.0, threads), NO_FILTER, max(KS))
 
 
-def _thresholds(
-    parts: list[tuple[Array, Array]], metric: str, validation: ValidationQueries
-) -> Array:
-    """Each probe's true k-th score for each of `KS`, not counting the probe itself."""
-    scores, ids = merged(parts, metric, max(KS) + 1)
-    others = np.argsort(ids == validation.own[:, None], axis=1, kind="stable")
-    return np.take_along_axis(scores, others[:, np.array(KS) - 1], axis=1).T
+def _thresholds(parts: list[tuple[Array, Array]], metric: str) -> Array:
+    """Each query's true k-th score for each of `KS`."""
+    return merged(parts, metric, max(KS))[0][:, np.array(KS) - 1].T
 
 
 def _count_found(
-    shard: Shard, validation: ValidationQueries, thresholds: Array, depths: list[int], threads: int
+    shard: Shard, validation: HeldOut, thresholds: Array, depths: list[int], threads: int
 ) -> Array:
-    """How many of each probe's true best k this shard finds: `KS` × `LEVELS` × probes.
-
-    An item is too easy a query for its own shard, whose cells were drawn around it. Such a probe
-    is credited with what the shard promises for its items instead.
-    """
-    index = shard.index
-    home = np.array([own in index for own in validation.own.tolist()])
-    scores, ids = _exact(
-        shard, ValidationQueries(validation.queries[home], validation.own[home]), threads
-    )
-    others = np.where(ids == validation.own[home, None], -np.inf, goodness(index.metric, scores))
-    found = np.empty((len(KS), len(LEVELS), len(home)), np.float32)
-    for counts, k, depth, threshold in zip(found, KS, depths, thresholds[:, :, None], strict=True):
-        least = goodness(index.metric, threshold)
-        held = np.minimum(np.sum(others >= least[home], axis=1), k)
+    """How many of each query's true best k this shard finds: `KS` × `LEVELS` × queries."""
+    found = np.empty((len(KS), len(LEVELS), len(validation.queries)), np.float32)
+    for counts, k, depth, threshold in zip(found, KS, depths, thresholds, strict=True):
+        least = higher_is_better(shard.index.metric, threshold)[:, None]
         for row, level in zip(counts, LEVELS, strict=True):
-            batch = Batch(validation.queries[~home], None, level, threads)
-            answers = shard.search(batch, Limits(), depth)
+            batch = _batch(validation, level, threads)
+            answers = shard.search(batch, NO_FILTER, depth)
             if depth < k:
-                answers = shard.deepen(batch, Limits(), k, answers, threshold[~home, 0])
-            row[~home] = np.sum(goodness(index.metric, answers[0]) >= least[~home], axis=1)
-            row[home] = held * (level if index.expected_recall(k, recall=level) < 1 else 1)
+                answers = shard.deepen(batch, NO_FILTER, k, answers, threshold)
+            row[:] = np.sum(higher_is_better(shard.index.metric, answers[0]) >= least, axis=1)
     return found
 
 

@@ -11,9 +11,7 @@ import numpy as np
 
 from alsh.dask.calibration import Calibration
 from alsh.dask.shard import Shard
-from alsh.index.index import Index
-from alsh.index.limits import MAX_DIMENSIONS
-from alsh.index.recall.curves import KS
+from alsh.index.sharding import KS, MAX_DIMENSIONS, Index
 from alsh.support.archive import load_archive, save_archive
 from alsh.support.checks import METRICS, Array
 

@@ -11,9 +11,14 @@ from alsh.dask import folder, sources
 from alsh.dask.build import Options, build_shards, usual_shards
 from alsh.dask.cluster import Cluster
 from alsh.dask.search import Shards
-from alsh.index.data.filter import as_filter
-from alsh.index.inputs import as_rows, as_vectors
-from alsh.index.limits import MAX_BITS, MAX_K, require_results_fit
+from alsh.index.sharding import (
+    MAX_BITS,
+    MAX_K,
+    MAX_SEED,
+    as_range_search,
+    as_sample,
+    as_search,
+)
 from alsh.support.atomic import FilePath
 from alsh.support.checks import METRICS, Array, as_choice, as_flag, as_fraction, as_integer
 from alsh.support.threads import thread_count
@@ -69,14 +74,12 @@ class ShardedIndex:
             raise ValueError(
                 "store is None; expected 'float32' or 'float16', as shards merge by true scores"
             )
-        if queries is not None and not len(queries := as_vectors(queries, "queries", None)):
-            raise ValueError("queries has no rows; expected a sample of queries, or None")
         options = Options(
-            queries,
+            None if queries is None else as_sample(queries, None),
             as_choice(metric, "metric", METRICS),
             None if bits is None else as_integer(bits, "bits", most=MAX_BITS),
             as_choice(store, "store", folder.STORES),
-            as_integer(seed, "seed", least=0, most=2**63 - 1),
+            as_integer(seed, "seed", least=0, most=MAX_SEED),
             None if threads is None else thread_count(threads),
         )
         shards = None if shards is None else as_integer(shards, "shards")
@@ -112,11 +115,10 @@ class ShardedIndex:
 
         If a worker is lost meanwhile, this waits until Dask has restored its shards, or raises.
         """
-        queries, single = as_rows(queries, "queries", self.dimensions)
-        k = as_integer(k, "k", most=MAX_K)
-        require_results_fit(len(queries), k)
-        only = as_filter(allow, exclude, len(queries))
-        level = self._level(k, recall, allow is not None or exclude is not None)
+        queries, single, k, recall, only = as_search(
+            queries, self.dimensions, k, recall, allow, exclude
+        )
+        level = self._level(k, recall, only.restricts)
         scores, ids = self._shards.best(queries, k, only, level, self._threads(threads))
         return (scores[0], ids[0]) if single else (scores, ids)
 
@@ -131,18 +133,19 @@ class ShardedIndex:
         threads: int | None = None,
     ) -> tuple[Array, Array, Array]:
         """The offsets, scores and ids of the items within `threshold`, as in `Index`."""
-        queries, _ = as_rows(queries, "queries", self.dimensions)
-        only = as_filter(allow, exclude, len(queries))
+        queries, threshold, recall, only = as_range_search(
+            queries, self.dimensions, threshold, recall, allow, exclude
+        )
         level = self._level(MAX_K, recall, True)
         return self._shards.within(queries, threshold, only, level, self._threads(threads))
 
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall of the merged answers to held-out queries, with no filter."""
-        k = as_integer(k, "k", most=MAX_K)
+        k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
         return self._manifest.calibration.expected(k, self._level(k, recall, False))
 
     def _level(self, k: int, recall: float, filtered: bool) -> float:
-        return self._manifest.calibration.level(k, as_fraction(recall, "recall"), filtered)
+        return self._manifest.calibration.level(k, recall, filtered)
 
     def _threads(self, threads: int | None) -> int:
         if threads is None:

@@ -12,8 +12,8 @@ import numpy as np
 from distributed import Future
 
 from alsh.dask.cluster import Cluster
-from alsh.dask.shard import Answers, Batch, Limits, Shard, goodness, merged
-from alsh.index.data.filter import Filter
+from alsh.dask.shard import Answers, Batch, Shard, merged
+from alsh.index.sharding import NO_FILTER, Filter, higher_is_better
 from alsh.support.checks import Array
 
 _MAX_QUERIES, _MAX_RESULTS = 4096, 1 << 20  # in a batch
@@ -45,21 +45,21 @@ class Shards:
         """The best k of the answers that the shards give when each is asked for `recall`."""
         scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         size = int(np.clip(_MAX_RESULTS // k, 1, _MAX_QUERIES))
-        limits = self._limits(only)
+        shared = self._shared(only)
         batches = _batches(queries, only, size, recall, threads)
-        for start, parts in self._in_turn(batches, lambda batch: self._best(batch, limits, k)):
+        for start, parts in self._in_turn(batches, lambda batch: self._best(batch, shared, k)):
             span = slice(start, start + size)
             scores[span], ids[span] = merged(parts, self.metric, k)
         return scores, ids
 
-    def _best(self, batch: Future, limits: Future | Limits, k: int) -> list[Future]:
+    def _best(self, batch: Future, shared: Future | Filter, k: int) -> list[Future]:
         cluster, depth = self.cluster, self.depth(k)
-        parts = self.each(Shard.search, batch, limits, depth)
+        parts = self.each(Shard.search, batch, shared, depth)
         if depth < k:
             few = cluster.narrowed(merged, parts, self.metric, k)
             thresholds = cluster.submit(_thresholds, few, self.metric, k)
             parts = [
-                cluster.submit(Shard.deepen, shard, batch, limits, k, own, thresholds, **place)
+                cluster.submit(Shard.deepen, shard, batch, shared, k, own, thresholds, **place)
                 for shard, own, place in zip(
                     self.futures, parts, cluster.beside(self.futures), strict=True
                 )
@@ -70,22 +70,21 @@ class Shards:
         self, queries: Array, threshold: float, only: Filter, recall: float, threads: int
     ) -> tuple[Array, Array, Array]:
         """Offsets, scores and ids of all that the shards find within `threshold`."""
-        limits = self._limits(only)
+        shared = self._shared(only)
         answered = self._in_turn(
             _batches(queries, only, _MAX_QUERIES, recall, threads),
-            lambda batch: self.each(Shard.search_within, batch, limits, threshold),
+            lambda batch: self.each(Shard.search_within, batch, shared, threshold),
         )
         found = [(start + rows, *rest) for start, parts in answered for rows, *rest in parts]
         numbers, scores, ids = map(np.concatenate, zip(*found, strict=True))
-        order = np.lexsort((ids, -goodness(self.metric, scores), numbers))
+        order = np.lexsort((ids, -higher_is_better(self.metric, scores), numbers))
         offsets = np.searchsorted(numbers[order], np.arange(len(queries) + 1))
         return offsets, scores[order], ids[order]
 
-    def _limits(self, only: Filter) -> Future | Limits:
-        lists = only.allow, only.exclude
-        if all(ids is None for ids in lists):
-            return Limits()
-        return self.cluster.share(Limits(*(ids if ids is None else np.sort(ids) for ids in lists)))
+    def _shared(self, only: Filter) -> Future | Filter:
+        allow, exclude = (ids if ids is None else np.sort(ids) for ids in only[:2])
+        shared = Filter(allow, exclude)
+        return self.cluster.share(shared) if shared.restricts else NO_FILTER
 
     def _in_turn(
         self, batches: Iterator[tuple[int, Batch]], submit: Callable[[Future], list[Future]]
@@ -106,12 +105,7 @@ def _batches(
     queries: Array, only: Filter, size: int, recall: float, threads: int
 ) -> Iterator[tuple[int, Batch]]:
     """Each batch with its first query's number. No queries make one empty batch."""
-    barred = None
-    if only.pairs is not None:
-        numbers, ids = only.pairs
-        order = np.argsort(numbers, kind="stable")
-        barred = np.split(ids[order], np.searchsorted(numbers[order], np.arange(1, len(queries))))
+    each = Filter(pairs=only.pairs)
     for start in range(0, max(len(queries), 1), size):
         some = queries[start : start + size]
-        own = None if barred is None else barred[start : start + len(some)]
-        yield start, Batch(some, own, recall, threads)
+        yield start, Batch(some, each.for_queries(start + np.arange(len(some))), recall, threads)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from alsh.index.index import Index
+from alsh.index.sharding import Filter, Index, higher_is_better, search_shard, search_shard_within
 from alsh.support.checks import Array
 
 Answers = tuple[Array, Array]
@@ -13,24 +13,16 @@ Answers = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class Batch:
-    """Checked queries, perhaps with the ids that each excludes, and what each shard is asked."""
+    """Checked queries, the part of the filter that differs among them, and what each shard is
+    asked. The part that all share travels to the workers only once."""
 
     queries: Array
-    barred: list[Array] | None
+    each: Filter
     recall: float
     threads: int
 
     def only(self, rows: Array) -> Self:
-        barred = None if self.barred is None else [self.barred[row] for row in rows]
-        return replace(self, queries=self.queries[rows], barred=barred)
-
-
-@dataclass(frozen=True)
-class Limits:
-    """The ascending ids that all queries allow and exclude."""
-
-    allow: Array | None = None
-    exclude: Array | None = None
+        return replace(self, queries=self.queries[rows], each=self.each.for_queries(rows))
 
 
 class Shard:
@@ -54,36 +46,41 @@ class Shard:
             return None
         return ids[np.searchsorted(ids, self.least) : np.searchsorted(ids, self.greatest, "right")]
 
-    def _options(self, batch: Batch, limits: Limits) -> dict[str, Any]:
-        exclude = self._own(limits.exclude) if batch.barred is None else batch.barred
-        params = {"recall": batch.recall, "threads": batch.threads}
-        return params | {"allow": self._own(limits.allow), "exclude": exclude}
+    def _filter(self, batch: Batch, shared: Filter) -> Filter:
+        """The whole filter. `shared` has ascending ids, of which most belong to other shards."""
+        return batch.each._replace(allow=self._own(shared.allow), exclude=self._own(shared.exclude))
 
-    def search(self, batch: Batch, limits: Limits, k: int) -> Answers:
+    def search(self, batch: Batch, shared: Filter, k: int) -> Answers:
         """The best k, in fewer columns if the shard has fewer items."""
-        k = min(k, len(self.index))
-        return self.index.search(batch.queries, k, **self._options(batch, limits))
+        k, only = min(k, len(self.index)), self._filter(batch, shared)
+        return search_shard(self.index, batch.queries, k, only, batch.recall, batch.threads)
 
     def deepen(
-        self, batch: Batch, limits: Limits, k: int, own: Answers, thresholds: Array
+        self, batch: Batch, shared: Filter, k: int, own: Answers, thresholds: Array
     ) -> Answers:
         """This shard's `own` answers, with k for each query where even the last of them reaches
-        the bar, which is the k-th score of all shards. Elsewhere it has nothing more to offer."""
+        the k-th score of all shards, its threshold. Elsewhere it has nothing more to offer."""
         scores, ids = own
         metric = self.index.metric
-        reaches = goodness(metric, scores[:, -1]) >= goodness(metric, thresholds)
+        reaches = higher_is_better(metric, scores[:, -1]) >= higher_is_better(metric, thresholds)
         rows = np.flatnonzero(reaches & (ids[:, -1] >= 0))
         if not len(rows):
             return own
-        deeper = self.search(batch.only(rows), limits, k)
+        deeper = self.search(batch.only(rows), shared, k)
         scores, ids = merged([own], metric, deeper[1].shape[1])
         scores[rows], ids[rows] = deeper
         return scores, ids
 
-    def search_within(self, batch: Batch, limits: Limits, threshold: float) -> tuple[Array, ...]:
+    def search_within(self, batch: Batch, shared: Filter, threshold: float) -> tuple[Array, ...]:
         """Each result's query, score and id."""
-        options = self._options(batch, limits)
-        offsets, scores, ids = self.index.search_within(batch.queries, threshold, **options)
+        offsets, scores, ids = search_shard_within(
+            self.index,
+            batch.queries,
+            threshold,
+            self._filter(batch, shared),
+            batch.recall,
+            batch.threads,
+        )
         return np.repeat(np.arange(len(batch.queries)), np.diff(offsets)), scores, ids
 
 
@@ -91,15 +88,10 @@ def _mapped(path: str) -> Shard:
     return Shard(Index.load(path, mmap=True), path)
 
 
-def goodness(metric: str, scores: Array) -> Array:
-    """Scores with their sign turned where that makes higher better."""
-    return -scores if metric == "l2" else scores
-
-
 def merged(parts: list[Answers], metric: str, k: int) -> Answers:
     """The best k of several shards' answers, ordered and filled up as `Index.search` does."""
     scores, ids = map(np.hstack, zip(*parts, strict=True))
-    order = np.lexsort((ids, -goodness(metric, scores)))[:, :k]
+    order = np.lexsort((ids, -higher_is_better(metric, scores)))[:, :k]
     missing = (0, 0), (0, k - order.shape[1])
     worst = np.inf if metric == "l2" else -np.inf
     return (

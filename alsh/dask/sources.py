@@ -14,7 +14,7 @@ from distributed import Future
 
 from alsh.dask.cluster import Cluster, Placement
 from alsh.formats import Vectors, read_vectors
-from alsh.index.inputs import as_vectors
+from alsh.index.sharding import as_vectors
 from alsh.support.checks import Array, as_ids
 
 Reader = Callable[[Any], Any]

@@ -1,30 +1,27 @@
 """The index of real vectors."""
 
 import operator
-from collections.abc import Callable, Set
+from collections.abc import Set
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from numbers import Real
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
-from alsh.index import storage
-from alsh.index.data.filter import as_filter
-from alsh.index.data.table import STORES
-from alsh.index.inputs import as_rows, as_stored, as_vectors
-from alsh.index.limits import MAX_BITS, MAX_K, require_items_fit, require_results_fit
-from alsh.index.search.plan import Search, as_before, chosen_point
+from alsh.index import answers, storage
+from alsh.index.data.store import STORES, VectorStore
+from alsh.index.inputs import as_first_items, as_range_search, as_rows, as_sample, as_search
+from alsh.index.limits import MAX_BITS, MAX_ID, MAX_K, MAX_SEED, require_items_fit
 from alsh.index.state import Settings, State
-from alsh.index.train.build import fit_index, recalibrated, shuffled_sample
-from alsh.index.updates import prepare_change
+from alsh.index.train.build import NO_ROWS, fit_index, recalibrated, shuffled_sample
+from alsh.index.updates import Change, Patch, prepare
 from alsh.support.archive import Archive
 from alsh.support.checks import METRICS, Array, as_array, as_choice, as_fraction, as_ids, as_integer
 from alsh.support.locks import ReadWriteLock
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import thread_count
 
-_LAST_ID = 2**63 - 1
+_ALMOST_ALL = 1 - 1e-6  # the most that an index without vectors can be asked for
 
 
 class Index(Saveable):
@@ -69,18 +66,18 @@ class Index(Saveable):
 
         `ids` are distinct non-negative integers, by default the row numbers. `metric` is "ip"
         (inner product), "cosine" or "l2" (squared distance). `bits` overrides the code length that
-        trials would choose. `store` is "float32", "float16", or None to keep only the codes and
+        autotuning would choose. `store` is "float32", "float16", or None to keep only the codes and
         return estimated scores. `threads`, by default all, also serves later refits.
         """
         number = METRICS.index(as_choice(metric, "metric", METRICS))
-        store = as_choice(store, "store", tuple(STORES))
+        kind = STORES[as_choice(store, "store", tuple(STORES))]
         bits = None if bits is None else as_integer(bits, "bits", most=MAX_BITS)
-        seed = as_integer(seed, "seed", least=0, most=_LAST_ID)
+        seed = as_integer(seed, "seed", least=0, most=MAX_SEED)
         workers = thread_count(threads)
-        items, ids = _as_first_items(items, ids, None, store)
-        sample = items[:0] if queries is None else _as_sample(queries, items.shape[1])
-        settings = Settings(number, store, bits, seed, shuffled_sample(sample, seed))
-        state = fit_index(settings, as_stored(items, "items", store), ids, workers)
+        items, ids = as_first_items(items, ids, None, kind)
+        sample = items[:0] if queries is None else as_sample(queries, items.shape[1])
+        settings = Settings(number, kind, bits, seed, shuffled_sample(sample, seed))
+        state = fit_index(settings, kind.incoming(number, items, "items"), ids, workers)
         return cls._around(state, threads)
 
     def build_like(self, items: Any, *, ids: Any = None, threads: int | None = None) -> Self:
@@ -89,11 +86,14 @@ class Index(Saveable):
         That saves choosing and fitting a code, for shards of one collection or for its next
         edition. The recall is calibrated afresh, so it holds even if the code suits them badly.
         """
-        items, ids = _as_first_items(items, ids, self.dimensions, self.store)
-        items, workers = as_stored(items, "items", self.store), thread_count(threads)
-        state = self._state
-        model = state.scanner.quantizer if state.scanner else None
-        return self._around(fit_index(state.settings, items, ids, workers, model), threads)
+        return self._build_like(items, ids, threads, NO_ROWS)
+
+    def _build_like(self, items: Any, ids: Any, threads: int | None, held_out: Array) -> Self:
+        settings, scanner = self._state.settings, self._state.scanner
+        items, ids = as_first_items(items, ids, self.dimensions, settings.store)
+        vectors = settings.store.incoming(settings.metric, items, "items")
+        model, workers = scanner.quantizer if scanner else None, thread_count(threads)
+        return self._around(fit_index(settings, vectors, ids, workers, model, held_out), threads)
 
     def search(
         self,
@@ -114,14 +114,11 @@ class Index(Saveable):
         Only ids in `allow` are returned, and none in `exclude`. For a different exclusion for each
         query, give a sequence of sequences, or a sparse matrix whose columns are ids.
         """
-        queries, single = as_rows(queries, "queries", self._state.table.dimensions)
-        k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
-        require_results_fit(len(queries), k)
-        limits = as_filter(allow, exclude, len(queries))
+        dimensions = self._state.table.dimensions
+        queries, single, k, recall, only = as_search(queries, dimensions, k, recall, allow, exclude)
         threads = 1 if single and threads is None else thread_count(threads)
         with self._lock.reader():
-            found = as_before(self._state, queries, k, limits, recall, threads)
-            scores, ids = found or Search(self._state, limits, recall, threads).best(queries, k)
+            scores, ids = answers.best(self._state, queries, k, only, recall, threads)
         return (scores[0], ids[0]) if single else (scores, ids)
 
     def search_within(
@@ -139,12 +136,12 @@ class Index(Saveable):
         Returns (offsets, scores, ids). Query i's results, best first, are those from `offsets[i]`
         to `offsets[i + 1]`. The options are those of `search`.
         """
-        queries, _ = as_rows(queries, "queries", self.dimensions)
-        threshold = _as_threshold(threshold)
-        limits, recall = as_filter(allow, exclude, len(queries)), as_fraction(recall, "recall")
+        queries, threshold, recall, only = as_range_search(
+            queries, self.dimensions, threshold, recall, allow, exclude
+        )
         threads = thread_count(threads)
         with self._lock.reader():
-            return Search(self._state, limits, recall, threads).within(queries, threshold)
+            return answers.within(self._state, queries, threshold, only, recall, threads)
 
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall that `search` had on held-out queries, with these arguments and no filter.
@@ -153,24 +150,23 @@ class Index(Saveable):
         """
         k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
         state = self._state
-        if not state.table.store:
-            recall = min(recall, 1 - 1e-6)
-        point = chosen_point(state, k, recall, False, len(state.table))
-        return 1.0 if point is None else point.recall
+        if not state.table.store.has_vectors:
+            recall = min(recall, _ALMOST_ALL)
+        return state.policy.plan(k, recall).recall
 
     def tune(self, queries: Any) -> None:
         """Calibrate on a new sample of queries, when they have drifted from the last one.
 
         The sample also replaces the old one for later refits.
         """
-        sample = _as_sample(queries, self.dimensions)
+        sample = as_sample(queries, self.dimensions)
         self._require_vectors("tune")
         with self._lock.writer:
             settings = self._state.settings
             settings = settings._replace(sample=shuffled_sample(sample, settings.seed))
             state = replace(self._state, settings=settings)
             tuned = recalibrated(state, settings.sample, thread_count(self._threads))
-            self._commit(lambda: tuned)
+            self._commit(Patch(tuned))
 
     def add(self, vectors: Any, *, ids: Any = None) -> Array:
         """Add items, and return their ids. By default those continue from the largest so far."""
@@ -179,9 +175,9 @@ class Index(Saveable):
             require_items_fit("vectors", np.atleast_2d(vectors).shape, len(state.table))
             vectors = self._as_items(vectors)
             if ids is None:
-                if state.next_id + len(vectors) - 1 > _LAST_ID:
+                if state.next_id + len(vectors) - 1 > MAX_ID:
                     raise ValueError("ids is None, but no larger id is left; expected explicit ids")
-                ids = min(state.next_id, _LAST_ID) + np.arange(len(vectors))
+                ids = min(state.next_id, MAX_ID) + np.arange(len(vectors))
             ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
             taken = np.flatnonzero(state.table.find(ids) >= 0)
             if len(taken):
@@ -203,21 +199,22 @@ class Index(Saveable):
         """Remove items. An unknown id raises `KeyError`."""
         ids = as_ids(ids, "ids")
         with self._lock.writer:
-            self._change(np.unique(self._rows(ids)), self._state.table.vectors[:0], ids[:0])
+            self._change(np.unique(self._rows(ids)), self._state.table.store.first(0), ids[:0])
 
     def get(self, ids: Any) -> Array:
         """The stored vectors of ids, or of one, as float32. An unknown id raises `KeyError`."""
         self._require_vectors("get")
         wanted = as_ids(ids, "ids")
         with self._lock.reader():
-            vectors = self._state.table.vectors[self._rows(wanted)].astype(np.float32, copy=False)
+            vectors = self._state.table.store.read(self._rows(wanted))
         return vectors[0] if np.ndim(ids) == 0 and not isinstance(ids, Set) else vectors
 
-    def _as_items(self, vectors: Any) -> Array:
-        return as_stored(as_rows(vectors, "vectors", self.dimensions)[0], "vectors", self.store)
+    def _as_items(self, vectors: Any) -> VectorStore:
+        settings, (rows, _) = self._state.settings, as_rows(vectors, "vectors", self.dimensions)
+        return settings.store.incoming(settings.metric, rows, "vectors")
 
     def _require_vectors(self, method: str) -> None:
-        if not self.store:
+        if not self._state.table.store.has_vectors:
             raise ValueError(f"{method} needs the vectors; this index has store=None")
 
     def _rows(self, ids: Array) -> Array:
@@ -227,13 +224,13 @@ class Index(Saveable):
             raise KeyError(f"ids has {ids[row]} in row {row}; expected ids that are in the index")
         return rows
 
-    def _change(self, leaving: Array, vectors: Array, ids: Array) -> None:
+    def _change(self, leaving: Array, vectors: VectorStore, ids: Array) -> None:
         if len(leaving) + len(ids):
             threads = thread_count(self._threads)
-            self._commit(prepare_change(self._state, leaving, vectors, ids, threads))
+            self._commit(prepare(self._state, Change(leaving, vectors, ids), threads))
 
-    def _commit(self, apply: Callable[[], State]) -> None:
-        self._lock.commit(lambda: setattr(self, "_state", apply()))
+    def _commit(self, patch: Patch) -> None:
+        self._lock.commit(lambda: setattr(self, "_state", patch.apply()))
 
     def __len__(self) -> int:
         with self._lock.reader():
@@ -266,7 +263,7 @@ class Index(Saveable):
     @property
     def store(self) -> str | None:
         """How vectors are kept: "float32", "float16" or None."""
-        return self._state.table.store
+        return self._state.table.store.name
 
     @property
     def bits(self) -> int:
@@ -294,36 +291,3 @@ class Index(Saveable):
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
         return cls._around(storage.restore(archive))
-
-
-def _as_first_items(
-    items: Any, ids: Any, dimensions: int | None, store: str | None
-) -> tuple[Array, Array]:
-    """The checked vectors and ids of a new index."""
-    items = as_array(items, "items")
-    require_items_fit("items", items.shape)
-    items = as_vectors(items, "items", dimensions)
-    count = len(items)
-    if not (count or store):
-        raise ValueError("items has no rows; expected some, as store=None cannot fit later")
-    ids = np.arange(count) if ids is None else as_ids(ids, "ids", count=count, distinct=True)
-    return items, ids
-
-
-def _as_threshold(value: Any) -> float:
-    """`value` rounded as scores are, so that a returned score admits its own item."""
-    if getattr(value, "ndim", None) == 0:
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"threshold is {value!r:.60}; expected a number")
-    if value != value:
-        raise ValueError("threshold is nan; expected a number")
-    with np.errstate(over="ignore"):
-        return float(np.float32(max(min(cast(float, value), 1e39), -1e39)))
-
-
-def _as_sample(queries: Any, dimensions: int) -> Array:
-    sample = as_vectors(queries, "queries", dimensions)
-    if not len(sample):
-        raise ValueError("queries has no rows; expected a sample of queries, best 200 or more")
-    return sample

@@ -1,14 +1,28 @@
-"""Vectors as callers hand them to an index."""
+"""The door of an index: each argument is checked here, once, and trusted from then on."""
 
-from typing import Any
+from collections.abc import Mapping, Sized
+from numbers import Real
+from typing import Any, cast
 
 import numpy as np
 
-from alsh.index.limits import LARGEST_VALUE
+from alsh.index.data.filter import NO_FILTER, Filter
+from alsh.index.data.store import VectorStore
+from alsh.index.limits import LARGEST_VALUE, MAX_K, require_items_fit, require_results_fit
 from alsh.kernels.common.scoring import all_within
-from alsh.support.checks import Array, as_array, as_matrix, readonly
+from alsh.support.checks import (
+    Array,
+    as_array,
+    as_fraction,
+    as_ids,
+    as_integer,
+    as_matrix,
+    readonly,
+    refuse_beyond,
+)
 
-_FLOAT32, _HALF = np.dtype(np.float32), np.finfo(np.float16)
+_FLOAT32 = np.dtype(np.float32)
+_BEYOND_FLOAT32 = 1e39  # rounds to infinity, where a larger integer would raise
 
 
 def as_vectors(value: Any, name: str, dimensions: int | None) -> Array:
@@ -21,7 +35,7 @@ def as_vectors(value: Any, name: str, dimensions: int | None) -> Array:
     )
     if not all_within(vectors, LARGEST_VALUE):
         as_matrix(vectors, name)
-        _refuse_beyond(vectors, name, LARGEST_VALUE, "")
+        refuse_beyond(vectors, name, LARGEST_VALUE, "")
     return vectors
 
 
@@ -32,26 +46,102 @@ def as_rows(value: Any, name: str, dimensions: int) -> tuple[Array, bool]:
     return as_vectors(array[None] if single else array, name, dimensions), single
 
 
-def as_stored(vectors: Array, name: str, store: str | None) -> Array:
-    """Checked vectors in the dtype that `store` keeps, unless that would lose a row."""
-    if store != "float16":
-        return vectors
-    advice = " for store='float16' (rescale them, or use store='float32')"
-    if not all_within(vectors, float(_HALF.max)):
-        _refuse_beyond(vectors, name, float(_HALF.max), advice)
-    peaks = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
-    faint = np.flatnonzero((peaks > 0) & (peaks < _HALF.tiny))
-    if len(faint):
-        raise ValueError(
-            f"{name} has no value above {peaks[faint[0]]:g} in size in row {faint[0]}; expected "
-            f"one of at least {_HALF.tiny:g}{advice}"
-        )
-    return vectors.astype(np.float16)
+def as_search(
+    queries: Any, dimensions: int, k: Any, recall: Any, allow: Any, exclude: Any
+) -> tuple[Array, bool, int, float, Filter]:
+    """The arguments of `search`: queries, whether they were one vector, k, recall and filter."""
+    queries, single = as_rows(queries, "queries", dimensions)
+    k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
+    require_results_fit(len(queries), k)
+    return queries, single, k, recall, as_filter(allow, exclude, len(queries))
 
 
-def _refuse_beyond(vectors: Array, name: str, limit: float, advice: str) -> None:
-    row, column = np.argwhere(np.abs(vectors) > np.float32(limit))[0]
-    raise ValueError(
-        f"{name} has {vectors[row, column]:g} in row {row}, column {column}; expected values of at "
-        f"most {limit:g} in size{advice}"
-    )
+def as_range_search(
+    queries: Any, dimensions: int, threshold: Any, recall: Any, allow: Any, exclude: Any
+) -> tuple[Array, float, float, Filter]:
+    """The arguments of `search_within`: the queries, threshold, recall and filter."""
+    queries, _ = as_rows(queries, "queries", dimensions)
+    threshold, recall = as_threshold(threshold), as_fraction(recall, "recall")
+    return queries, threshold, recall, as_filter(allow, exclude, len(queries))
+
+
+def as_first_items(
+    items: Any, ids: Any, dimensions: int | None, store: type[VectorStore]
+) -> tuple[Array, Array]:
+    """The checked vectors and ids of a new index."""
+    items = as_array(items, "items")
+    require_items_fit("items", items.shape)
+    items = as_vectors(items, "items", dimensions)
+    count = len(items)
+    if not (count or store.has_vectors):
+        raise ValueError("items has no rows; expected some, as store=None cannot fit later")
+    ids = np.arange(count) if ids is None else as_ids(ids, "ids", count=count, distinct=True)
+    return items, ids
+
+
+def as_threshold(value: Any) -> float:
+    """`value` rounded as scores are, so that a returned score admits its own item."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"threshold is {value!r:.60}; expected a number")
+    if value != value:
+        raise ValueError("threshold is nan; expected a number")
+    with np.errstate(over="ignore"):
+        return float(np.float32(max(min(cast(float, value), _BEYOND_FLOAT32), -_BEYOND_FLOAT32)))
+
+
+def as_sample(queries: Any, dimensions: int | None) -> Array:
+    sample = as_vectors(queries, "queries", dimensions)
+    if not len(sample):
+        raise ValueError("queries has no rows; expected a sample of queries, best 200 or more")
+    return sample
+
+
+def as_filter(allow: Any, exclude: Any, queries: int) -> Filter:
+    """Check the arguments for so many queries."""
+    if allow is None and exclude is None:
+        return NO_FILTER
+    allowed = None if allow is None else _named_ids(allow, "allow")
+    if exclude is None:
+        return Filter(allowed)
+    if hasattr(exclude, "tocoo"):
+        entries = exclude.tocoo()
+        _require_rows(entries.shape[0] if entries.ndim == 2 else 1, queries)
+        marked = entries.data != 0
+        pairs = entries.row[marked].astype(np.int64), entries.col[marked].astype(np.int64)
+        return Filter(allowed, pairs=pairs)
+    if isinstance(exclude, Mapping):
+        raise TypeError("exclude is a mapping; expected ids, or a row of ids for each query")
+    if not _is_nested(exclude):
+        return Filter(allowed, _named_ids(exclude, "exclude"))
+    _require_rows(len(exclude), queries)
+    if getattr(exclude, "ndim", None) == 2:
+        matrix = as_array(exclude, "exclude")
+        if matrix.size:  # so that a bad id is named with its query
+            _named_ids(matrix[(row := matrix.min(axis=1).argmin())], f"exclude[{row}]")
+        pairs = np.nonzero(matrix != -1)[0], _named_ids(matrix.ravel(), "exclude")
+        return Filter(allowed, pairs=pairs)
+    lists = [_named_ids(ids, f"exclude[{row}]") for row, ids in enumerate(exclude)]
+    numbers = np.repeat(np.arange(queries), [len(ids) for ids in lists])
+    return Filter(allowed, pairs=(numbers, np.concatenate(lists)))
+
+
+def _is_nested(value: Any) -> bool:
+    if getattr(value, "ndim", 1) != 1:
+        return bool(value.ndim)
+    if isinstance(value, str | bytes) or not isinstance(value, Sized) or not len(value):
+        return False
+    first = next(iter(value))  # type: ignore[call-overload]
+    return isinstance(first, Sized) and getattr(first, "ndim", 1) > 0
+
+
+def _require_rows(rows: int, queries: int) -> None:
+    if rows != queries:
+        raise ValueError(f"exclude has {rows} rows; expected {queries}, one for each query")
+
+
+def _named_ids(value: Any, name: str) -> Array:
+    """Ids without the -1 that fills up results, so that results can be passed back as a filter."""
+    ids = as_ids(value, name, least=-1)
+    return ids[ids >= 0]

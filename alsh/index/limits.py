@@ -7,6 +7,7 @@ MAX_RESULTS = 1 << 30  # in one call
 MAX_ITEMS = 1 << 30
 MAX_DIMENSIONS = 8192
 MAX_BITS = 4096
+MAX_ID = MAX_SEED = 2**63 - 1
 MAX_K_WITHOUT_VECTORS = 1 << 16
 LARGEST_VALUE = 1e16  # so that no score overflows float32
 

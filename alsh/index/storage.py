@@ -8,20 +8,27 @@ from functools import partial
 import numpy as np
 
 from alsh.codes.vector.residuals import ResidualCode
-from alsh.index.data.blocks import Blocks
-from alsh.index.data.table import STORES, Table
+from alsh.index.data.blocks import Blocks, padded
+from alsh.index.data.idmap import IdMap
+from alsh.index.data.store import STORES
+from alsh.index.data.table import Table
 from alsh.index.limits import MAX_BITS, MAX_DIMENSIONS, MAX_ITEMS
+from alsh.index.model.centres import Centres
+from alsh.index.model.projection import panels_shape
 from alsh.index.model.quantizer import Quantizer
-from alsh.index.model.router import FEATURES, TRAITS, Router
-from alsh.index.model.space import panels_shape
+from alsh.index.model.rating import FEATURES, TRAITS, Rating
+from alsh.index.model.router import Router
+from alsh.index.recall.calibration import Calibration
 from alsh.index.recall.curves import BOUND, COLUMNS, KS, RecallCurves
+from alsh.index.recall.policy import Drift
 from alsh.index.search.scan import Scanner
-from alsh.index.state import Calibration, Drift, Settings, State
+from alsh.index.state import Settings, State
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.projection import PANEL, Projection, Space
 from alsh.kernels.common.scoring import L2
 from alsh.kernels.search.shortlist import Codes
 from alsh.support.archive import Archive
+from alsh.support.buffers import resized
 from alsh.support.checks import METRICS
 from alsh.support.saving import Contents
 
@@ -33,7 +40,7 @@ def contents(state: State) -> Contents:
     settings, table = state.settings, state.table
     fields = {
         "metric": METRICS[settings.metric],
-        "store": settings.store,
+        "store": settings.store.name,
         "dimensions": table.dimensions,
         "asked_bits": settings.bits or 0,
         "seed": settings.seed,
@@ -48,7 +55,7 @@ def contents(state: State) -> Contents:
             state.scanner.router,
         )
         code, (curves, validation, of_items, thresholds) = quantizer.code, state.calibration
-        held = blocks.count + -blocks.count % 16
+        held = blocks.padded
         fields |= {"bits": quantizer.bits, "blocks": blocks.count, "probes_are_items": of_items}
         fields |= {"spread": code.spread, "noise": code.noise}
         arrays |= {
@@ -57,24 +64,27 @@ def contents(state: State) -> Contents:
             "code_metric": code.metric,
             "encoder": code.encoder,
             "decoder": code.decoder,
-            "affinity": quantizer.affinity,
-            "centre_lengths": quantizer.lengths,
-            **quantizer.projection._asdict(),
-            "rule_weights": router.weights,
-            "rule_ranges": router.ranges,
+            "affinity": router.centres.affinity,
+            "centre_lengths": router.centres.lengths,
+            "panels": np.concatenate(
+                [quantizer.projection.panels, router.centres.projection.panels]
+            ),
+            "steps": np.append(quantizer.projection.steps, router.centres.projection.steps),
+            "rule_weights": router.rating.weights,
+            "rule_ranges": router.rating.ranges,
             **dict(zip(_CURVES, (*curves.plain, curves.filtered), strict=True)),
             "probes": validation,
             "bars": thresholds,
             "cells": blocks.cells[:held],
-            **{name: array[:held] for name, array in blocks.codes._asdict().items()},
+            **{name: resized(array, held) for name, array in blocks.codes._asdict().items()},
         }
-    return fields, arrays | {"vectors": table.vectors}
+    return fields, arrays | {"vectors": table.store.array}
 
 
 def restore(archive: Archive) -> State:
     metric = METRICS.index(archive.choice("metric", METRICS))
     store, dimensions = (
-        archive.choice("store", STORES),
+        STORES[archive.choice("store", STORES)],
         archive.integer("dimensions", 1, MAX_DIMENSIONS),
     )
     next_id = archive.integer("next_id", 0, 2**63)
@@ -84,9 +94,9 @@ def restore(archive: Archive) -> State:
         not len(ids) or 0 <= ids.min() <= int(ids.max()) < next_id, "an id is out of range"
     )
     vectors = archive.array(
-        "vectors", STORES[store], (len(ids) if store else 0, dimensions), finite=True
+        "vectors", store.dtype, (len(ids) * store.has_vectors, dimensions), finite=True
     )
-    table = Table(metric, store, vectors, ids)
+    table = Table(store(metric, vectors), IdMap(ids))
     archive.require((table.find(ids) == np.arange(len(ids))).all(), "an id is repeated")
     settings = Settings(
         metric,
@@ -97,16 +107,19 @@ def restore(archive: Archive) -> State:
     )
     fitted, added, removed, unchecked = (archive.integer(name, 0, 2**63) for name in _COUNTERS)
     drift = Drift(fitted, added, removed, unchecked, archive.real("upset", 0))
-    if store and not archive.has("bits"):
+    if store.has_vectors and not archive.has("bits"):
         return State(settings, table, drift, next_id)
-    quantizer = _quantizer(archive, metric, dimensions)
+    quantizer, centres = _model(archive, metric, dimensions)
     scanner = Scanner(
-        quantizer, _router(archive), _blocks(archive, quantizer, len(ids)), table.items
+        quantizer,
+        Router(centres, _rating(archive)),
+        _blocks(archive, quantizer.bits, len(centres), len(ids)),
+        table.items,
     )
     return State(settings, table, drift, next_id, scanner, _calibration(archive, dimensions))
 
 
-def _quantizer(archive: Archive, metric: int, dimensions: int) -> Quantizer:
+def _model(archive: Archive, metric: int, dimensions: int) -> tuple[Quantizer, Centres]:
     size, bits = dimensions + (metric == L2), archive.integer("bits", 1, MAX_BITS)
     reals = partial(archive.array, dtype=np.float32, finite=True)
     origin, gains = (
@@ -121,25 +134,29 @@ def _quantizer(archive: Archive, metric: int, dimensions: int) -> Quantizer:
         archive.real("spread", 0),
         archive.real("noise", 0),
     )
-    panels = archive.array("panels", np.int32, panels_shape(size, bits, len(lengths)))
-    projection = Projection(panels, reals("steps", shape=(len(panels) * PANEL,)))
-    affinity = reals("affinity", shape=(size, size))
-    return Quantizer(Space(metric, origin, gains), code, affinity, projection, lengths)
+    first = panels_shape(size, bits)[0]
+    panels = archive.array("panels", np.int32, panels_shape(size, first * PANEL + len(lengths)))
+    steps = reals("steps", shape=(len(panels) * PANEL,))
+    decoder, centres = map(Projection, np.split(panels, [first]), np.split(steps, [first * PANEL]))
+    quantizer = Quantizer(Space(metric, origin, gains), code, decoder)
+    return quantizer, Centres(reals("affinity", shape=(size, size)), centres, lengths)
 
 
-def _router(archive: Archive) -> Router:
+def _rating(archive: Archive) -> Rating:
     ranges = archive.array("rule_ranges", np.float64, (3, TRAITS), finite=True)
-    archive.require((ranges >= 0).all() and (ranges[1] > 0).all(), "its rule has a negative range")
-    return Router(archive.array("rule_weights", np.float64, (FEATURES,), finite=True), ranges)
+    archive.require(
+        (ranges >= 0).all() and (ranges[1] > 0).all(), "its router has a negative range"
+    )
+    return Rating(archive.array("rule_weights", np.float64, (FEATURES,), finite=True), ranges)
 
 
-def _blocks(archive: Archive, quantizer: Quantizer, items: int) -> Blocks:
+def _blocks(archive: Archive, bits: int, centres: int, items: int) -> Blocks:
     count = archive.integer("blocks", 0, 2**31 // BLOCK - 16)
-    held = count + -count % 16
+    held = padded(count)
     cells = archive.array("cells", np.int32, (held,))
-    archive.require(((cells >= 0) & (cells < len(quantizer.lengths))).all(), "a block has no cell")
+    archive.require(((cells >= 0) & (cells < centres)).all(), "a block has no cell")
     codes = Codes(
-        archive.array("planes", np.int64, (held, quantizer.bits + 1, WORDS)),
+        archive.array("planes", np.int64, (held, bits + 1, WORDS)),
         archive.array("scales", np.uint16, (held, BLOCK)),
         archive.array("rows", np.int32, (held, BLOCK)),
     )
@@ -158,10 +175,14 @@ def _calibration(archive: Archive, dimensions: int) -> Calibration:
     curves = [archive.array(name, np.float64, (None, COLUMNS), finite=True) for name in _CURVES]
     for curve in curves:
         rising = len(curve) and (np.diff(curve[:, BOUND]) > 0).all()
-        archive.require(rising and ((curve >= 0) & (curve < 1e30)).all(), "a ladder is unsound")
+        archive.require(
+            rising and ((curve >= 0) & (curve < 1e30)).all(), "a recall curve is unsound"
+        )
     validation = archive.array("probes", np.float32, (None, dimensions), finite=True)
     thresholds = archive.array("bars", np.float32, (None,), finite=True)
-    archive.require(0 < len(thresholds) <= len(validation), "its probes and its bars do not match")
+    archive.require(
+        0 < len(thresholds) <= len(validation), "its queries and their scores do not match"
+    )
     of_items = archive.choice("probes_are_items", (False, True))
     return Calibration(
         RecallCurves(tuple(curves[:-1]), curves[-1]), validation, of_items, thresholds

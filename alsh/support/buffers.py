@@ -23,3 +23,8 @@ def resized(array: Array, rows: int) -> Array:
     result = aligned_zeros((rows, *array.shape[1:]), array.dtype)
     result[: len(array)] = array[:rows]
     return result
+
+
+def grown(capacity: int, needed: int) -> int:
+    """The next capacity. Steps of an eighth copy each row about nine times, and waste little."""
+    return max(needed, capacity + capacity // 8)

@@ -87,6 +87,15 @@ def _require_finite(matrix: Array, original: Array, name: str) -> None:
             )
 
 
+def refuse_beyond(vectors: Array, name: str, limit: float, advice: str) -> None:
+    """Name the first value of a matrix that is larger than `limit` in size."""
+    row, column = np.argwhere(np.abs(vectors) > np.float32(limit))[0]
+    raise ValueError(
+        f"{name} has {vectors[row, column]:g} in row {row}, column {column}; expected values of at "
+        f"most {limit:g} in size{advice}"
+    )
+
+
 def readonly(array: Array) -> Array:
     """A contiguous, aligned, read-only view, so that one compiled signature serves all input."""
     if not (array.flags.c_contiguous and array.flags.aligned):

@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster
 from distributed.scheduler import NoWorkerError
 
 import alsh
+import alsh.index.answers
 from alsh.dask import ShardedIndex, build, cluster, search
 from alsh.formats import read_vectors
 from alsh.synthetic import synthetic_workload
@@ -285,7 +286,7 @@ def test_losing_every_worker_is_an_error_after_dask_s_timeout():
 
 
 def _die_when_searching():
-    alsh.Index.search = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+    alsh.index.answers.best = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
 
 
 def doom_a_worker(client, index):

@@ -1,6 +1,7 @@
 """What the tests of `Index` share: data, a brute-force reference, and ways to reach the scan."""
 
 import copy
+from collections import defaultdict
 from contextlib import contextmanager
 from functools import cache
 
@@ -9,6 +10,7 @@ import pytest
 
 import alsh
 from alsh.index import updates
+from alsh.index.recall.policy import RecallPolicy
 from alsh.index.search import costs
 from alsh.index.search.scan import Scanner
 from alsh.index.train import build
@@ -47,6 +49,8 @@ def scanning(fewest=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(costs, "exact", lambda *_: np.inf)
+        plans = defaultdict(dict)  # apart from those chosen at the true costs
+        patch.setattr(RecallPolicy, "_plans", property(plans.__getitem__))
         patch.setattr(Scanner, "search", counted)
         if fewest:
             patch.setattr(build, "MIN_TO_SCAN", fewest)

@@ -11,7 +11,8 @@ import pytest
 import alsh
 from alsh.index import updates
 from alsh.index.model.quantizer import Quantizer
-from alsh.index.search import exact, scan
+from alsh.index.search import exact
+from alsh.index.search.scan import Scanner
 from tests.index.helpers import DIMENSIONS, ITEMS, QUERIES, SAMPLE, assert_same, scanning, shared
 from tests.support.processes import PATIENCE, forking, succeeds_in_a_fork
 from tests.support.processes import hearing_ctrl_c as hearing_ctrl_c
@@ -111,7 +112,7 @@ def interrupt_at_first(monkeypatch, owner, name):
 @pytest.mark.parametrize("recall", [0.9, 1.0])
 def test_ctrl_c_stops_a_long_search(monkeypatch, threads, recall):
     index, queries = shared(), np.tile(QUERIES, (250, 1))
-    kernel = (exact, "finish_rankings") if recall == 1 else (scan, "search_blocks")
+    kernel = (exact, "finish_rankings") if recall == 1 else (Scanner, "_run")
     calls = interrupt_at_first(monkeypatch, *kernel)
     with scanning(), pytest.raises(KeyboardInterrupt):
         index.search(queries, recall=recall, threads=threads)

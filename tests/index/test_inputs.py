@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import alsh
-from alsh.index.search import plan
+from alsh.index import answers
 from tests.index.helpers import DIMENSIONS, ITEMS, QUERIES, assert_same, scanned, shared
 
 FEW, ASKED = ITEMS[:30], QUERIES[:4]
@@ -112,8 +112,8 @@ def test_a_limit_is_refused_before_anything_is_allocated(call, message):
 
 
 def test_the_limits_that_depend_on_the_results(monkeypatch):
-    monkeypatch.setattr(plan, "MAX_RESULTS", 10_000)
-    monkeypatch.setattr(plan, "MAX_K_WITHOUT_VECTORS", 100)
+    monkeypatch.setattr(answers, "MAX_RESULTS", 10_000)
+    monkeypatch.setattr(answers, "MAX_K_WITHOUT_VECTORS", 100)
     assert len(shared().search_within(QUERIES[0], -np.inf)[2]) == 6000
     with pytest.raises(ValueError, match="more than 10,000 results"):
         shared().search_within(QUERIES[:2], -np.inf)

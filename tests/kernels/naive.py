@@ -2,7 +2,12 @@
 
 import numpy as np
 
+from alsh.index.data.store import STORES
 from alsh.kernels.search.weights import DEAD_ZONE, LEVELS, UNIT
+
+
+def as_items(metric, vectors, ids):
+    return STORES[vectors.dtype.name](metric, vectors).items(ids)
 
 
 def naive_scores(metric, queries, vectors):

@@ -1,14 +1,36 @@
 """The codes of an index, in blocks that each belong to one cell."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from alsh.kernels.build.signs import write_planes
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.search.shortlist import Codes
-from alsh.support.buffers import aligned_zeros, resized
+from alsh.support.buffers import aligned_zeros, grown, resized
 from alsh.support.checks import Array
 
-_SPAN = 1 << 15
+_INSERT_ROWS = 1 << 15  # written at a time, so that Ctrl-C is heard
+_SPAN = 1024  # blocks or codes unpacked at a time, so that their bits stay in cache
+_LANES = 16  # the kernels read arrays with an entry for each block this many at a time
+MIN_SCALE, MAX_SCALE = 1e-30, 1e15  # so that neither a scale's inverse nor its square overflows
+
+
+class Encoded(NamedTuple):
+    """For each of some items: its cell, its packed code and its scale."""
+
+    cells: Array
+    codes: Array
+    scales: Array
+
+    @classmethod
+    def joined(cls, parts: "list[Encoded]") -> "Encoded":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def padded(blocks: int) -> int:
+    """The length of an array with an entry for each of so many blocks."""
+    return blocks + -blocks % _LANES
 
 
 def arrange(cells: Array, scales: Array) -> tuple[Array, Array]:
@@ -45,12 +67,12 @@ def summarize(scales: Array, used: Array) -> Array:
 
 def shorten(scales: Array) -> Array:
     """Scales as the upper halves of positive float32, to the nearest."""
-    words = np.clip(scales, 1e-30, 1e15).astype(np.float32).view(np.uint32)
+    words = np.clip(scales, MIN_SCALE, MAX_SCALE).astype(np.float32).view(np.uint32)
     return ((words + 0x8000) >> 16).astype(np.uint16)
 
 
 class Blocks:
-    """The first `count` blocks have a cell. The arrays hold a multiple of 16 blocks.
+    """The first `count` blocks have a cell. `cells` and `summary` are `padded`.
 
     `slots` has each row's slot, and `summary` is `summarize` for every block.
     """
@@ -58,26 +80,31 @@ class Blocks:
     def __init__(self, codes: Codes, cells: Array, count: int, slots: Array) -> None:
         self.codes, self.cells, self.count, self.slots = codes, cells, count, slots
         self.summary = np.zeros((4, len(cells)), np.float32)
-        for start in range(0, count, 1024):
-            self.summarize(np.arange(start, min(start + 1024, count)))
+        for start in range(0, count, _SPAN):
+            self.summarize(np.arange(start, min(start + _SPAN, count)))
 
     @classmethod
     def filled(
-        cls, bits: int, rows: Array, slots: Array, cells: Array, codes: Array, scales: Array
+        cls, bits: int, rows: Array, slots: Array, cells: Array, encoded: Encoded
     ) -> "Blocks":
         """New blocks for items whose `slots`, and whose blocks' `cells`, come from `arrange`."""
         planes = aligned_zeros((0, bits + 1, WORDS), np.int64)
         none = Codes(planes, np.zeros((0, BLOCK), np.uint16), np.zeros((0, BLOCK), np.int32))
         blocks = cls(none, np.zeros(0, np.int32), 0, np.zeros(0, np.int32))
         blocks = blocks.with_room(len(cells), len(rows))
-        for start in range(0, len(rows), _SPAN):
-            span = slice(start, start + _SPAN)
-            blocks.insert(rows[span], slots[span], cells[blocks.count :], codes[span], scales[span])
+        for start in range(0, len(rows), _INSERT_ROWS):
+            span = slice(start, start + _INSERT_ROWS)
+            some = Encoded(*(array[span] for array in encoded))
+            blocks.insert(rows[span], slots[span], cells[blocks.count :], some)
         return cls(blocks.codes, blocks.cells, blocks.count, blocks.slots)
 
     @property
     def bits(self) -> int:
         return self.codes.planes.shape[1] - 1
+
+    @property
+    def padded(self) -> int:
+        return padded(self.count)
 
     @property
     def nbytes(self) -> int:
@@ -91,21 +118,23 @@ class Blocks:
     def scales(self, blocks: Array | slice) -> Array:
         return (self.codes.scales[blocks].astype(np.uint32) << 16).view(np.float32)
 
-    def packed(self, slots: Array) -> Array:
-        """The codes in some slots, as `insert` takes them."""
+    def encoded(self, rows: Array) -> Encoded:
+        """The codes of some rows, as `insert` takes them."""
+        slots = self.slots[rows].astype(np.int64)
         codes = np.empty((len(slots), (self.bits + 7) // 8), np.uint8)
-        for start in range(0, len(slots), 1024):
-            some = slots[start : start + 1024]
+        for start in range(0, len(slots), _SPAN):
+            some = slots[start : start + _SPAN]
             words = self.codes.planes[some // BLOCK, :-1, some // 64 % WORDS]
-            codes[start : start + 1024] = np.packbits(words >> (some % 64)[:, None] & 1, axis=1)
-        return codes
+            codes[start : start + _SPAN] = np.packbits(words >> (some % 64)[:, None] & 1, axis=1)
+        return Encoded(self.cells[slots // BLOCK], codes, self.scales(slice(None)).ravel()[slots])
 
     def summarize(self, blocks: Array) -> None:
         self.summary[:, blocks] = summarize(self.scales(blocks), self.used(blocks))
 
-    def find_room(self, cells: Array, scales: Array, leaving: Array) -> tuple[Array, Array]:
-        """Slots for items of these cells once the rows `leaving` are gone, and the cells of the
+    def find_room(self, encoded: Encoded, leaving: Array) -> tuple[Array, Array]:
+        """Slots for new items once the rows `leaving` are gone, and the cells of the
         new blocks that they need. Nothing is changed."""
+        cells, _, scales = encoded
         own = np.flatnonzero(np.isin(self.cells[: self.count], cells))
         vacant, place = np.nonzero(~self.used(own))
         free = np.concatenate([own[vacant] * BLOCK + place, self.slots[leaving]])
@@ -125,23 +154,20 @@ class Blocks:
 
     def with_room(self, blocks: int, rows: int) -> "Blocks":
         """These blocks if they can grow to so many blocks and rows, and otherwise a larger copy."""
-        if blocks <= len(self.cells) and rows <= len(self.slots):
+        capacity = len(self.codes.planes)
+        if blocks <= capacity and rows <= len(self.slots):
             return self
-        capacity = len(self.cells)
-        if blocks > capacity:
-            capacity = -(-max(blocks, capacity * 5 // 4) // 16) * 16
+        capacity = grown(capacity, blocks) if blocks > capacity else capacity
         codes = Codes(*(resized(array, capacity) for array in self.codes))
         slots = resized(self.slots, max(rows, len(self.slots)))
-        return Blocks(codes, resized(self.cells, capacity), self.count, slots)
+        return Blocks(codes, resized(self.cells, padded(capacity)), self.count, slots)
 
-    def insert(
-        self, rows: Array, slots: Array, new_cells: Array, codes: Array, scales: Array
-    ) -> None:
+    def insert(self, rows: Array, slots: Array, new_cells: Array, encoded: Encoded) -> None:
         """Fill what `find_room` returned. The caller then summarizes the blocks of `slots`."""
         self.cells[self.count : self.count + len(new_cells)] = new_cells
         self.count += len(new_cells)
-        write_planes(self.codes.planes, slots, codes)
-        self.codes.scales.reshape(-1)[slots] = shorten(scales)
+        write_planes(self.codes.planes, slots, encoded.codes)
+        self.codes.scales.reshape(-1)[slots] = shorten(encoded.scales)
         self.codes.rows.reshape(-1)[slots] = rows
         self.slots[rows] = slots
 

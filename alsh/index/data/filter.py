@@ -1,68 +1,69 @@
-"""The `allow` and `exclude` arguments of a search."""
+"""Which items a search may return: by id as the caller names them, and by row for one table."""
 
-from collections.abc import Mapping, Sized
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from alsh.support.checks import Array, as_array, as_ids
+from alsh.index.data.table import Table
+from alsh.support.checks import Array
 
 
 class Filter(NamedTuple):
-    """Ids that every query may return, ids that none may, and (query, id) pairs that are barred."""
+    """Ids that every query may return, ids that none may, and (query, id) pairs that are barred.
+
+    `own` is for queries that are items themselves, and has the id that each must not return.
+    Unlike the rest it leaves the search as easy as calibration found it.
+    """
 
     allow: Array | None = None
     exclude: Array | None = None
     pairs: tuple[Array, Array] | None = None
+    own: Array | None = None
+
+    @property
+    def restricts(self) -> bool:
+        return not (self.allow is None and self.exclude is None and self.pairs is None)
+
+    def for_queries(self, numbers: Array) -> "Filter":
+        """The filter of some of the queries, whose `numbers` ascend."""
+        pairs, own = self.pairs, None if self.own is None else self.own[numbers]
+        if pairs is not None:
+            kept = np.isin(pairs[0], numbers)
+            pairs = np.searchsorted(numbers, pairs[0][kept]), pairs[1][kept]
+        return self._replace(pairs=pairs, own=own)
 
 
 NO_FILTER = Filter()
 
 
-def as_filter(allow: Any, exclude: Any, queries: int) -> Filter:
-    """Check the arguments for so many queries."""
-    if allow is None and exclude is None:
-        return NO_FILTER
-    allowed = None if allow is None else _named_ids(allow, "allow")
-    if exclude is None:
-        return Filter(allowed)
-    if hasattr(exclude, "tocoo"):
-        entries = exclude.tocoo()
-        _require_rows(entries.shape[0] if entries.ndim == 2 else 1, queries)
-        marked = entries.data != 0
-        pairs = entries.row[marked].astype(np.int64), entries.col[marked].astype(np.int64)
-        return Filter(allowed, pairs=pairs)
-    if isinstance(exclude, Mapping):
-        raise TypeError("exclude is a mapping; expected ids, or a row of ids for each query")
-    if not _is_nested(exclude):
-        return Filter(allowed, _named_ids(exclude, "exclude"))
-    _require_rows(len(exclude), queries)
-    if getattr(exclude, "ndim", None) == 2:
-        matrix = as_array(exclude, "exclude")
-        if matrix.size:  # so that a bad id is named with its query
-            _named_ids(matrix[(row := matrix.min(axis=1).argmin())], f"exclude[{row}]")
-        pairs = np.nonzero(matrix != -1)[0], _named_ids(matrix.ravel(), "exclude")
-        return Filter(allowed, pairs=pairs)
-    lists = [_named_ids(ids, f"exclude[{row}]") for row, ids in enumerate(exclude)]
-    numbers = np.repeat(np.arange(queries), [len(ids) for ids in lists])
-    return Filter(allowed, pairs=(numbers, np.concatenate(lists)))
+class Selection:
+    """A filter's rows in a table.
+
+    All queries may return only `rows`, if `inclusive`, or else all but those. That leaves
+    `eligible` items. `pairs` has the (query, row) pairs that are barred besides.
+    """
+
+    def __init__(self, table: Table, only: Filter) -> None:
+        self.restricts, self.inclusive = only.restricts, only.allow is not None
+        self.rows = None if only.exclude is None else _distinct_rows(table, only.exclude)
+        self.eligible = len(table) - (0 if self.rows is None else len(self.rows))
+        if only.allow is not None:
+            allowed = _distinct_rows(table, only.allow)
+            self.rows = allowed if self.rows is None else np.setdiff1d(allowed, self.rows, True)
+            self.eligible = len(self.rows)
+        self.pairs = only.pairs if only.own is None else (np.arange(len(only.own)), only.own)
+        if self.pairs is not None:
+            rows = table.find(self.pairs[1])
+            self.pairs = self.pairs[0][rows >= 0], rows[rows >= 0]
+        self._count = len(table)
+
+    def admitted(self) -> Array | None:
+        """The ascending rows that all queries may return, or None for every row."""
+        if self.rows is None or self.inclusive:
+            return self.rows
+        return np.delete(np.arange(self._count), self.rows)
 
 
-def _is_nested(value: Any) -> bool:
-    if getattr(value, "ndim", 1) != 1:
-        return bool(value.ndim)
-    if isinstance(value, str | bytes) or not isinstance(value, Sized) or not len(value):
-        return False
-    first = next(iter(value))  # type: ignore[call-overload]
-    return isinstance(first, Sized) and getattr(first, "ndim", 1) > 0
-
-
-def _require_rows(rows: int, queries: int) -> None:
-    if rows != queries:
-        raise ValueError(f"exclude has {rows} rows; expected {queries}, one for each query")
-
-
-def _named_ids(value: Any, name: str) -> Array:
-    """Ids without the -1 that fills up results, so that results can be passed back as a filter."""
-    ids = as_ids(value, name, least=-1)
-    return ids[ids >= 0]
+def _distinct_rows(table: Table, ids: Array) -> Array:
+    rows = np.sort(table.find(ids))
+    return rows[np.diff(rows, prepend=-1) > 0]

@@ -1,123 +1,30 @@
-"""The visiting rule: how likely each block is to hold one of a query's best items.
-
-It is a softmax over the blocks, fitted to sample queries. Its dozen weights are shared by all
-blocks, so a few queries suffice, and it applies to blocks that are filled later.
-"""
+"""The router: which blocks a query visits first. The kernels run it from its `Routes`."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from alsh.index.data.blocks import Blocks
+from alsh.index.model.centres import Centres
+from alsh.index.model.rating import Rating, block_traits
+from alsh.kernels.search.routing import Routes
 from alsh.support.checks import Array
-
-TRAITS = 4
-FEATURES = 12
-# Misses lie in the model's tails, which are heavier than it thinks. Flattening it allows for that.
-_SHARPNESS = np.log2(np.e) / 1.5
-_MAX_PAIRS = 1 << 20  # of a query and a block, to fit on
 
 
 @dataclass(frozen=True)
 class Router:
-    """`ranges` has the least, typical and greatest value of each trait of a block.
+    """Rates each block from a query's product with the block's centre."""
 
-    The traits are its items' greatest and root-mean-square scale, and its centre's length with and
-    without the queries' metric.
-    """
+    centres: Centres
+    rating: Rating
 
-    weights: Array
-    ranges: Array
+    def terms(self, blocks: Blocks, some: Array) -> Array:
+        """The slope, pull and bias of `some` of the blocks."""
+        traits = block_traits(blocks.summary[:, some], self.centres.lengths[blocks.cells[some]])
+        return np.array(self.rating.terms(traits))
 
-    @classmethod
-    def fit(cls, traits: Array, fills: Array, bases: Array, hits: Array) -> "Router":
-        """`bases` is queries × blocks, in lengths of the weights; `hits` has answers' blocks."""
-        typical = np.sqrt(np.mean(np.square(traits, dtype=np.float64), axis=0))
-        ranges = np.stack([traits.min(axis=0), np.maximum(typical, 1e-20), traits.max(axis=0)])
-        count = max(_MAX_PAIRS // len(traits), 128)
-        best = bases[:count].max(axis=1, keepdims=True).astype(np.float64)
-        terms = [bases[:count] - best, best, np.ones_like(best)]
-        return cls(_fit_softmax(terms, _features(traits, ranges), fills, hits[:count]), ranges)
-
-    def terms(self, traits: Array) -> tuple[Array, Array, Array]:
-        """Each block's slope, pull and bias, as `Routes` has them."""
-        gaps, bests, ones = (_features(traits, self.ranges) * self.weights).sum(axis=2) * _SHARPNESS
-        return gaps.astype("f4"), (bests - gaps).astype("f4"), ones.astype("f4")
-
-    def probe_thresholds(self, traits: Array, fills: Array, bases: Array) -> Array:
-        """The breadth at which each query visits each block."""
-        slopes, pulls, biases = self.terms(traits)
-        priorities = slopes * bases + pulls * bases.max(axis=1, keepdims=True) + biases
-        gaps = priorities.max(axis=1, keepdims=True) - priorities
-        levels = np.log2(np.exp2(-np.minimum(gaps, 100)) @ fills.astype(np.float32))
-        return np.where(gaps > 0, gaps + levels[:, None], 0)
-
-
-def _features(traits: Array, ranges: Array) -> Array:
-    """What multiplies `base - best`, `best` and 1 in each feature: 3 × blocks × FEATURES."""
-    least, typical, greatest = ranges
-    sizes = np.clip(traits, least, greatest) / typical + 0.05
-    spread, mean_spread, length, raw_length = sizes.T
-    features = np.zeros((3, len(traits), FEATURES))
-    features[0, :, 0] = 1
-    features[0, :, 1:4] = 1 / np.column_stack([spread, length, raw_length])
-    features[1, :, 4:6] = 1 / np.column_stack([length, raw_length])
-    features[:2] /= typical[0]
-    features[2, :, 6:] = np.column_stack([np.log(sizes), 1 / spread, mean_spread])
-    return features
-
-
-def _fit_softmax(terms: list[Array], features: Array, fills: Array, hits: Array) -> Array:
-    """Newton's method, with steps halved until the likelihood rises. No array has three axes."""
-    count = len(hits)
-    features = features.copy()
-    features[1:] -= features[1:].mean(axis=1, keepdims=True)  # the softmax ignores the difference
-    squares = [
-        np.mean(term**2) * np.mean(f**2, axis=0) for term, f in zip(terms, features, strict=True)
-    ]
-    sizes = np.sqrt(np.sum(squares, axis=0))
-    sizes = np.where(sizes > 1e-6, sizes, np.inf)
-    features /= sizes
-    observed = (
-        sum(
-            np.einsum(
-                "qh,qhf->f",
-                np.take_along_axis(np.broadcast_to(term, terms[0].shape), hits, 1),
-                f[hits],
-            )
-            for term, f in zip(terms, features, strict=True)
-        )
-        / hits.shape[1]
-    )
-    ridge = 0.01
-
-    def evaluate(weights: Array) -> tuple[float, Array]:
-        gaps, bests, ones = features @ weights
-        values = terms[0] * gaps + terms[1] * bests + ones
-        top = values.max(axis=1, keepdims=True)
-        shares = np.exp(np.maximum(values - top, -60).astype(np.float32)) * fills
-        totals = shares.sum(axis=1, keepdims=True)
-        loss = np.sum(top + np.log(totals)) - observed @ weights + ridge * weights @ weights / 2
-        return loss, shares / totals
-
-    weights = np.zeros(FEATURES)
-    loss, shares = evaluate(weights)
-    for _ in range(30):
-        weighted = [shares * term for term in terms]
-        means = np.sum([part @ f for part, f in zip(weighted, features, strict=True)], axis=0)
-        hessian = ridge * np.eye(FEATURES) - means.T @ means
-        for i, j in np.ndindex(3, 3):
-            sums = np.einsum("qb,qb->b", weighted[i], np.broadcast_to(terms[j], shares.shape))
-            hessian += features[i].T * sums @ features[j]
-        gradient = means.sum(axis=0) - observed + ridge * weights
-        change = np.linalg.lstsq(hessian, gradient)[0]
-        for _ in range(12):
-            trial, trial_shares = evaluate(weights - change)
-            if trial < loss:
-                break
-            change /= 2
-        else:
-            break
-        gain, weights, loss, shares = loss - trial, weights - change, trial, trial_shares
-        if gain < 2e-3 * count:
-            break
-    return weights / sizes
+    def routes(self, blocks: Blocks, terms: Array) -> Routes:
+        """The kernels' view, given the `terms` of all blocks."""
+        _, least, greatest, _ = blocks.summary[:, : blocks.padded]
+        cells = blocks.cells[: blocks.padded]
+        return Routes(self.centres.projection, cells, least, greatest, *terms[:, : blocks.padded])

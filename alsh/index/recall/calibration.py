@@ -1,4 +1,4 @@
-"""Measuring which effort delivers which recall, on queries that the codes were not fitted to.
+"""Measuring which search parameters deliver which recall, on the validation queries.
 
 An answer is missed if its block is not visited, or if its ceiling falls short. The first chance
 follows from the exact answers, and the second from a few searches. The cheapest pairings of the
@@ -6,45 +6,59 @@ two are then run for real, and only those runs decide what is promised.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from alsh.index.data.blocks import Blocks
+from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
+from alsh.index.model.centres import Centres
 from alsh.index.model.quantizer import Quantizer
+from alsh.index.model.rating import Rating, block_traits, fitting_queries
 from alsh.index.model.router import Router
+from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.curves import BOUND, EVERY_BLOCK, KS, RECALL, ROWS, RecallCurves
 from alsh.index.recall.validation import ValidationQueries, higher_is_better
 from alsh.index.search import costs
-from alsh.index.search.scan import Scanner, block_traits
-from alsh.index.state import WATCHED, Calibration
+from alsh.index.search.exact import search_exactly
+from alsh.index.search.requests import plain_request
+from alsh.index.search.scan import Scanner
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.search.workspace import SearchParams
-from alsh.support.checks import Array
+from alsh.support.checks import Array, readonly
 
-_CONFIDENCE = 3.0  # standard errors, since one build promises many recalls at once
 _MISSES = (0.5, 0.3, 0.2, 0.14, 0.095, 0.065, 0.042, 0.026, 0.015, 0.008, 0.004, 0.0015, 0.0)
 _GUARD = 1.0  # every search visits a block whose items score this many deviations short, or less
+_WATCHED = 256  # validation queries against which each change is scored
 
 
-def lower_bound(shares: Array, k: int, independent: bool = False) -> float:
-    """Wilson's bound on the mean of each query's share of its k answers.
+class Calibration(NamedTuple):
+    """Recall curves, and the queries that they were measured on, which may be `of_items`.
 
-    One query's misses come together, so they count as fewer trials than there are answers.
+    `thresholds` has the tenth best score of the first few queries.
     """
-    trials = len(shares) * k / 2
-    if not independent:
-        doubted = np.append(shares, 1 - 1 / np.sqrt(k))  # as if one more query had gone badly
-        spread = max(doubted.var(), 1e-12)
-        trials = len(shares) * float(np.clip(doubted.mean() * (1 - doubted.mean()) / spread, 1, k))
-    mean, weight = shares.mean(), _CONFIDENCE**2 / trials
-    bound_slack = np.sqrt(weight * mean * (1 - mean) + weight**2 / 4)
-    return float((mean + weight / 2 - bound_slack) / (1 + weight))
+
+    curves: RecallCurves
+    queries: Array
+    of_items: bool
+    thresholds: Array
+
+    def churn(self, vectors: VectorStore) -> float:
+        """The share of those queries' best ten that these vectors make up."""
+        if not len(vectors):
+            return 0.0
+        k, request = KS[1], plain_request(readonly(self.queries[: len(self.thresholds)]))
+        scores, _ = search_exactly(
+            vectors, np.arange(len(vectors)), request, min(len(vectors), k), 1
+        )
+        among = higher_is_better(vectors.metric, scores) >= self.thresholds[:, None]
+        return np.count_nonzero(among) / (k * len(self.thresholds))
 
 
 @dataclass(frozen=True)
 class _Axis:
-    """Breadths or reaches, with the share of the answers and the blocks that each visits."""
+    """Values of one parameter, with the share of the answers and the blocks that each visits."""
 
     values: Array
     shares: Array
@@ -66,7 +80,7 @@ class _Axis:
 
 @dataclass(frozen=True)
 class _Task:
-    """Finding each probe's answers `skip` to `skip + k`, with those before them excluded."""
+    """Finding each query's answers `skip` to `skip + k`, with those before them excluded."""
 
     scanner: Scanner
     table: Table
@@ -76,11 +90,11 @@ class _Task:
     threads: int
 
     def measure(self, params: SearchParams, independent: bool = False) -> Array:
-        """A row of a ladder."""
+        """A row of a curve."""
         validation, last = self.validation, self.skip + self.k
         request = validation.request(self.skip)
         scores, ids, blocks, rows = self.scanner.search(request, self.k, params, self.threads)
-        if self.table.store:
+        if self.table.store.has_vectors:
             found = (
                 higher_is_better(self.table.metric, scores) >= validation.scores[:, last - 1, None]
             )
@@ -92,8 +106,8 @@ class _Task:
         return np.array([bound, shares.mean(), blocks / len(ids), rows / len(ids), *params])
 
     def slacks(self, params: SearchParams) -> tuple[Array, Array, Array]:
-        """Margins, the share of the answers in visited blocks that each keeps, and its rows."""
-        if not self.table.store:
+        """Slacks, the share of the answers in visited blocks that each keeps, and its rows."""
+        if not self.table.store.has_vectors:
             return np.zeros(1), np.ones(1), np.zeros(1)
         task = replace(self, validation=self.validation.first(int(1500 / self.k**0.45)))
         noise = self.scanner.quantizer.code.noise
@@ -102,7 +116,7 @@ class _Task:
             slacks.append(max(slacks[-1] + 0.55 * noise, 1.35 * slacks[-1]))
             runs.append(task.measure(params._replace(rerank_slack=slacks[-1])))
         recalls, rows = np.maximum.accumulate(np.array(runs)[:, [RECALL, ROWS]]).T
-        # Misses too rare to be seen still dwindle with the margin.
+        # Misses too rare to be seen still dwindle with the rerank slack.
         misses = 1 - recalls / max(recalls[-1], 1e-9) + 4e-3 / 2 ** np.arange(len(runs))
         misses, rows = np.append(misses, misses[-1] / 10), np.append(rows, 2 * rows[-1])
         slacks.append(1.35 * slacks[-1])
@@ -111,9 +125,9 @@ class _Task:
         return fine, 1 - misses, rows
 
     def curve(self, axis: _Axis, knob: str, start: SearchParams, usual: SearchParams) -> Array:
-        """Efforts along `knob` and the margin, from `start` to where nothing is missed.
+        """Points along `knob` and the rerank slack, from `start` to where nothing is missed.
 
-        Margins are tried on the blocks that `usual` visits.
+        Rerank slacks are tried on the blocks that `usual` visits.
         """
         slacks, kept, rows = self.slacks(usual)
         dimensions, bits = self.table.dimensions, self.scanner.quantizer.bits
@@ -132,53 +146,56 @@ class _Task:
 
 
 def calibrate(
-    quantizer: Quantizer, blocks: Blocks, table: Table, validation: ValidationQueries, threads: int
+    quantizer: Quantizer,
+    centres: Centres,
+    blocks: Blocks,
+    table: Table,
+    validation: ValidationQueries,
+    threads: int,
 ) -> tuple[Scanner, Calibration]:
-    """Fit the visiting rule to the probes, and measure the ladders."""
+    """Fit the router to the validation queries, and measure the recall curves."""
     open_blocks = np.flatnonzero(blocks.summary[0])
     summary, cells = blocks.summary[:, open_blocks], blocks.cells[open_blocks]
-    traits, fills = block_traits(summary, quantizer.lengths[cells]), summary[0]
+    traits, fills = block_traits(summary, centres.lengths[cells]), summary[0]
     hits = np.searchsorted(open_blocks, blocks.slots[validation.rows] // BLOCK)
-    centres, shifts, factors = quantizer.project(validation.queries)
-    router = Router.fit(
-        traits, fills, centres[: max(128, (1 << 20) // len(cells)), cells], hits[:, :10]
-    )
-    scanner = Scanner(quantizer, router, blocks, table.items)
+    bases, shifts, factors = quantizer.project(validation.queries, centres)
+    rating = Rating.fit(traits, fills, bases[: fitting_queries(len(cells)), cells], hits[:, :10])
+    scanner = Scanner(quantizer, Router(centres, rating), blocks, table.items)
 
     needed = np.empty(hits.shape, np.float32)
     for first in range(0, len(hits), 128):
         span = slice(first, first + 128)
-        probe_thresholds = router.probe_thresholds(traits, fills, centres[span, cells])
+        probe_thresholds = rating.probe_thresholds(traits, fills, bases[span, cells])
         needed[span] = np.take_along_axis(probe_thresholds, hits[span], axis=1)
-    visited = router.probe_thresholds(traits, fills, centres[:256, cells])
+    visited = rating.probe_thresholds(traits, fills, bases[:256, cells])
     scores = (validation.scores - shifts[:, None]) / factors[:, None]
-    reaches = (scores - np.take_along_axis(centres, cells[hits], axis=1)) / summary[2, hits]
-    reached = (scores[:256, -1:] - centres[:256, cells]) / summary[2]
+    reaches = (scores - np.take_along_axis(bases, cells[hits], axis=1)) / summary[2, hits]
+    reached = (scores[:256, -1:] - bases[:256, cells]) / summary[2]
 
     start = SearchParams(0.0, _GUARD * quantizer.code.spread, 0.0)
     usual = SearchParams(float(np.quantile(needed, 0.9)), -EVERY_BLOCK, 0.0)
     depth = hits.shape[1]
     tasks = [_Task(scanner, table, validation, min(k, depth), 0, threads) for k in KS]
     tasks[-1] = replace(tasks[-1], validation=validation.first(1000))
-    curves = [t.curve(_Axis.of(needed[:, : t.k], visited), "probe_threshold", start, usual) for t in tasks]
+    curves = [
+        t.curve(_Axis.of(needed[:, : t.k], visited), "probe_threshold", start, usual) for t in tasks
+    ]
     filtered = replace(tasks[1], skip=depth - tasks[1].k, validation=validation.first(600))
     curves.append(filtered.curve(_Axis.of(reaches, reached), "bound_slack", start, usual))
 
     # A scan of every block misses by the codes' noise alone, which no two answers share.
     rerank_slack = 1.3 * max(curve[-1, -1] for curve in curves)
     sweep = SearchParams(EVERY_BLOCK, start.bound_slack, float(rerank_slack))
-    if table.store:
+    if table.store.has_vectors:
         tops = [replace(tasks[-1], validation=validation.first(100)).measure(sweep, True)] * len(
             curves
         )
     else:
         tops = [task.measure(sweep) for task in (*tasks, filtered)]
     *plain, filtered_curve = (_rising(np.vstack(pair)) for pair in zip(curves, tops, strict=True))
-    thresholds = validation.scores[:WATCHED, tasks[1].k - 1].copy()
-    ladder_set = RecallCurves(tuple(plain), filtered_curve)
-    return scanner, Calibration(
-        ladder_set, validation.queries, bool(validation.own.size), thresholds
-    )
+    thresholds = validation.scores[:_WATCHED, tasks[1].k - 1].copy()
+    measured = RecallCurves(tuple(plain), filtered_curve)
+    return scanner, Calibration(measured, validation.queries, bool(validation.own.size), thresholds)
 
 
 def _rising(curve: Array) -> Array:

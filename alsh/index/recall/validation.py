@@ -1,30 +1,59 @@
-"""Held-out queries with their exact answers."""
+"""Validation queries: held out from every fit, and answered exactly."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from alsh.index.data.table import as_items
+from alsh.index.data.store import VectorStore
 from alsh.index.search.exact import search_exactly
 from alsh.index.search.requests import excluding_matrix
 from alsh.kernels.common.scoring import L2, Request
 from alsh.support.checks import Array
 
-MAX_SAMPLE = 6000
-MAX_VALIDATION = 1500
-DEPTH = 100
+MAX_SAMPLE = 6000  # queries that are kept; more improve neither the codes nor the router
+MAX_VALIDATION = 1500  # bounds a recall@10 of 0.9 to about 0.01
+DEPTH = 100  # exact answers for each: the largest k that is calibrated
 
 
-def higher_is_better(metric: int, scores: Array) -> Array:
-    return -scores if metric == L2 else scores
+def higher_is_better(metric: int | str, scores: Array) -> Array:
+    """Scores with their sign turned where the metric, by number or by name, is a distance."""
+    return -scores if metric in (L2, "l2") else scores
+
+
+class HeldOut(NamedTuple):
+    """Queries. One that is an item must not find itself: `own` then has a column that names it."""
+
+    queries: Array
+    own: Array
+
+    @classmethod
+    def foreign(cls, queries: Array) -> "HeldOut":
+        """Queries that are not among the items."""
+        return cls(queries, np.empty((len(queries), 0), np.int64))
+
+
+def split_sample(shuffled: Array, share: float, most: int) -> tuple[Array, Array]:
+    """The part of a sample to fit on, and the `share` to hold out. A lone query serves as both."""
+    count = min(most, int(np.ceil(share * len(shuffled))))
+    return shuffled[count:] if len(shuffled) > 1 else shuffled, shuffled[:count]
+
+
+def draw_validation(
+    vectors: VectorStore, sample: Array, rng: np.random.Generator
+) -> tuple[Array, HeldOut]:
+    """Queries to fit on, and the half that is held out. Without a sample, items stand in."""
+    if len(sample):
+        fitted, held = split_sample(sample, 0.5, MAX_VALIDATION)
+        return fitted, HeldOut.foreign(held.copy())
+    rows = rng.choice(len(vectors), min(len(vectors), MAX_SAMPLE), False)
+    fitted, held = split_sample(rows, 0.5, MAX_VALIDATION)
+    return vectors.read(fitted), HeldOut(vectors.read(held), held[:, None][:, : len(vectors) - 1])
 
 
 @dataclass(frozen=True)
 class ValidationQueries:
-    """`rows` and `scores` are each query's answers, best and highest first.
-
-    A query that is itself an item must not find itself: `own` has a column with its row, or none.
-    """
+    """Held-out queries with the `rows` and `scores` of their answers, best and highest first."""
 
     queries: Array
     own: Array
@@ -33,17 +62,14 @@ class ValidationQueries:
 
     @classmethod
     def answered(
-        cls, metric: int, vectors: Array, queries: Array, own: Array, depth: int, threads: int
+        cls, vectors: VectorStore, held: HeldOut, depth: int, threads: int
     ) -> "ValidationQueries":
-        items = as_items(metric, vectors, np.arange(len(vectors)))
-        depth = min(depth, len(vectors) - own.shape[1])
-        scores, rows = search_exactly(items, excluding_matrix(queries, own), depth, threads)
-        return cls(queries, own, rows, higher_is_better(metric, scores))
+        depth, request = min(depth, len(vectors) - held.own.shape[1]), excluding_matrix(*held)
+        scores, rows = search_exactly(vectors, np.arange(len(vectors)), request, depth, threads)
+        return cls(*held, rows, higher_is_better(vectors.metric, scores))
 
     def first(self, count: int) -> "ValidationQueries":
-        return ValidationQueries(
-            self.queries[:count], self.own[:count], self.rows[:count], self.scores[:count]
-        )
+        return ValidationQueries(*(array[:count] for array in vars(self).values()))
 
     def renumbered(self, new_rows: Array) -> "ValidationQueries":
         return replace(self, own=new_rows[self.own], rows=new_rows[self.rows])
@@ -51,19 +77,3 @@ class ValidationQueries:
     def request(self, skip: int = 0) -> Request:
         """The queries, each excluding its own row and its best `skip` answers."""
         return excluding_matrix(self.queries, np.hstack([self.own, self.rows[:, :skip]]))
-
-
-def draw_validation(
-    vectors: Array, sample: Array, rng: np.random.Generator
-) -> tuple[Array, Array, Array]:
-    """Queries to fit on, queries to hold out, and the `own` rows of those.
-
-    The sample is in random order. Without one, items stand in for queries.
-    """
-    source, rows = sample, np.arange(len(sample))
-    if not len(sample):
-        source, rows = vectors, rng.choice(len(vectors), min(len(vectors), MAX_SAMPLE), False)
-    count = min(MAX_VALIDATION, -(-len(rows) // 2))
-    held, fitted = rows[:count], rows[count:] if len(rows) > 1 else rows
-    own = held[:, None][:, : int(not len(sample) and len(vectors) > 1)]
-    return source[fitted].astype(np.float32), source[held].astype(np.float32), own

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from alsh.index.data.blocks import arrange, summarize
-from alsh.index.model.quantizer import centre_lengths
-from alsh.index.model.router import Router
+from alsh.index.data.store import VectorStore
+from alsh.index.model.centres import centre_lengths
+from alsh.index.model.rating import Rating, block_traits
 from alsh.index.model.space import item_places, query_directions
-from alsh.index.recall.validation import ValidationQueries
+from alsh.index.recall.validation import HeldOut, ValidationQueries
 from alsh.index.search import costs
-from alsh.index.search.scan import block_traits
 from alsh.index.train.kmeans import Clusterer
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.projection import Space
@@ -35,7 +35,8 @@ class Partition:
 class CellTuner:
     """`metric` is the queries' second moments in the space."""
 
-    vectors: Array
+    vectors: VectorStore
+    held_out: Array
     space: Space
     metric: Array
     validation: ValidationQueries
@@ -43,7 +44,7 @@ class CellTuner:
     threads: int
 
     def places(self, rows: Array) -> Array:
-        return item_places(self.space, self.vectors[rows])
+        return item_places(self.space, self.vectors.read(rows))
 
     def residuals(self, cells: Array, centres: Array, count: int) -> Array:
         """Those of `count` random items, or of all if there are fewer."""
@@ -90,18 +91,18 @@ class CellTuner:
     def _subsample(self) -> "CellTuner":
         if len(self.vectors) <= _TRIAL_ITEMS:
             return self
-        others = np.setdiff1d(np.arange(len(self.vectors)), self.validation.own)
-        vectors = self.vectors[np.sort(self.rng.permutation(others)[:_TRIAL_ITEMS])]
-        queries = self.validation.queries[:500]
-        own = np.empty((len(queries), 0), np.int64)
-        validation = ValidationQueries.answered(
-            self.space.metric, vectors, queries, own, 5, self.threads
-        )
-        return replace(self, vectors=vectors, validation=validation)
+        others = np.setdiff1d(np.arange(len(self.vectors)), self.held_out)
+        rows = np.sort(self.rng.permutation(others)[:_TRIAL_ITEMS])
+        vectors = VectorStore(self.vectors.metric, self.vectors.read(rows))
+        held = HeldOut.foreign(self.validation.queries[:500])
+        validation = ValidationQueries.answered(vectors, held, 5, self.threads)
+        return replace(self, vectors=vectors, held_out=rows[:0], validation=validation)
 
     def _per_item(self, work: Callable[[slice, Array], Array]) -> Array:
         def run(start: int, stop: int) -> Array:
-            return work(slice(start, stop), item_places(self.space, self.vectors[start:stop]))
+            return work(
+                slice(start, stop), item_places(self.space, self.vectors.read(slice(start, stop)))
+            )
 
         return np.concatenate(map_spans(run, len(self.vectors), 2048, self.threads))
 
@@ -110,7 +111,7 @@ class CellTuner:
 
     def _partition(self, affinity: Array, size: int, squares: Array, rounds: int) -> Partition:
         rows = np.arange(len(self.vectors))
-        held_out = np.isin(rows, self.validation.own)
+        held_out = np.isin(rows, self.held_out)
         clusterer = Clusterer(self.places, held_out, affinity, self.rng, self.threads)
         cells = clusterer.split(rows, size * BLOCK, rounds)
         centres = clusterer.centres(rows, cells)
@@ -130,7 +131,7 @@ class CellTuner:
         spreads = self._spreads(directions, self.residuals(cells, centres, 512))
         bases = (directions @ centres.T / spreads[:, None])[:, block_cells]
         hits = slots[validation.rows[:, :10]] // BLOCK
-        probe_thresholds = Router.fit(traits, summary[0], bases, hits).probe_thresholds(
+        probe_thresholds = Rating.fit(traits, summary[0], bases, hits).probe_thresholds(
             traits, summary[0], bases
         )
         needed = np.quantile(

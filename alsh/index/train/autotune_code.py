@@ -6,7 +6,7 @@ import numpy as np
 
 from alsh.codes.vector.residuals import ResidualCode, leading_map
 from alsh.index.model.space import query_directions
-from alsh.index.recall.validation import ValidationQueries
+from alsh.index.recall.validation import HeldOut, ValidationQueries
 from alsh.index.search import costs
 from alsh.index.train.autotune_cells import CellTuner, Partition
 from alsh.kernels.search.weights import DEAD_ZONE, UNIT
@@ -107,7 +107,7 @@ class CodeTuner:
         cells = self._cells
         some = cells.validation.first(200)
         deep = ValidationQueries.answered(
-            cells.space.metric, cells.vectors, some.queries, some.own, _RANKS[-1] + 1, cells.threads
+            cells.vectors, HeldOut(some.queries, some.own), _RANKS[-1] + 1, cells.threads
         )
         ranks = np.concatenate([np.arange(10), _RANKS])
         ranks = ranks[ranks < deep.rows.shape[1]]

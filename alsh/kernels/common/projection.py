@@ -19,13 +19,13 @@ from alsh.kernels.common.lanes import (
     total,
 )
 from alsh.kernels.common.scoring import L2, prepare_query
-from alsh.kernels.jit import kernel, step
+from alsh.kernels.jit import kernel, stage, step
 from alsh.support.checks import Array
 
 PANEL = 32
 # Queries and columns are scaled to this length, so that no sum of products overflows int32.
 LENGTH = 32000.0
-_LARGEST = 1e12
+_LARGEST = 1e12  # of a place, so that its square fits float32
 _TILE = 32  # queries projected together
 
 
@@ -102,6 +102,7 @@ def lift_query(space: Space, query: Array, lifted: Array, whole: Array) -> tuple
         lifted[column] /= space.gains[column]
     length = np.sqrt(_dot(lifted, lifted, size))
     scale = LENGTH / length if length > 0 else 1.0
+    whole[-1] = 0  # it fills up a pair if the size is odd
     for column in range(size):
         whole[column] = np.int32(np.rint(lifted[column] * scale))
     return shift, factor / scale
@@ -152,30 +153,30 @@ def _project_one(
     _write(projection, weights, row, column + REGISTER, right)
 
 
-@step
-def _project(projection: Projection, pairs: Array, count: int, weights: Array) -> None:
-    """Multiply the first `count` rounded queries, as pairs of int16, by the matrix."""
-    for column in range(0, len(projection.steps), 2 * REGISTER):
-        for row in range(0, count - 3, 4):
-            _project_four(projection, pairs, row, column, weights)
-        for row in range(count - count % 4, count):
-            _project_one(projection, pairs, row, column, weights)
+@stage
+def project(projection: Projection, pairs: Array, weights: Array) -> None:
+    """Multiply rounded queries, as pairs of int16, by the matrix."""
+    for first in range(0, len(pairs), _TILE):
+        stop = min(first + _TILE, len(pairs))
+        for column in range(0, len(projection.steps), 2 * REGISTER):
+            for row in range(first, stop - 3, 4):
+                _project_four(projection, pairs, row, column, weights)
+            for row in range(stop - stop % 4, stop):
+                _project_one(projection, pairs, row, column, weights)
 
 
 @kernel
 def project_queries(space: Space, projection: Projection, queries: Array) -> Any:
-    """The prepared queries, their products with the columns, and their (shift, factor)."""
+    """The queries' products with the columns, and their (shift, factor)."""
     count, dimensions = queries.shape
-    prepared = np.empty((count, dimensions), np.float32)
-    lifted = np.empty(len(space.gains), np.float64)
-    pairs = np.zeros((min(count, _TILE), projection.panels.shape[1]), np.int32)
-    wholes = pairs.view(np.int16)
+    prepared, lifted = np.empty(dimensions, np.float32), np.empty(len(space.gains), np.float64)
+    pairs = np.empty((count, projection.panels.shape[1]), np.int32)
     units = np.empty((count, 2), np.float64)
     products = np.empty((count, len(projection.steps)), np.float32)
-    for first in range(0, count, _TILE):
-        for row in range(first, min(first + _TILE, count)):
-            prepare_query(space.metric, queries, row, prepared[row])
-            shift, factor = lift_query(space, prepared[row], lifted, wholes[row - first])
-            units[row, 0], units[row, 1] = shift, factor
-        _project(projection, pairs, min(_TILE, count - first), products[first:])
-    return prepared, products, units
+    for row in range(count):
+        prepare_query(space.metric, queries, row, prepared)
+        units[row, 0], units[row, 1] = lift_query(
+            space, prepared, lifted, pairs[row].view(np.int16)
+        )
+    project(projection, pairs, products)
+    return products, units

@@ -21,21 +21,25 @@ from alsh.kernels.common.lanes import (
     trailing_zeros,
     where_bits,
 )
+from alsh.kernels.common.projection import Projection
 from alsh.kernels.jit import stage, step
 from alsh.support.checks import Array
 
 CLOSED = -3e38  # the priority of a block that has nothing to return
 OPEN = -1e38  # every other priority is above this
-BUCKETS = 32
+BUCKETS = 32  # of `select`
+# The length of a query's weights is taken to be at least this, and this share of its largest base.
+MIN_LENGTH, MIN_LENGTH_SHARE = 1e-20, 1e-6
 
 
 class Routes(NamedTuple):
-    """For each block: its cell, its items' least and greatest scale, and the terms of its priority.
+    """The centres, and for each block its cell, its range of scales and its priority's terms.
 
     With g the query's product with the cell's centre and `best` the largest g, both in lengths of
     the query's weights, the priority is `slope * g + pull * best + bias`.
     """
 
+    centres: Projection
     cells: Array
     least: Array
     greatest: Array

@@ -1,4 +1,4 @@
-"""The approximate search: project, route, scan, rescore."""
+"""The approximate search: project, route, scan, rerank."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.lanes import peek, prefetch
-from alsh.kernels.common.projection import project_queries
-from alsh.kernels.common.scoring import Request, to_callers_units
+from alsh.kernels.common.projection import lift_query, project
+from alsh.kernels.common.scoring import Request, prepare_query, to_callers_units
 from alsh.kernels.jit import kernel, stage, step
 from alsh.kernels.search.rerank import rerank
 from alsh.kernels.search.shortlist import (
@@ -18,9 +18,9 @@ from alsh.kernels.search.shortlist import (
     take_survivors,
     unmark_excluded,
 )
-from alsh.kernels.search.visits import VISIT, plan_last_visits, plan_visits, sort_by_block
+from alsh.kernels.search.visits import route, route_more, sort_by_block
 from alsh.kernels.search.weights import count_block
-from alsh.kernels.search.workspace import Admission, Batch, Layout, Scratch, SearchParams, new_batch
+from alsh.kernels.search.workspace import Admission, Batch, Layout, Scratch, SearchParams, lay_out
 from alsh.support.checks import Array
 
 
@@ -68,7 +68,7 @@ def _fetch_visit(scales: Array, batch: Batch, visit: Any, previous: Any) -> None
 def _scan(
     layout: Layout, allowed: Array, request: Request, batch: Batch, scratch: Scratch, visits: Array
 ) -> None:
-    """Make some visits, and leave every query's bar up to date."""
+    """Make some visits, and leave every query's threshold up to date."""
     codes, routes, marks, counts = layout.codes, layout.routes, scratch.marks, scratch.counts
     k, room = batch.scores.shape[1], batch.slots.shape[1] - BLOCK - 16
     for index in range(len(visits)):
@@ -97,33 +97,68 @@ def _scan(
             _raise_threshold(batch, query)
 
 
-@kernel
-def search_blocks(
-    layout: Layout, admission: Admission, params: SearchParams, request: Request, k: int
-) -> tuple[Array, Array, int, int]:
-    """Scores and ids of each query's best k, and the number of blocks and of rows read in all.
+@stage
+def _start(layout: Layout, request: Request, batch: Batch, scratch: Scratch) -> None:
+    """Project the queries, and empty their shortlists and results."""
+    for number in range(len(batch.states)):
+        state, query = batch.states[number], batch.queries[number]
+        prepare_query(layout.space.metric, request.queries, number, query)
+        whole = batch.pairs[number].view(np.int16)
+        state.shift, state.factor = lift_query(layout.space, query, scratch.lifted, whole)
+        state.threshold = (request.floor - state.shift) / state.factor
+        state.size = state.rising = state.found = state.blocks = state.rows = 0
+        for place in range(batch.scores.shape[1]):
+            batch.scores[number, place], batch.ids[number, place] = -np.inf, -1
+    project(layout.projection, batch.pairs, batch.weights)
+    project(layout.routes.centres, batch.pairs, batch.centres)
 
-    It needs a query, and reserves 48 bytes for each pair of a query and a block.
-    """
+
+@stage
+def _search(
+    layout: Layout,
+    admission: Admission,
+    params: SearchParams,
+    request: Request,
+    scores: Array,
+    ids: Array,
+    memory: Array,
+) -> tuple[int, int, int]:
+    batch, scratch, needed = lay_out(layout, scores, ids, memory)
+    if needed > len(memory):
+        return needed, 0, 0
     fills, allowed = admission
-    count, bits, blocks = len(request.queries), layout.codes.planes.shape[1] - 1, len(fills)
-    projected = project_queries(layout.space, layout.projection, request.queries)
-    batch, scratch = new_batch(projected, request.floor, bits, blocks, k)
-    first, second = np.empty(count * blocks, VISIT), np.empty(count * blocks, VISIT)
-    spare = np.empty(count * blocks, VISIT)
-
-    plan_visits(layout, fills, params, batch, scratch, first, second)
+    _start(layout, request, batch, scratch)
+    first, second, spare = scratch.visits[0], scratch.visits[1], scratch.visits[2]
+    route(layout, fills, params, batch, scratch, first, second)
     first, second = first[: batch.states[-1].led], second[: batch.states[-1].rest]
     _scan(layout, allowed, request, batch, scratch, first)
     if len(second):
-        sort_by_block(second, scratch.sorting[: blocks + 1], spare)
+        sort_by_block(second, scratch.sorting[: len(fills) + 1], spare)
         _scan(layout, allowed, request, batch, scratch, spare[: len(second)])
-    third = spare[: plan_last_visits(layout, fills, batch, scratch, (first, second), spare)]
+    third = spare[: route_more(layout, fills, batch, scratch, (first, second), spare)]
     _scan(layout, allowed, request, batch, scratch, third)
 
     visited = read = 0
-    for number in range(count):
+    for number in range(len(scores)):
         _rerank(layout, request.floor, batch, scratch, number)
-        to_callers_units(layout.items.metric, batch.scores[number])
+        to_callers_units(layout.items.metric, scores[number])
         visited, read = visited + batch.states[number].blocks, read + batch.states[number].rows
-    return batch.scores, batch.ids, visited, read
+    return 0, visited, read
+
+
+@kernel
+def search_blocks(
+    layout: Layout,
+    admission: Admission,
+    params: SearchParams,
+    request: Request,
+    scores: Array,
+    ids: Array,
+    memory: Array,
+) -> tuple[int, int, int]:
+    """Fill `scores` and `ids` with each query's best. There must be a query.
+
+    Returns 0, and the number of blocks and of rows read in all. If `memory` is too small it does
+    nothing, and returns the size that it needs in place of the 0.
+    """
+    return _search(layout, admission, params, request, scores, ids, memory)

@@ -1,8 +1,8 @@
 """From a block's counts to a shortlist.
 
 An item's estimated score is `base + scale * unit * (count - middle)`, and its error grows with its
-scale. So each item has a ceiling and a floor, a margin of scales above and below the estimate.
-The bar is the k-th best floor. Items whose ceiling reaches it are shortlisted.
+scale. So each item has a ceiling and a floor, the rerank slack times its scale above and below
+the estimate. The threshold is the k-th best floor. Items whose ceiling reaches it are shortlisted.
 """
 
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ from alsh.kernels.common.scoring import Request, exclusions_from
 from alsh.kernels.jit import stage, step
 from alsh.support.checks import Array
 
-FLOOR_SHARE = 0.5  # of the margin above an estimate, taken below it
+FLOOR_SHARE = 0.5  # of the slack above an estimate, taken below it
 
 # How one query's search stands.
 STATE = np.dtype(
@@ -42,7 +42,7 @@ STATE = np.dtype(
         ("rerank_slack", "f4"),
         ("bound_slack", "f4"),
         ("size", "i4"),  # of the shortlist
-        ("rising", "i4"),  # the floors that have passed the bar since it was raised
+        ("rising", "i4"),  # the floors that have passed the threshold since it was raised
         ("found", "i4"),  # results
         ("led", "i4"),  # where its visits of the first round end
         ("rest", "i4"),  # and those of the second
@@ -134,7 +134,7 @@ def take_survivors(
     state: Any,
     shortlist: Shortlist,
 ) -> None:
-    """Shortlist the marked items whose ceiling reaches the bar.
+    """Shortlist the marked items whose ceiling reaches the threshold.
 
     `marked` has their marks as uint16, their counts' digits, and a block of bytes for scratch.
     """
@@ -174,9 +174,9 @@ def _count_from(values: Array, size: int, bound: np.float32) -> int:
 def raise_threshold(
     shortlist: Shortlist, size: int, k: int, threshold: np.float32
 ) -> tuple[np.float32, int]:
-    """Bisect for a bar just under the k-th best floor, and drop the entries that it rules out.
+    """Bisect for a threshold just under the k-th best floor, and drop what it rules out.
 
-    Returns the bar and the size. Unlike a heap, this hardly ever mispredicts a branch.
+    Returns the threshold and the size. Unlike a heap, this hardly ever mispredicts a branch.
     """
     floors = shortlist.floors
     store(floors, size, splat(np.float32(np.nan), 16))

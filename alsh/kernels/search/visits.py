@@ -1,8 +1,8 @@
 """The lists of a batch's visits to blocks, in three rounds.
 
-Each query first visits its most promising blocks, which sets its bar. Then come the rest of those
-that its breadth calls for, and last any whose bound still reaches the bar. With long codes the
-second round goes block by block, so that a block is fetched once for all the queries that want it.
+Each query first visits its most promising blocks, which sets its threshold. Then come the rest of
+those that the router calls for, and last any whose bound still reaches the threshold. With long
+codes the second round goes block by block, so that a block is fetched once for all the queries.
 One query's visits have the same order in any batch.
 """
 
@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from alsh.kernels.common.lanes import peek
-from alsh.kernels.common.projection import PANEL
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.routing import (
     CLOSED,
+    MIN_LENGTH,
+    MIN_LENGTH_SHARE,
     OPEN,
     bound_blocks,
     gather_bases,
@@ -25,9 +26,8 @@ from alsh.kernels.search.weights import plan_weights
 from alsh.kernels.search.workspace import Batch, Layout, Scratch, SearchParams
 from alsh.support.checks import Array
 
-# A visit is left out if the query's bar has risen above its bound by then.
-VISIT = np.dtype([("number", "i4"), ("block", "i4"), ("base", "f4"), ("bound", "f4")], align=True)
 _GROUPED_FROM = 256  # bits. Shorter codes gain more from visiting the best blocks first.
+_RESULTS_A_BLOCK, _LEADING = 32, 8  # the first round has a block for so many results, or visits
 
 
 @step
@@ -36,7 +36,7 @@ def _set_visit(visit: Any, number: int, block: int, base: float, bound: float) -
 
 
 @stage
-def plan_visits(
+def route(
     layout: Layout,
     fills: Array,
     params: SearchParams,
@@ -50,10 +50,10 @@ def plan_visits(
     bases, priorities, order = scratch.bases, scratch.priorities, scratch.order
     led = rest = 0
     for number in range(len(batch.states)):
-        state, plan, products = batch.states[number], batch.plans[number], batch.products[number]
-        plan_weights(products, bits, plan, batch.offsets[number])
-        best, extent = gather_bases(layout.routes, products[bits + -bits % PANEL :], bases)
-        length = max(plan.length, 1e-6 * extent, 1e-20)
+        state, plan = batch.states[number], batch.plans[number]
+        plan_weights(batch.weights[number], bits, plan, batch.offsets[number])
+        best, extent = gather_bases(layout.routes, batch.centres[number], bases)
+        length = max(plan.length, MIN_LENGTH_SHARE * extent, MIN_LENGTH)
         state.rerank_slack, state.bound_slack = (
             params.rerank_slack * length,
             params.bound_slack * length,
@@ -61,7 +61,11 @@ def plan_visits(
         top, level = rate_blocks(layout.routes, fills, bases, best, length, priorities)
         cut = max(min(top, level - params.probe_threshold), OPEN)
         count = select(priorities, len(bases), cut, order, scratch.sorting)
-        first = min(max(1 + k // 32, count // 8), count) if bits >= _GROUPED_FROM else count
+        first = (
+            min(max(1 + k // _RESULTS_A_BLOCK, count // _LEADING), count)
+            if bits >= _GROUPED_FROM
+            else count
+        )
         for index in range(count):
             block = peek(order, index)
             visit = leading[led + index] if index < first else others[rest + index - first]
@@ -85,7 +89,7 @@ def sort_by_block(visits: Array, ends: Array, result: Array) -> None:
 
 
 @stage
-def plan_last_visits(
+def route_more(
     layout: Layout,
     fills: Array,
     batch: Batch,
@@ -94,12 +98,11 @@ def plan_last_visits(
     visits: Array,
 ) -> int:
     """List the visits of the last round, given those `made` before, and count them."""
-    bits = layout.codes.planes.shape[1] - 1
     bases, priorities, order = scratch.bases, scratch.priorities, scratch.order
     total = led = rest = 0
     for number in range(len(batch.states)):
         state = batch.states[number]
-        gather_bases(layout.routes, batch.products[number, bits + -bits % PANEL :], bases)
+        gather_bases(layout.routes, batch.centres[number], bases)
         bound_blocks(layout.routes, fills, bases, state.bound_slack, priorities)
         for visit in made[0][led : state.led]:
             priorities[visit.block] = CLOSED

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import alsh
-from alsh.index.search import plan
+from alsh.index import answers
 from alsh.support.checks import METRICS
 from tests.index.helpers import (
     ITEMS,
@@ -34,8 +34,10 @@ def test_recall_holds_among_the_allowed(metric):
         others = np.setdiff1d(np.arange(len(ITEMS)), allowed)
         left = good.copy()
         left[:, others] = -np.inf
+        found = scanned(index.search, QUERIES, allow=allowed)
+        assert recall_of(found[1], left) >= 0.95, name
+        assert_same(scanned(index.search, QUERIES, exclude=others), found)
         for limits in {"allow": allowed}, {"exclude": others}:
-            assert recall_of(scanned(index.search, QUERIES, **limits)[1], left) >= 0.95, name
             assert recall_of(index.search(QUERIES, recall=1.0, **limits)[1], left) == 1
 
 
@@ -129,7 +131,7 @@ def test_a_range_search_finds_what_is_beyond_the_threshold(metric, results):
 
 @pytest.mark.parametrize("recall", [0.95, 1.0])
 def test_a_range_search_takes_filters_over_several_rounds(recall, monkeypatch):
-    monkeypatch.setattr(plan, "_RESULTS_AT_ONCE", 2000)
+    monkeypatch.setattr(answers, "_RESULTS_AT_ONCE", 2000)
     queries = QUERIES[:24] * np.tile([1, 0, 1e4], 8)[:, None]
     excluded = np.arange(24 * 100).reshape(24, 100)
     with scanning():

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsh.index.model.space import pack_projection, projection_columns
+from alsh.index.model.projection import pack_projection, projection_columns
 from alsh.kernels.common.projection import Space, lift_items, project_queries
 from alsh.support.checks import readonly
 from tests.kernels.naive import naive_scores
@@ -40,11 +40,11 @@ def test_products_with_lifted_items_lead_back_to_their_scores(
     )
     places = lift_items(space, vectors)
     projection = pack_projection(places)
-    _, products, units = project_queries(space, projection, queries)
+    products, units = project_queries(space, projection, queries)
     scores = units[:, :1] + units[:, 1:] * products[:, :columns]
     sizes = 32000 * units[:, 1:] * np.linalg.norm(places, axis=1)
     assert (np.abs(scores - naive_scores(metric, queries, vectors)) <= 3e-4 * sizes + 1e-6).all()
     assert not products[:, columns:].any()
-    assert (project_queries(space, projection, queries[-1:])[1] == products[-1]).all()
+    assert (project_queries(space, projection, queries[-1:])[0] == products[-1]).all()
     unpacked = projection_columns(projection, np.arange(columns), places.shape[1])
     np.testing.assert_allclose(unpacked, places, atol=2e-4 * np.abs(places).max())

@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsh.index.data.table import as_items
 from alsh.index.search.requests import excluding, plain_request
 from alsh.kernels.common.scoring import (
     all_within,
@@ -15,7 +14,7 @@ from alsh.kernels.common.scoring import (
 )
 from alsh.kernels.jit import kernel
 from alsh.support.checks import readonly
-from tests.kernels.naive import naive_scores
+from tests.kernels.naive import as_items, naive_scores
 
 metrics, widths, seeds = st.integers(0, 2), st.integers(1, 70), st.integers(0, 2**32)
 

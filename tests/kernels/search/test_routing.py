@@ -34,7 +34,7 @@ def test_select_keeps_what_reaches_the_floor_nearly_in_order(count, floor, tied,
 @given(st.integers(1, 5), seeds)
 def test_rate_blocks(sixteens, seed):
     rng, count = np.random.default_rng(seed), 16 * sixteens
-    routes = Routes(rng.integers(9, size=count, dtype="i4"), *rng.random((5, count), "f4"))
+    routes = Routes(0, rng.integers(9, size=count, dtype="i4"), *rng.random((5, count), "f4"))
     fills = rng.choice(np.float32([0, 0.5, 1]), count)
     fills[0], products = 1, rng.standard_normal(9, np.float32)
     priorities, (top, level) = rate(routes, fills, products, 0.5)

@@ -1,0 +1,59 @@
+"""The one internal interface on which `alsh.dask` stands. It is not public.
+
+Shards check their arguments, hold out validation queries, bound a recall and filter exactly as a
+single index does, because they do so with its code.
+"""
+
+import numpy as np
+
+from alsh.index import answers
+from alsh.index.data.filter import NO_FILTER, Filter
+from alsh.index.index import Index
+from alsh.index.inputs import as_range_search, as_sample, as_search, as_vectors
+from alsh.index.limits import MAX_BITS, MAX_DIMENSIONS, MAX_K, MAX_SEED
+from alsh.index.recall.confidence import lower_bound
+from alsh.index.recall.curves import KS, nearest_ks
+from alsh.index.recall.validation import HeldOut, higher_is_better, split_sample
+from alsh.support.checks import Array
+
+__all__ = [
+    "KS",
+    "MAX_BITS",
+    "MAX_DIMENSIONS",
+    "MAX_K",
+    "MAX_SEED",
+    "NO_FILTER",
+    "Filter",
+    "HeldOut",
+    "Index",
+    "as_range_search",
+    "as_sample",
+    "as_search",
+    "as_vectors",
+    "build_shard",
+    "higher_is_better",
+    "lower_bound",
+    "nearest_ks",
+    "search_shard",
+    "search_shard_within",
+    "split_sample",
+]
+
+
+def build_shard(model: Index, vectors: Array, ids: Array, held: HeldOut, threads: int) -> Index:
+    """`model.build_like`, with no cell drawn around an item that is `held` out as a query."""
+    return model._build_like(vectors, ids, threads, np.flatnonzero(np.isin(ids, held.own)))
+
+
+def search_shard(
+    shard: Index, queries: Array, k: int, only: Filter, recall: float, threads: int
+) -> tuple[Array, Array]:
+    """`search` on checked arguments, for an index that never changes."""
+    return answers.best(shard._state, queries, k, only, recall, threads)
+
+
+def search_shard_within(
+    shard: Index, queries: Array, threshold: float, only: Filter, recall: float, threads: int
+) -> tuple[Array, Array, Array]:
+    """`search_within` on checked arguments, for an index that never changes."""
+    return answers.within(shard._state, queries, threshold, only, recall, threads)
