@@ -1,14 +1,13 @@
 """The max-norm as a semidefinite programme in cvxpy: slow, and independent of the ascent."""
 
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from alsh.factor.algebra import squares
 from alsh.factor.ascent import uniform
+from alsh.factor.conic import attempt
 from alsh.factor.weighted import Factors
 from alsh.support.checks import Array
 
@@ -49,11 +48,7 @@ class Programme:
 
     def solve(self, **options: Any) -> tuple[Array, Array, Factors]:
         """Weights p and q, and exact factors, however badly the solver did."""
-        import cvxpy as cp
-
-        with warnings.catch_warnings(), suppress(cp.SolverError):
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            self.problem.solve(warm_start=True, **options)
+        attempt(self.problem, **options)
         count, lines = len(self.Z), sum(self.Z.shape)
         duals = _finite(self.diagonal.dual_value, (lines,)).clip(0)
         p, q = (w / w.sum() if w.any() else uniform(len(w)) for w in np.split(duals, [count]))

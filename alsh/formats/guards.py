@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from alsh.support.atomic import FilePath
+from alsh.support.resources import usable_memory
 
 # Deflate cannot shrink data further than this.
 MAX_COMPRESSION = 1032
@@ -38,12 +39,8 @@ def require_held(what: str, claimed: int, held: int) -> None:
 
 
 def require_memory(what: str, claimed: int) -> None:
-    """Refuse more bytes than this machine has."""
-    try:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        memory = 1 << 39
-    if claimed > memory:
+    """Refuse more bytes than this machine, or this container, has."""
+    if claimed > (memory := usable_memory()):
         raise ValueError(f"{what} claims {claimed:,} bytes of data; the memory holds {memory:,}")
 
 

@@ -1,25 +1,34 @@
 """The compile policy: how kernels are built, and how their machine code is cached.
 
-numba's own cache misses an edit to a callee in another file, ignores changed flags, raises at
-import when no directory is writable, and raises on a damaged file. The one here does none of that.
+numba's own cache misses an edit to a callee in another file, ignores changed flags and folders that
+it cannot write to, and raises on a damaged file. The one here does none of that. It relies on
+numba's private names, and gives way to numba's own if those change.
 """
 
 import hashlib
+import inspect
 import logging
 import os
 import pickle
 import re
+import sys
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, config, serialize
+from numba.core import compiler, config
+from numba.core.compiler_lock import global_compiler_lock
+
+from alsh.kernels.boxing import BoxingContext
+from alsh.support.locks import hold_across_forks
 
 _IMPORT = re.compile(rb"^from alsh\.kernels\.([\w.]+) import", re.MULTILINE)
+
+hold_across_forks(global_compiler_lock)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,9 +37,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     Kernel modules import each other as `from alsh.kernels.folder.module import name`, which is the
     form that the cache follows to find a kernel's sources.
     """
-    dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=True)(function)
-    if not config.DISABLE_JIT:
+    dispatcher = _jit(function, nogil=True, _nrt=True, pipeline_class=_Compiler)
+    if _Cache.fits(dispatcher):
         dispatcher._cache = _Cache(function)
+    else:
+        with suppress(RuntimeError):  # no folder is writable
+            dispatcher = _jit(function, nogil=True, _nrt=True, pipeline_class=_Compiler, cache=True)
     return dispatcher
 
 
@@ -57,13 +69,35 @@ def stage(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _piece(function: Callable[..., Any], inlined: bool) -> Callable[..., Any]:
-    return numba.njit(
-        error_model="numpy",
-        forceinline=inlined,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-        _nrt=False,
-    )(function)
+    return _jit(
+        function, forceinline=inlined, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
+    )
+
+
+def _jit(function: Callable[..., Any], **options: Any) -> Any:
+    with _jit_enabled():
+        return numba.njit(error_model="numpy", **options)(function)
+
+
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Kernels hold LLVM code and cannot run as Python, so NUMBA_DISABLE_JIT is not for them."""
+    if not config.DISABLE_JIT:
+        yield
+        return
+    with global_compiler_lock:
+        disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = disabled
+
+
+class _Compiler(compiler.Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.targetctx.__class__ = BoxingContext  # each compilation has its own copy
+        with _jit_enabled():
+            return super().compile_extra(function)
 
 
 @cache
@@ -84,45 +118,76 @@ def _announce() -> None:
     logging.getLogger("alsh").warning("alsh: compiling kernels for this machine (first use only)")
 
 
-class _Cache(caching.NullCache):
-    """One checksummed file for each compiled signature. Any failure means compiling again."""
+class _Cache:
+    """One checksummed file for each compiled signature. Any failure means compiling again.
+
+    Files are read from any of numba's usual folders, and written to the first that allows it.
+    """
+
+    cache_path = None  # numba asks for it, for its statistics
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
         self._source = Path(function.__code__.co_filename)
         self._name = f"{self._source.stem}.{function.__name__}"
 
-    @cached_property
-    def _impl(self) -> Any:
-        return caching.CompileResultCacheImpl(self._function)
+    @staticmethod
+    def fits(dispatcher: Any) -> bool:
+        """Whether numba's private names are still as this class uses them."""
+        try:
+            from numba.core.serialize import dumps  # noqa: F401
+            from numba.misc.appdirs import user_cache_dir  # noqa: F401
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        target = (signature, codegen.magic_tuple(), numba.__version__, config.BOUNDSCHECK)
-        name = _digest(repr((target, self._impl.filename_base, config.OPT)).encode())
-        folder = Path(self._impl.locator.get_cache_path())
-        return folder / f"{self._name}.{_source_digest(self._source)}.{name}.kernel"
+            own, result = dispatcher._cache, compiler.CompileResult
+            methods = own.load_overload, own.save_overload, result._reduce
+            counts = [len(inspect.signature(method).parameters) for method in methods]
+            return counts == [2, 2, 1] and callable(result._rebuild)
+        except (ImportError, AttributeError):
+            return False
+
+    def _paths(self, signature: Any, codegen: Any) -> list[Path]:
+        from numba.misc.appdirs import user_cache_dir
+
+        versions = numba.__version__, sys.implementation.cache_tag, getattr(sys, "abiflags", "")
+        target = signature, codegen.magic_tuple(), versions, config.BOUNDSCHECK, config.OPT
+        name = f"{self._name}.{_source_digest(self._source)}.{_digest(repr(target).encode())}"
+        own = f"alsh-{_digest(bytes(self._source.parent))}"
+        folders = [Path(config.CACHE_DIR, own)] if config.CACHE_DIR else []
+        folders += [self._source.parent / "__pycache__", Path(user_cache_dir("numba", False), own)]
+        return [folder / f"{name}.kernel" for folder in folders]
+
+    def flush(self) -> None:
+        """numba calls this to recompile. A file's name says what it is for, so none is stale."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
         with suppress(Exception):
-            data = self._path(signature, context.codegen()).read_bytes()
-            if data[:16].decode() == _digest(data[16:]):
-                return self._impl.rebuild(context, pickle.loads(data[16:]))
+            for path in self._paths(signature, context.codegen()):
+                with suppress(OSError):
+                    data = path.read_bytes()
+                    if data[:16] == _digest(data[16:]).encode():
+                        return compiler.CompileResult._rebuild(context, *pickle.loads(data[16:]))
         _announce()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError, RuntimeError):  # RuntimeError: no directory is writable
-            if not self._impl.check_cachable(compiled):
+        from numba.core.serialize import dumps
+
+        with suppress(Exception):
+            if compiled.library.has_dynamic_globals:  # addresses that only this process has
                 return
-            path = self._path(signature, compiled.codegen)
-            for other in path.parent.glob(f"{self._name}.*.kernel"):
-                if _source_digest(self._source) not in other.name:
-                    other.unlink(missing_ok=True)
-            data = serialize.dumps(self._impl.reduce(compiled))
-            draft = path.with_suffix(f".{uuid.uuid4().hex}")
-            try:
-                draft.write_bytes(_digest(data).encode() + data)
-                os.replace(draft, path)
-            finally:
-                draft.unlink(missing_ok=True)
+            data = dumps(compiled._reduce())
+            for path in self._paths(signature, compiled.codegen):
+                with suppress(OSError):
+                    return self._write(path, _digest(data).encode() + data)
+
+    def _write(self, path: Path, data: bytes) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for other in path.parent.glob(f"{self._name}.*.kernel"):
+            if _source_digest(self._source) not in other.name:
+                other.unlink(missing_ok=True)
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            draft.write_bytes(data)
+            os.replace(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,8 +34,8 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
                     shutil.copymode(target, draft)
             yield file
             file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+            _sync(file.fileno())
+        _replace(draft, target)
     except OSError as error:
         if error.errno is None:
             raise
@@ -45,6 +46,27 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     _sync_folder(folder)
 
 
+def _replace(draft: str, target: str) -> None:
+    try:
+        os.replace(draft, target)
+    except PermissionError as error:
+        if sys.platform != "win32":
+            raise
+        advice = "Windows cannot replace a file that is open, or loaded with mmap=True"
+        raise PermissionError(error.errno, f"{error.strerror} ({advice})") from None
+
+
+def _sync(descriptor: int) -> None:
+    """On macOS `fsync` leaves the data in the drive's own cache, and F_FULLFSYNC does not."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # some file systems lack it, and they refuse in different ways
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def _sync_folder(folder: str) -> None:
     """Make the new name durable too, where the system can open and sync a folder."""
     try:
@@ -52,7 +74,7 @@ def _sync_folder(folder: str) -> None:
     except PermissionError:
         return
     try:
-        os.fsync(descriptor)
+        _sync(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF):
             raise

@@ -14,6 +14,8 @@ from typing import Any
 from alsh.support.threads import uninterrupted
 
 _committing = threading.Lock()  # a fork waits for it, so no child sees half of a change
+_held_across_forks: list[Any] = [_committing]  # in this order, since a commit may compile a kernel
+_taken = threading.local()
 _locks: "weakref.WeakSet[ReadWriteLock]" = weakref.WeakSet()
 
 
@@ -55,13 +57,26 @@ class ReadWriteLock:
         uninterrupted(run)
 
 
+def hold_across_forks(lock: Any) -> None:
+    """Make a fork wait for `lock`. The child would otherwise find it held by a thread it lacks."""
+    _held_across_forks.append(lock)
+
+
+def _before_fork() -> None:
+    _taken.locks = ExitStack()
+    for lock in _held_across_forks:
+        _taken.locks.enter_context(lock)
+
+
 def _after_fork() -> None:
-    _committing.release()
+    _taken.locks.close()
+
+
+def _in_child() -> None:
+    _after_fork()
     for lock in _locks:
         lock._reset()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_committing.acquire, after_in_parent=_committing.release, after_in_child=_after_fork
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from alsh.support.checks import as_integer
+from alsh.support.resources import usable_cores
 
 T = TypeVar("T")
 
@@ -54,9 +55,7 @@ def thread_count(threads: int | None) -> int:
     """The caller's `threads` argument as a number; None means every core this process may use."""
     if threads is not None:
         return as_integer(threads, "threads", most=MAX_THREADS)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return usable_cores()
 
 
 def map_spans(work: Callable[[int, int], T], count: int, step: int, threads: int) -> list[T]:
@@ -154,7 +153,10 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread until the last of any overlapping callers leaves."""
+    """Hold BLAS to one thread until the last of any overlapping callers leaves.
+
+    threadpoolctl cannot limit Apple's Accelerate, which heeds only VECLIB_MAXIMUM_THREADS.
+    """
     shared = _shared
     with shared.lock:
         if not shared.blas_users:

@@ -12,9 +12,7 @@ import pytest
 from numba.core import config
 
 from alsh.kernels import jit
-from tests.support.processes import run_python
-
-pytestmark = pytest.mark.skipif(config.DISABLE_JIT, reason="nothing is compiled")
+from tests.support.processes import forking, run_python
 
 TOY = "from alsh.kernels.jit import kernel\n@kernel\ndef answer():\n    return {}\n"
 
@@ -22,6 +20,7 @@ TOY = "from alsh.kernels.jit import kernel\n@kernel\ndef answer():\n    return {
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
     monkeypatch.setattr(config, "CACHE_DIR", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
     (path := tmp_path / "toy.py").write_text(TOY.format(41))
     return path
 
@@ -139,3 +138,79 @@ def test_a_second_process_builds_and_scans_without_compiling():
     if "compiling" in child.stderr:
         child = run_python(script)
     assert child.stdout.split() == ["0", "2"] and child.stderr == ""
+
+
+@pytest.mark.parametrize("chosen", ["", "chosen"])
+def test_a_cache_that_cannot_be_written_is_still_read(toy, monkeypatch, chosen):
+    def refuse(*_, **__):
+        raise PermissionError(30, "Read-only file system")
+
+    monkeypatch.setattr(config, "CACHE_DIR", chosen and str(toy.parent / chosen))
+    run(toy)
+    assert entries(toy)[0].relative_to(toy.parent).parts[0] == (chosen or "__pycache__")
+    for name in "mkdir", "open", "replace":
+        monkeypatch.setattr(os, name, refuse)
+    assert run(toy) == (41, False)
+
+
+def test_numbas_own_cache_serves_if_its_private_names_change(toy, monkeypatch):
+    monkeypatch.setattr("numba.core.caching.NullCache.load_overload", lambda self, a, b, c: None)
+    assert [run(toy), run(toy)] == [(41, True), (41, False)]
+    assert not entries(toy) and list(toy.parent.rglob("*.nbi"))
+
+
+INTERRUPTING = """
+from collections import namedtuple
+import numba, numpy as np
+from alsh.kernels.jit import kernel, step
+
+Pair = namedtuple("Pair", "first second")
+send = numba.types.ExternalFunction("raise", numba.int32(numba.int32))
+
+@step
+def signal(number):
+    if number:
+        send(number)
+
+@kernel
+def results(number):
+    signal(number)
+    return np.ones(1), Pair(np.ones(2), 3)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the kernel calls the C library's raise")
+def test_ctrl_c_in_a_kernel_is_a_keyboard_interrupt_even_with_the_jit_disabled(toy):
+    toy.write_text(INTERRUPTING)
+    script = (
+        "import numba, signal, toy\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "print(toy.results(0), hasattr(numba.njit(lambda: 0), 'py_func'))\n"
+        "try:\n"
+        "    toy.results(int(signal.SIGINT)), toy.results(0)\n"
+        "except KeyboardInterrupt:\n"
+        "    print('interrupted', len(toy.results.stats.cache_hits))"
+    )
+    results = "(array([1.]), Pair(first=array([1., 1.]), second=3))"
+    compiled, cached = (run_python(script, toy.parent, NUMBA_DISABLE_JIT=off) for off in "10")
+    assert compiled.stdout == f"{results} False\ninterrupted 0\n"
+    assert cached.stdout == f"{results} True\ninterrupted 1\n"
+
+
+@forking
+def test_a_fork_waits_for_another_threads_compilation(toy):
+    script = (
+        "import os, signal, threading, toy\n"
+        "from numba.core.compiler_lock import global_compiler_lock\n"
+        "held, forking = threading.Event(), threading.Event()\n"
+        "def compile():\n"
+        "    with global_compiler_lock:\n"
+        "        held.set(), forking.wait(), toy.answer()\n"
+        "os.register_at_fork(before=forking.set)\n"
+        "threading.Thread(target=compile).start(), held.wait()\n"
+        "if not os.fork():\n"
+        "    signal.alarm(100)\n"
+        "    os._exit(toy.answer.compile(())())\n"
+        "print(os.waitstatus_to_exitcode(os.wait()[1]))"
+    )
+    assert run_python(script, toy.parent).stdout == "41\n"

@@ -1,11 +1,10 @@
 """Every relaxation as a semidefinite programme in cvxpy, for small input."""
 
-import warnings
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from alsh.factor.conic import attempt
 from alsh.factor.sdp import INTERIOR_POINT_LINES
 from alsh.learn.cluster.certificate import Relaxed
 from alsh.learn.cluster.graph import Graph, symmetric
@@ -40,12 +39,10 @@ def solve_convex(graph: Graph, t: float, relaxation: str, tol: float) -> Relaxed
     link = K - t * G[firsts, seconds] == 1 - t
     loss = _loss(relaxation, graph.values[apart] / largest, known)
     problem = cp.Problem(cp.Minimize(loss), [diagonal, link, K >= -1, K <= 1])
-    with warnings.catch_warnings(), suppress(cp.SolverError):
-        warnings.filterwarnings("ignore", "Solution may be inaccurate")
-        if size <= INTERIOR_POINT_LINES:
-            problem.solve(solver="CLARABEL", tol_gap_abs=1e-8, tol_gap_rel=1e-8, tol_feas=1e-8)
-        else:
-            problem.solve(solver="SCS", eps_abs=tol, eps_rel=tol, max_iters=5000)
+    if size <= INTERIOR_POINT_LINES:
+        attempt(problem, "CLARABEL", tol_gap_abs=1e-8, tol_gap_rel=1e-8, tol_feas=1e-8)
+    else:
+        attempt(problem, "SCS", eps_abs=tol, eps_rel=tol, max_iters=5000)
     answers = G.value, link.dual_value, diagonal.dual_value
     if any(answer is None or not np.isfinite(answer).all() for answer in answers):
         return None
