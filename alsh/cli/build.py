@@ -22,13 +22,22 @@ def register(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
+def _metric(name: str) -> str:
+    from alsh.support.checks import METRIC_NAMES
+
+    return METRIC_NAMES.get(name.lower(), name)
+
+
 def add_building(parser: argparse.ArgumentParser) -> None:
     """Add the options of `Index.build`."""
     parser.add_argument(
         "--sample", metavar="FILE", help="typical queries, to fit the index to (a set's own)"
     )
     parser.add_argument(
-        "--metric", choices=("ip", "cosine", "l2"), help="the score (ip, or a set's own)"
+        "--metric",
+        type=_metric,
+        choices=("ip", "cosine", "l2"),
+        help="the score (ip, or a set's own)",
     )
     parser.add_argument("--bits", type=int, help="the length of a code (chosen by trial)")
     parser.add_argument(

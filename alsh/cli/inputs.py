@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import os
-import warnings
 from typing import Any, NamedTuple
 
 from alsh.cli.options import RATINGS_OPTIONS, given, read
@@ -13,6 +12,7 @@ from alsh.formats.guards import as_file
 from alsh.formats.ratings import looks_like_ratings
 from alsh.formats.vectors import format_of
 from alsh.support.archive import MAGIC
+from alsh.support.frames import in_order
 
 
 class Source(NamedTuple):
@@ -90,24 +90,10 @@ def read_queries(
         raise ValueError(
             f"{path} has rows of width {queries.values.shape[1]}; expected {width}, as the items"
         )
-    ours, theirs = (
-        [name.casefold() for name in names or []] for names in (columns, queries.columns)
-    )
-    if ours != theirs and set(ours) == set(theirs) and len(set(ours)) == width:
-        values = queries.values[:, [theirs.index(name) for name in ours]]
-        return dataclasses.replace(queries, values=values, columns=columns)
-    # Numbers that stand in for names may start at 0 in one file and at 1 in the other.
-    if moved := [
-        n
-        for n, our in zip(theirs, ours, strict=False)
-        if n != our and n in ours and not n.isdigit()
-    ]:
-        warnings.warn(
-            f"{path} has {moved[0]!r:.40} in another place than the items have it, but not all of "
-            "their columns; matched by place",
-            stacklevel=2,
-        )
-    return queries
+    values = in_order(queries.values, queries.columns, columns, path)
+    if values is queries.values:
+        return queries
+    return dataclasses.replace(queries, values=values, columns=columns)
 
 
 def require_destination(path: str, *inputs: str | None) -> None:

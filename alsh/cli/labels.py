@@ -85,7 +85,7 @@ def _fingerprint(index: str) -> bytes:
 
 
 def _pack(name: str, texts: list[str]) -> dict[str, Array]:
-    encoded = [text.encode(errors="backslashreplace") for text in texts]
+    encoded = [text.encode() for text in texts]
     return {
         f"{name}_text": np.frombuffer(b"".join(encoded), np.uint8),
         f"{name}_starts": np.cumsum([0, *map(len, encoded)], dtype=np.int64),
@@ -101,4 +101,4 @@ def _unpack(archive: Archive, name: str, count: int | None) -> tuple[Array, Arra
 
 
 def _decode(text: Array, start: int, stop: int) -> str:
-    return text[start:stop].tobytes().decode(errors="replace")
+    return text[start:stop].tobytes().decode()

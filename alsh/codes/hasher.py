@@ -16,13 +16,15 @@ from alsh.support.archive import Archive
 from alsh.support.checks import (
     METRICS,
     Array,
-    as_array,
-    as_choice,
     as_flag,
     as_integer,
+    as_matched,
     as_matrix,
+    as_metric,
+    as_named,
     readonly,
 )
+from alsh.support.frames import Names
 from alsh.support.progress import portion, progress
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import map_spans, serial_blas, thread_count
@@ -40,8 +42,15 @@ class Hasher(Saveable):
 
     _KIND = "Hasher"
 
-    def __init__(self, frame: Frame, construction: str, queries: Encoder, items: Encoder) -> None:
-        self._frame, self._construction = frame, construction
+    def __init__(
+        self,
+        frame: Frame,
+        construction: str,
+        queries: Encoder,
+        items: Encoder,
+        columns: Names = None,
+    ) -> None:
+        self._frame, self._construction, self._columns = frame, construction, columns
         self._queries, self._items = queries, items
 
     @classmethod
@@ -62,17 +71,16 @@ class Hasher(Saveable):
         constructions compete on held-out queries. `refine` then fits each side's codes to the
         other's, which finds more neighbours and makes encoding slower.
         """
+        items, columns = as_named(items, "items")
         items = as_matrix(items, "items")
         if items.shape[1] > MAX_DIMENSIONS:
             raise ValueError(
                 f"items has rows of width {items.shape[1]:,}; expected at most {MAX_DIMENSIONS:,}"
             )
         if queries is not None:
+            queries = as_matched(queries, "queries", columns)
             queries = as_matrix(queries, "queries", dimensions=items.shape[1])
-        metric, bits = (
-            as_choice(metric, "metric", METRICS),
-            as_integer(bits, "bits", most=MAX_BITS),
-        )
+        metric, bits = as_metric(metric), as_integer(bits, "bits", most=MAX_BITS)
         refine, seed = as_flag(refine, "refine"), as_integer(seed, "seed", least=0)
         threads = thread_count(threads)
         with serial_blas(), progress(f"fitting codes of {bits:,} bits") as report:
@@ -94,6 +102,7 @@ class Hasher(Saveable):
             chosen.name,
             Encoder(chosen.queries.linear, chosen.queries.shift, None, planes, fine[0]),
             Encoder(chosen.items.linear, chosen.items.shift, chosen.radius, planes, fine[1]),
+            columns,
         )
 
     @property
@@ -132,7 +141,7 @@ class Hasher(Saveable):
     def _encode(
         self, vectors: Any, place: Callable[[Array], Array], encoder: Encoder, threads: int | None
     ) -> Array:
-        array = as_array(vectors, "vectors")
+        array = as_matched(vectors, "vectors", self._columns)
         single = array.ndim == 1 and len(array) > 0
         rows = as_matrix(
             array[None] if single else array, "vectors", dimensions=self.dimensions, empty=True
@@ -153,6 +162,7 @@ class Hasher(Saveable):
             "construction": self._construction,
             "scale": self._frame.scale,
             "radius": self._items.radius,
+            **({"columns": self._columns} if self._columns else {}),
         }
         arrays = {"origin": self._frame.origin, "planes": self._items.planes}
         return fields, arrays | self._queries.arrays("query") | self._items.arrays("item")
@@ -172,4 +182,5 @@ class Hasher(Saveable):
             archive.choice("construction", CONSTRUCTIONS),
             Encoder.from_archive(archive, "query", frame.size, None, planes),
             Encoder.from_archive(archive, "item", frame.size, radius, planes),
+            archive.names("columns", len(origin)),
         )

@@ -11,7 +11,7 @@ from scipy import linalg
 from alsh.factor.algebra import EPSILON, squares, svd
 from alsh.factor.ascent import MAX_STEPS, Point, ascend, uniform
 from alsh.factor.records import ProductFactorization, checked_lower, warn_if_short
-from alsh.support.checks import Array, as_array, as_fraction, as_matrix
+from alsh.support.checks import Array, as_fraction, as_matched, as_matrix, as_named
 from alsh.support.threads import serial_blas
 
 MAX_ROUNDS = 30
@@ -30,7 +30,8 @@ def factorize_product(queries: Any, items: Any, *, tol: float = 1e-3) -> Product
     unseen vectors too, as far as those lie in the span of the rows given here. U and V are float32
     if neither input is wider than that, else float64.
     """
-    queries = _as_rows(queries, "queries", None)
+    items, columns = as_named(items, "items")
+    queries = _as_rows(as_matched(queries, "queries", columns), "queries", None)
     items = _as_rows(items, "items", queries.shape[1])
     tol = as_fraction(tol, "tol")
     with serial_blas():
@@ -220,9 +221,8 @@ def _solve(
     return p, q, *basis.maps(left * even, right / even)
 
 
-def _as_rows(value: Any, name: str, width: int | None) -> Array:
+def _as_rows(array: Array, name: str, width: int | None) -> Array:
     """Checked rows in their own type: they are widened piece by piece, never as a whole."""
-    array = as_array(value, name)
     dtype = array.dtype if array.dtype.itemsize <= 8 else np.dtype(np.float64)
     return as_matrix(array, name, dimensions=width, dtype=dtype)
 

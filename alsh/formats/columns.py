@@ -3,16 +3,18 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from alsh.formats.printed import apparent_width, names_vectors, split_vector
 from alsh.formats.records import Choices, Column
 from alsh.support.checks import Array
+from alsh.support.frames import Names
 
 Kind = Literal["number", "packed", "text", "empty", "other"]
-Names = Sequence[str] | None
+Sample = Callable[[int], list[str]]  # a column's first cells, as text
 
 _ID = re.compile(
     r"(?i:(.*[\W_])?(ids?|idx|index|key|uu?id)|id[\W_].*|(user|item|movie|doc|row|product)id"
@@ -68,7 +70,9 @@ def find_column(path: str, names: Names, width: int, choice: Column) -> int | No
     )
 
 
-def assign_roles(path: str, names: Names, kinds: Sequence[Kind], choices: Choices) -> Roles:
+def assign_roles(
+    path: str, names: Names, kinds: Sequence[Kind], sample: Sample, choices: Choices
+) -> Roles:
     """The caller's choices come first, then the columns' names, then what they hold."""
 
     def find(choice: Column) -> int | None:
@@ -84,29 +88,66 @@ def assign_roles(path: str, names: Names, kinds: Sequence[Kind], choices: Choice
         c for c, name in titles.items() if names_row_numbers(name) and (name or c == free[0])
     ]
     named_labels = [column for column, name in titles.items() if names_a_label(name)]
-    texts = [column for column in free if kinds[column] == "text"]
     if choices.id_column is None:
         ids = next(iter(named_ids + counters), None)
-    if choices.label_column is None:
-        candidates = [c for c in named_labels if c in texts] + texts + named_labels
-        labels = next((column for column in candidates if column != ids), None)
-    packed = [key] if key is not None else [c for c in free if kinds[c] == "packed"]
-    if len(packed) > 1 or (key is not None and kinds[key] != "packed"):
-        lists = [describe(names, c) for c, kind in enumerate(kinds) if kind == "packed"]
-        raise ValueError(
-            f"{path} has whole vectors in {' and '.join(lists) or 'no column'}; "
-            "pass key=COLUMN only to choose among those"
-        )
-    if packed:
-        return Roles(packed, ids, labels, packed=True)
-    apart = {ids, labels, *named_ids, *counters, *named_labels}
+    apart = {*named_ids, *counters, *named_labels}
     values = [column for column in free if kinds[column] == "number" and column not in apart]
+    if key is None:
+        key = _find_vectors(path, names, {c: kinds[c] for c in free}, sample, len(values))
+    elif kinds[key] == "number":
+        raise ValueError(
+            f"{path}, {describe(names, key)} holds single numbers; pass key=COLUMN only for a "
+            "column of whole vectors"
+        )
+    if choices.label_column is None:
+        texts = [column for column in free if kinds[column] == "text"]
+        candidates = [c for c in named_labels if c in texts] + texts + named_labels
+        labels = next((column for column in candidates if column not in (ids, key)), None)
+    if key is not None:
+        return Roles([key], None if ids == key else ids, labels, packed=True)
     if not values:
         raise ValueError(f"{path} has no column of numbers besides its ids and labels")
     unused = set(free) - {*values, ids, labels, *counters}
     unused |= {c for c, name in enumerate(names or []) if name and kinds[c] == "empty"} - taken
     warn_left_out(path, names, unused)
     return Roles(values, ids, labels)
+
+
+def vector_widths(names: Names, kinds: Mapping[int, Kind], sample: Sample) -> dict[int, int]:
+    """The columns that seem to hold whole vectors, readable or not, with their widths."""
+    others = (column for column, kind in kinds.items() if kind not in ("number", "empty"))
+    widths = {c: apparent_width(names[c] if names else "", sample(c)) for c in others}
+    return {c: width for c, width in widths.items() if width > 1 or kinds[c] == "packed"}
+
+
+def _find_vectors(
+    path: str, names: Names, kinds: Mapping[int, Kind], sample: Sample, coordinates: int
+) -> int | None:
+    """The column of whole vectors, unless the table's `coordinates` are more likely the vectors.
+
+    One that cannot be read is chosen all the same, so that reading it says what is wrong.
+    """
+    widths = vector_widths(names, kinds, sample)
+    named = [column for column in widths if names and names_vectors(names[column])]
+    sure = [c for c in widths if kinds[c] == "packed"]
+    sure += [c for c in named if c not in sure and any(map(split_vector, sample(c)))]
+    likely = [column for column in widths if column in sure or widths[column] > coordinates]
+    if len(preferred := [column for column in likely if column in named]) == 1:
+        likely = preferred
+    elif len(sure) == 1 and widths[sure[0]] == max(widths.values()):
+        likely = sure
+    if len(likely) > 1:
+        listed = " and ".join(describe(names, column) for column in likely)
+        raise ValueError(f"{path} has whole vectors in {listed}; pass key=COLUMN to choose")
+    for column in [] if likely else widths:
+        warnings.warn(
+            f"{path}, {describe(names, column)} may hold vectors; pass key={column + 1} to read "
+            "them instead of the columns of numbers",
+            stacklevel=3,
+        )
+    if likely and coordinates > widths[likely[0]]:
+        warn_left_out(path, names, [column for column in kinds if kinds[column] == "number"])
+    return likely[0] if likely else None
 
 
 def warn_left_out(path: str, names: Names, columns: Collection[int]) -> None:
@@ -172,10 +213,10 @@ def identify(
     place: Callable[[int], str],
 ) -> tuple[Array | None, list[str] | None]:
     """Ids and labels from their cells. Ids that are not whole numbers serve as the labels."""
-    texts = None if labels is None else [as_text(cell) for cell in labels]
+    texts = None if labels is None else as_texts(path, labels)
     if ids is None:
         return None, texts
-    cells, numbers = [as_text(cell) for cell in ids], []
+    cells, numbers = as_texts(path, ids), []
     if "" in cells:
         raise ValueError(f"{path}, {place(cells.index(''))} has no id")
     for row, cell in enumerate(cells):
@@ -214,8 +255,12 @@ def as_id(cell: str) -> int | None:
     return int(whole[1])
 
 
-def as_text(cell: Any) -> str:
-    """A binary format's cell as text, which is empty for a null."""
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    return "" if cell is None else str(cell)
+def as_texts(path: str, cells: Sequence[Any]) -> list[str]:
+    """A binary format's cells as text, which is empty for a null."""
+    try:
+        return [c.decode() if isinstance(c, bytes) else "" if c is None else str(c) for c in cells]
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} has the id or label {error.object!r:.60}; expected UTF-8 text (pass "
+            "id_column=False or label_column=False to do without)"
+        ) from None

@@ -1,35 +1,40 @@
 """Vectors in a CSV or TSV file."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 
 from alsh.formats.columns import assign_roles, check_coordinates, describe, identify
-from alsh.formats.numbers import Numbers, Row
+from alsh.formats.numbers import Row
+from alsh.formats.printed import PrintedVectors
 from alsh.formats.records import Choices, Vectors
 from alsh.formats.table import Table, as_label
 from alsh.support.checks import Array
+
+# A cell that is left with a vector's first value, as in `word 0.5` or `[0.5`.
+_FIRST_VALUE = re.compile(r".*(?:[\s:=;|]-?[0-9]*\.|[\[({]-?[0-9]*\.?)[0-9]+(?:[eE][-+]?[0-9]+)?")
 
 
 def read_delimited(path: str, choices: Choices) -> Vectors:
     """float32 vectors, from a column for each coordinate or from one column of lists."""
     table = Table(path, choices)
+    if not (table.names or choices.key or choices.label_column or choices.ignore_columns):
+        _refuse_split_vectors(table)
     width = table.usual_width()
-    kinds = [table.kind(column) for column in range(width)]
-    roles = assign_roles(path, table.names and table.names[:width], kinds, choices)
+    kinds = table.kinds[:width]
+    roles = assign_roles(path, table.names and table.names[:width], kinds, table.column, choices)
     texts: dict[int, list[str]] = {c: [] for c in (roles.ids, roles.labels) if c is not None}
     empty = [c for c, kind in enumerate(kinds) if kind == "empty" and not roles.packed]
     empty = [c for c in empty if c not in texts and not (table.names and table.names[c])]
     numbers = table.numbers(roles.values)
     if roles.packed:
-        numbers = Numbers(path, ".", lambda place: f"value {place + 1} of the vector")
+        numbers = PrintedVectors(path, describe(table.names, roles.values[0]), choices.decimal)
     blocks: list[Array] = []
     lines: list[int] = []
     for batch in table.batches(max([*roles.values, *texts]) + 1, width):
         _require_empty(table, batch, empty)
         rows = [(line, [row[column] for column in roles.values]) for line, row in batch]
-        if roles.packed:
-            rows = _unpack(path, rows, blocks[0].shape[1] if blocks else None)
         blocks.append(numbers.parse(rows, np.float32))
         if not lines and not roles.packed:
             sample = numbers.parse(rows[:1000])  # float32 would blur long ids
@@ -56,15 +61,12 @@ def _require_empty(table: Table, batch: list[Row], columns: list[int]) -> None:
                 )
 
 
-def _unpack(path: str, rows: list[Row], width: int | None) -> list[Row]:
-    unpacked = []
-    for line, (cell,) in rows:
-        inner = cell.strip().removeprefix("[").removesuffix("]").strip()
-        if "..." in inner:
-            raise ValueError(f"{path}, line {line} has a vector that was cut short with '...'")
-        cells = inner.split(",") if "," in inner else re.split(r"\s+", inner)
-        width = width or len(cells)
-        if len(cells) != width:
-            raise ValueError(f"{path}, line {line} has {len(cells)} values; expected {width}")
-        unpacked.append((line, cells))
-    return unpacked
+def _refuse_split_vectors(table: Table) -> None:
+    """Without quotes, the separator cuts a vector up, and its first value looks like a label."""
+    for column, kinds in enumerate(pairwise(table.kinds)):
+        if kinds == ("text", "number") and all(map(_FIRST_VALUE.fullmatch, table.column(column))):
+            raise ValueError(
+                f"{table.path}, column {column + 1} has {table.column(column)[0]!r:.60}, which may "
+                "end in a vector's first value; put each vector in quotes, or pass "
+                f"label_column={column + 1} if it is a label"
+            )

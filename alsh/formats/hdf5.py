@@ -4,6 +4,7 @@
 `distances` and the attribute `distance` may be absent.
 """
 
+import dataclasses
 import math
 import os
 import warnings
@@ -16,18 +17,10 @@ from alsh.evaluation import Truth, Workload
 from alsh.formats.arrays import gather
 from alsh.formats.guards import MAX_COMPRESSION, parsing, require_held
 from alsh.formats.records import Choices, Vectors
-from alsh.support.checks import Array, as_matrix
+from alsh.support.checks import METRIC_NAMES, Array, as_matrix
 
 # VIBE's "normalized" is the cosine of vectors that have unit length already.
-_METRICS = {
-    "ip": "ip",
-    "dot": "ip",
-    "normalized": "ip",
-    "cosine": "cosine",
-    "angular": "cosine",
-    "euclidean": "l2",
-    "l2": "l2",
-}
+_METRICS = METRIC_NAMES | {"normalized": "ip"}
 _DISTANCES = {"ip": "ip", "cosine": "cosine", "l2": "euclidean"}
 
 
@@ -89,10 +82,14 @@ def write_set(path: str | os.PathLike[str], workload: Workload, *, depth: int = 
     partial = Path(f"{os.fspath(path)}.partial")
     with h5py.File(partial, "w") as file:
         file.attrs["distance"] = _DISTANCES[workload.metric]
+        file.attrs["dimension"], file.attrs["point_type"] = workload.items.shape[1], "float"
         file["train"] = workload.items
         file["test"] = workload.queries
         if workload.sample is not None:
             file["learn"] = workload.sample
+            # VIBE gives an algorithm the sample only if its neighbours are there too.
+            of_sample = dataclasses.replace(workload, queries=workload.sample, neighbors=None)
+            file["learn_neighbors"] = Truth(of_sample, depth).neighbors.astype(np.int32)
         file["neighbors"] = truth.neighbors.astype(np.int32)
         file["distances"] = distances.astype(np.float32)
     partial.replace(path)
@@ -102,7 +99,7 @@ def _named_metric(file: h5py.File) -> str | None:
     distance = file.attrs.get("distance")
     if distance is None:
         return None
-    name = distance.decode(errors="replace") if isinstance(distance, bytes) else str(distance)
+    name = distance.decode() if isinstance(distance, bytes) else str(distance)
     if name.lower() not in _METRICS:
         raise ValueError(
             f"{file.filename} has distance {name!r}; expected one of {', '.join(_METRICS)}"

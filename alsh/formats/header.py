@@ -4,7 +4,8 @@ import statistics
 import warnings
 
 from alsh.formats.columns import names_a_label, names_an_id
-from alsh.formats.numbers import Row, is_missing, is_number, is_packed
+from alsh.formats.numbers import Row, is_missing, is_number
+from alsh.formats.printed import is_vector
 from alsh.formats.records import Choices
 
 
@@ -18,7 +19,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _has_numbers(cells: list[str]) -> bool:
-    return any(is_number(cell) or is_packed(cell) for cell in cells)
+    return any(is_number(cell) or is_vector(cell) for cell in cells)
 
 
 def _is_integer(cell: str) -> bool:
@@ -84,7 +85,8 @@ def _find_header(path: str, rows: list[Row], start: int, promised: bool | None) 
         )
     most = max(_filled(rows[place][1]) for place in wide)
     fullest = [place for place in wide if _filled(rows[place][1]) == most]
-    if len(fullest) > 1:
+    # Above a single column of numbers, a second row of text is data with one faulty cell.
+    if len(fullest) > 1 and (most < 3 or sum(_has_numbers([c]) for c in rows[start][1]) > 1):
         first, second = rows[fullest[0]][0], rows[fullest[1]][0]
         raise ValueError(
             f"{path} has headers on both line {first} and line {second}; delete one, or pass "

@@ -29,7 +29,7 @@ def read_ids(path: str) -> Array:
     if not 1 <= len(columns) <= 2:
         raise ValueError(f"{path} has {len(columns)} columns; expected an id, or a query and an id")
     ids = []
-    for batch in table.batches(max(columns) + 1, width):
+    for batch in table.batches(max(columns) + 1, None if table.has_margin() else width):
         for line, row in batch:
             for cell in (row[column] for column in columns):
                 if (number := as_id(cell.strip())) is None:

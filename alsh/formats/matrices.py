@@ -3,7 +3,7 @@
 import numpy as np
 
 from alsh.formats.columns import (
-    as_text,
+    as_texts,
     find_column,
     id_like,
     names_a_label,
@@ -13,9 +13,9 @@ from alsh.formats.columns import (
 )
 from alsh.formats.guards import as_file
 from alsh.formats.numbers import is_number
-from alsh.formats.parquet import Parquet
 from alsh.formats.records import TABLE_CHOICES, Choices, Column, Matrix, Vectors
 from alsh.formats.table import Table, as_label
+from alsh.formats.typed import TYPED, TypedTable
 from alsh.formats.vectors import TABLES, format_of, read_unchecked
 from alsh.support.atomic import FilePath
 from alsh.support.checks import Array
@@ -43,9 +43,9 @@ def read_matrix(
     if format in TABLES:
         choices.allow_only(name, "a table of entries", "label_column", *TABLE_CHOICES)
         return _aligned(_read_table(Table(name, choices), choices))
-    if format == "parquet" and "packed" not in (file := Parquet(name)).kinds:
-        choices.allow_only(name, "Parquet without lists", "label_column")
-        read = _read_parquet(file, label_column)
+    file = TypedTable(name, format, choices, "key", "label_column") if format in TYPED else None
+    if file is not None and key is None and "packed" not in file.kinds:
+        read = _read_typed(file, label_column)
     else:
         read = read_unchecked(name, format, choices)
     if read.values.ndim != 2 or not read.values.size:
@@ -63,7 +63,7 @@ def _read_table(table: Table, choices: Choices) -> Matrix:
     names, width = table.names, table.usual_width()
     side = find_column(table.path, names, width, choices.label_column)
     # Only a header can tell a margin from a column of unknown entries.
-    columns = [c for c in range(width) if not names or names[c] or table.kind(c) != "empty"]
+    columns = [c for c in range(width) if not names or names[c] or table.kinds[c] != "empty"]
     if choices.label_column is None:
         side = _find_labels(table, columns)
     columns = [column for column in columns if column != side]
@@ -92,7 +92,7 @@ def _read_table(table: Table, choices: Choices) -> Matrix:
     return Matrix(values, labels or None, names and [names[column] for column in columns])
 
 
-def _read_parquet(file: Parquet, label_column: Column) -> Vectors:
+def _read_typed(file: TypedTable, label_column: Column) -> Vectors:
     """Every column of numbers holds entries, whatever it is called, unless it holds the labels."""
     names, kinds = file.names, file.kinds
     side = find_column(file.path, names, len(names), label_column)
@@ -109,7 +109,7 @@ def _read_parquet(file: Parquet, label_column: Column) -> Vectors:
     values = file.numbers(columns)
     if side is None and label_column is None:
         _refuse_ids(file.path, values, columns[0])
-    labels = None if side is None else list(map(as_text, file.cells(side)))
+    labels = None if side is None else as_texts(file.path, file.cells(side))
     return Vectors(values, None, labels, [names[column] for column in columns])
 
 
@@ -132,13 +132,13 @@ def _find_labels(table: Table, columns: list[int]) -> int | None:
             return first
         if set(table.column(first)) <= set(table.names[first + 1 :]) - {""}:
             return first
-    if table.kind(first) == "text":
+    if table.kinds[first] == "text":
         return first
     return columns[-1] if _is_text(table, columns[-1]) else None
 
 
 def _is_text(table: Table, column: int) -> bool:
-    return table.kind(column) == "text" and not any(map(is_number, table.column(column)))
+    return table.kinds[column] == "text" and not any(map(is_number, table.column(column)))
 
 
 def _aligned(matrix: Matrix) -> Matrix:

@@ -5,15 +5,19 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
+from pyarrow import compute
 
 from alsh.support.checks import Array
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
 
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?"])
+_MARK = "[.,．，]"
 _BATCH_CELLS = 1 << 16
 
 
@@ -55,11 +59,6 @@ def is_missing(cell: str) -> bool:
     return cell.strip().lower() in _MISSING
 
 
-def is_packed(cell: str) -> bool:
-    """Whether the cell holds a whole vector, like [0.5, 1]."""
-    return re.fullmatch(r"\s*\[\s*[-+.0-9][-+.,0-9eEnaif\s]*\]\s*", cell) is not None
-
-
 def batches(rows: Iterator[Row], width: int) -> Iterator[list[Row]]:
     """`rows` in lists that are small enough to keep as text."""
     while batch := list(islice(rows, max(64, _BATCH_CELLS // max(1, width)))):
@@ -81,21 +80,23 @@ class Numbers:
         describe: Callable[[int], str],
         point_likely: bool = True,
         top: int = 0,
+        unit: str = "line",
     ) -> None:
         self._path, self._mark, self._describe = path, mark, describe
-        self._point_likely, self._top = point_likely, top
+        self._point_likely, self._top, self._unit = point_likely, top, unit
 
     def parse(
         self, rows: list[Row], dtype: DTypeLike = np.float64, *, missing: bool = False
     ) -> Array:
         """Rows of equal length as a finite matrix, with NaN for unknown if `missing` allows it."""
-        cells = [cell for _, row in rows for cell in row]
-        text = "\0".join(cells)
-        if self._mark is None and re.search("[.,．，]", text):
+        rows = [(row[0], self._cells(row)) for row in rows]
+        cells = pa.array([cell for _, row in rows for cell in row], pa.large_string())
+        if self._mark is None and compute.any(compute.match_substring_regex(cells, _MARK)).as_py():
             self._mark = self._find_mark(rows)
-        values = self._parse_plain(text, len(cells), missing)
-        if values is None:
-            values = np.array([self._parse_cell(cell) for cell in cells])
+        try:
+            values = self._parse_plain(cells)
+        except pa.ArrowInvalid:
+            values = np.array([self._parse_cell(cell) for _, row in rows for cell in row])
         with np.errstate(over="ignore"):
             values = values.astype(dtype, copy=False)
         faults = np.isinf(values) if missing else ~np.isfinite(values)
@@ -104,17 +105,16 @@ class Numbers:
             raise ValueError(self._fault(rows[row], column, values.dtype.name))
         return values.reshape(len(rows), -1)
 
-    def _parse_plain(self, text: str, count: int, missing: bool) -> Array | None:
-        """The quick way, for cells that `float` reads as we would."""
-        if "_" in text or not text.isascii() or (self._mark == "," and "." in text):
-            return None
-        cells = (text.replace(",", ".") if self._mark == "," else text).split("\0")
-        if missing:
-            cells = [cell or "nan" for cell in cells]
-        try:
-            return np.array(cells, np.float64) if len(cells) == count else None
-        except ValueError:
-            return None
+    def _cells(self, row: Row) -> list[str]:
+        return row[1]
+
+    def _parse_plain(self, cells: Any) -> Array:
+        """pyarrow reads numbers as programs write them, and refuses thousands separators."""
+        if self._mark == ",":
+            cells = compute.replace_substring(compute.replace_substring(cells, ".", "?"), ",", ".")
+        cells = compute.ascii_trim(cells, "\t\r\n ")
+        cells = compute.if_else(compute.equal(cells, ""), None, cells)
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
 
     def _parse_cell(self, cell: str) -> float:
         """NaN stands for a missing value, and infinity for a fault."""
@@ -135,14 +135,15 @@ class Numbers:
         for line, column, cell in doubts:
             if "," in _tidy(cell) or not self._point_likely:
                 raise ValueError(
-                    f"{self._path}, line {line}, {self._describe(column)} has {cell.strip()!r}, "
-                    "whose mark may set off decimals or thousands; pass decimal=. or decimal=,"
+                    f"{self._path}, {self._unit} {line}, {self._describe(column)} has "
+                    f"{cell.strip()!r}, whose mark may set off decimals or thousands; pass "
+                    "decimal=. or decimal=,"
                 )
         return "." if doubts else None
 
     def _fault(self, row: Row, column: int, dtype: str) -> str:
         cell = row[1][column].strip()
-        place = f"{self._path}, line {row[0]}, {self._describe(column)}"
+        place = f"{self._path}, {self._unit} {row[0]}, {self._describe(column)}"
         if not cell:
             return f"{place} is empty; expected a number"
         if as_number(cell, self._mark or ".") is not None:

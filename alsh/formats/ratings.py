@@ -2,22 +2,26 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from alsh.formats.arrays import is_sparse_npz, read_sparse_npz
-from alsh.formats.columns import Names, as_text, describe, find_column, names_row_numbers
+from alsh.formats.columns import as_texts, describe, find_column, names_row_numbers, vector_widths
 from alsh.formats.guards import as_file
 from alsh.formats.header import extent
-from alsh.formats.parquet import Parquet
 from alsh.formats.records import Choices, Matrix
 from alsh.formats.table import Table, as_label
+from alsh.formats.typed import TYPED, TypedTable
 from alsh.formats.vectors import TABLES, format_of
 from alsh.support.atomic import FilePath
 from alsh.support.checks import Array
+from alsh.support.frames import Names
 
 _Places = tuple[dict[str, int], dict[str, int]]  # the row of each user, and the column of each item
+
+_NUMBERED = 8  # so many columns named e0, e1 and so on are coordinates
 
 USER, ITEM, _ = _ROLES = [
     re.compile(rf"(?i)({names})s?([\W_]?(id|name))?")
@@ -54,43 +58,41 @@ def read_ratings(
         if matrix.dtype.kind not in "biuf" or not np.isfinite(matrix.data).all():
             raise ValueError(f"{name} holds values that are not finite real numbers")
         return Matrix(matrix.astype(np.float64))
-    if format == "parquet":
-        choices.allow_only(name, "Parquet")
-        file = Parquet(name)
+    if format in TYPED:
+        file = TypedTable(name, format, choices)
         every = range(len(file.names))
-        return _read_parquet(file, _find_columns(name, file.names, len(every), every, columns))
+        return _read_typed(file, _find_columns(name, file.names, len(every), every, columns))
     if format not in TABLES:
-        raise ValueError(
-            f"{name} is {format}; expected ratings as text or Parquet, or a SciPy sparse .npz"
-        )
+        raise ValueError(f"{name} is {format}; expected ratings in a table, or a SciPy sparse .npz")
     table = Table(name, choices)
-    filled = [column for column in range(table.usual_width()) if table.kind(column) != "empty"]
+    filled = [column for column in range(table.usual_width()) if table.kinds[column] != "empty"]
     return _read_table(table, _find_columns(name, table.names, table.width, filled, columns))
 
 
 def looks_like_ratings(
     path: FilePath, *, format: str | None = None, skip_lines: int = 0, encoding: str | None = None
 ) -> bool:
-    """Whether a file is a sparse matrix, or a table whose header names users and items."""
+    """Whether a file is a sparse matrix, or a table of users and items that holds no vectors."""
     name = as_file(path)
     format = format_of(name, format)
-    if format == "parquet":
-        file = Parquet(name)
-        return "packed" not in file.kinds and _names_ratings(file.names)
-    if format not in TABLES:
+    choices = Choices(skip_lines=skip_lines, encoding=encoding)
+    if format not in (*TABLES, *TYPED):
         return format == "npz" and is_sparse_npz(name)
     try:
         with warnings.catch_warnings(action="ignore"):
-            names = Table(name, Choices(skip_lines=skip_lines, encoding=encoding)).names or []
+            table = TypedTable(name, format, choices) if format in TYPED else Table(name, choices)
     except ValueError:
         return False  # whichever reader comes next says what is wrong
-    return _names_ratings(names)
+    if not _names_ratings(table.names or []):
+        return False
+    return not vector_widths(table.names, dict(enumerate(table.kinds)), table.column)
 
 
 def _names_ratings(names: list[str]) -> bool:
     roles = [any(map(role.fullmatch, names)) for role in _ROLES]
     # A wide table may be a matrix or vectors that happen to use two of the names.
-    return all(roles[:2]) and (roles[2] or extent(names) <= 4)
+    stems = Counter(re.sub("[0-9]+", "0", name) for name in names if name)
+    return all(roles[:2]) and (roles[2] or extent(names) <= 4) and max(stems.values()) < _NUMBERED
 
 
 def _find_columns(
@@ -117,9 +119,7 @@ def _find_columns(
 
 def _read_table(table: Table, columns: list[int]) -> Matrix:
     numbers, width = table.numbers(columns[2:]), table.usual_width()
-    # Spreadsheets keep side notes to the right of the named columns, and pad every row for them.
-    padded = table.names is not None and len(table.sample[0][1]) > width
-    padded = padded and len({len(row) for _, row in table.sample}) == 1
+    padded = table.has_margin()
     places: _Places = ({}, {})
     blocks, ratings, stray = [], [], None
     for batch in table.batches(max(columns) + 1, None if padded else width):
@@ -139,14 +139,14 @@ def _read_table(table: Table, columns: list[int]) -> Matrix:
     return _assembled(table.path, np.hstack(blocks), values[:, 0], places, "line")
 
 
-def _read_parquet(file: Parquet, columns: list[int]) -> Matrix:
+def _read_typed(file: TypedTable, columns: list[int]) -> Matrix:
     rating = describe(file.names, columns[2])
     if file.kinds[columns[2]] != "number":
         raise ValueError(f"{file.path}, {rating} holds no numbers; expected ratings")
     values = file.numbers(columns[2:])[:, 0].astype(np.float64)
     if len(infinite := np.flatnonzero(np.isinf(values))):
         raise ValueError(f"{file.path}, row {infinite[0]}, {rating} is infinite; expected a number")
-    keys = [list(map(as_text, file.cells(column))) for column in columns[:2]]
+    keys = [as_texts(file.path, file.cells(column)) for column in columns[:2]]
     places: _Places = ({}, {})
     block = _placed(file.path, file.names, columns, keys, places, range(len(values)), "row")
     return _assembled(file.path, block, values, places, "row")

@@ -5,15 +5,17 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from itertools import chain, islice
 
 import numpy as np
 
 from alsh.formats.columns import Kind, describe
 from alsh.formats.header import extent, split_header
-from alsh.formats.numbers import Numbers, Row, batches, is_missing, is_number, is_packed
+from alsh.formats.numbers import Numbers, Row, batches, is_missing, is_number
+from alsh.formats.printed import is_vector, split_vector
 from alsh.formats.records import Choices
-from alsh.formats.text import read_lines
+from alsh.formats.text import MAX_LINE, read_lines
 from alsh.support.checks import Array
 
 _SEPARATORS = (",", "\t", ";", "|", "::")
@@ -33,7 +35,7 @@ class Table:
         self.path, self._decimal = path, choices.decimal
         self.gaps: list[int] = []  # the lines of rows that hold separators alone
         lines = islice(read_lines(path, choices.encoding), choices.skip_lines, None)
-        head, skipped = list(islice(lines, 40)), choices.skip_lines
+        head, skipped = _first_rows(lines), choices.skip_lines
         if head and (named := re.fullmatch(r'(?i)"?sep=([^"\r\n])"?\s*', head[0])):
             self._separator, head, skipped = named[1], head[1:], skipped + 1
         else:
@@ -65,13 +67,18 @@ class Table:
         """The cells of a column in the sample."""
         return [row[column].strip() if column < len(row) else "" for _, row in self.sample]
 
-    def kind(self, column: int) -> Kind:
-        """What a column holds, going by the sample."""
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        """What each column holds, going by the sample."""
+        return list(map(self._kind, range(self.width)))
+
+    def _kind(self, column: int) -> Kind:
         if not any(self.column(column)):
             return "empty"
         cells = [cell for cell in self.column(column) if not is_missing(cell)]
-        if 2 * sum(map(is_packed, cells)) > len(cells):
-            return "packed"
+        lists = [cell for cell in cells if not is_number(cell) and split_vector(cell)]
+        if 2 * len(lists) > len(cells):  # without brackets they may be labels, as "1|4" may
+            return "packed" if all(cell[0] == "[" for cell in lists) else "text"
         numbers = [cell for cell in cells if _DRESSED_NUMBER.fullmatch(cell) or is_number(cell)]
         fractions = column > 0 and not all(map(str.isdigit, numbers))
         return "number" if fractions or 2 * len(numbers) >= len(cells) else "text"
@@ -107,9 +114,14 @@ class Table:
         """The columns that the header names, or else those that most rows have."""
         if self.names is not None:
             named = extent(self.names)  # unnamed labels may follow
-            return named + (all(self.column(named)) and self.kind(named) == "text")
+            return named + (all(self.column(named)) and self.kinds[named] == "text")
         lengths = Counter(min(len(row), self.width) for _, row in self.sample)
         return lengths.most_common(1)[0][0]
+
+    def has_margin(self) -> bool:
+        """Whether every row is padded beyond the named columns, as for a spreadsheet's notes."""
+        lengths = {len(row) for _, row in self.sample}
+        return self.names is not None and len(lengths) == 1 and min(lengths) > self.usual_width()
 
     def refuse_totals(self, last: Row, values: Array) -> None:
         """Refuse a last row that is called a total, and is one."""
@@ -118,6 +130,16 @@ class Table:
             agree = np.isclose(values[-1], sums, rtol=1e-3, atol=5e-3)[~np.isnan(values[-1])]
             if 2 * agree.sum() >= len(agree):
                 raise ValueError(f"{self.path}, line {last[0]} is a row of totals; delete it")
+
+
+def _first_rows(lines: Iterator[str]) -> list[str]:
+    """Enough lines to find the separator, and the rest of a quoted cell that they end in."""
+    head = list(islice(lines, 40))
+    quotes, added = sum(line.count('"') for line in head), 0
+    while quotes % 2 and added < 1 << 20 and (line := next(lines, "")):
+        head.append(line)
+        quotes, added = quotes + line.count('"'), added + len(line)
+    return head
 
 
 def as_label(cell: str) -> str:
@@ -138,24 +160,32 @@ def _split(lines: Iterable[str], separator: str, strict: bool) -> Iterator[tuple
         lines, separator = (line.replace("::", "\x1f") for line in lines), "\x1f"
     elif separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # a long vector passes the default
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     return ((cells, reader.line_num) for cells in reader)
 
 
 def _find_separator(lines: list[str]) -> str:
-    """The separator that leaves the most text in cells that are numbers."""
+    """The separator that leaves the most digits in cells that are numbers or vectors."""
 
-    def digits(separator: str) -> int:
+    @cache
+    def rows(separator: str) -> list[list[str]]:
         try:
-            rows = [cells for cells, _ in _split(lines, separator, strict=False)]
+            return [cells for cells, _ in _split(lines, separator, False) if len(cells) > 1]
         except csv.Error:
-            return 0
-        cells = (cell for row in rows if len(row) > 1 for cell in row)
-        return sum(sum(map(str.isdigit, c)) for c in cells if is_number(c) or is_packed(c))
+            return []
+
+    def digits(separator: str, opening: str = "[") -> int:
+        cells = (cell.strip() for row in rows(separator) for cell in row)
+        read = (c for c in cells if is_number(c) or (opening in c and is_vector(c)))
+        return sum(sum(map(str.isdigit, cell)) for cell in read)
 
     text = "".join(lines)
     scores = {separator: digits(separator) for separator in _SEPARATORS if separator in text}
     best = max(scores, key=scores.__getitem__, default=",")
-    if not scores.get(best) and not any(map(is_packed, lines)) and digits(" "):
-        return " "
-    return best if any(scores.values()) else max(_SEPARATORS, key=text.count)
+    if not scores.get(best):
+        whole = any(line.lstrip(' "').startswith("[") and is_vector(line) for line in lines)
+        best = " " if not whole and digits(" ") else max(_SEPARATORS, key=text.count)
+    # In `7;0.5|1|2` the bars part only the values of a vector, which has no brackets to show it.
+    rivals = (other for other in scores if other != best and len(rows(other)) >= len(rows(best)))
+    return next((other for other in rivals if digits(other, "") > digits(best)), best)

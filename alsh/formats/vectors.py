@@ -6,18 +6,26 @@ from collections.abc import Sequence
 from alsh.formats import arrays, binary
 from alsh.formats.delimited import read_delimited
 from alsh.formats.guards import as_file, suffix_of
-from alsh.formats.parquet import read_parquet
 from alsh.formats.records import TABLE_CHOICES, Choices, Column, Vectors
+from alsh.formats.typed import TYPED, read_typed
 from alsh.formats.words import looks_like_words, read_words
 from alsh.support.atomic import FilePath
 from alsh.support.checks import as_choice, as_matrix
 
 TABLES = ("csv", "tsv", "txt")
 FORMATS = (
-    *("npy", "npz", "safetensors", "parquet", "hdf5"),
+    *("npy", "npz", "safetensors", *TYPED, "hdf5"),
     *(*binary.VECS, *binary.BINS, *TABLES, "vec"),
 )
-_ALIASES = {"h5": "hdf5", "hdf": "hdf5", "pq": "parquet", "tab": "tsv", "dat": "txt", "data": "txt"}
+_ALIASES = {
+    "h5": "hdf5",
+    "hdf": "hdf5",
+    "pq": "parquet",
+    "tab": "tsv",
+    "dat": "txt",
+    "data": "txt",
+    "ndjson": "jsonl",
+}
 
 
 def read_vectors(
@@ -64,7 +72,7 @@ def format_of(path: str, format: str | None) -> str:
         raise ValueError(
             f"{path} has no known extension; pass format=NAME with one of {', '.join(FORMATS)}"
         )
-    if path.lower().endswith(".gz") and suffix not in (*TABLES, "vec"):
+    if path.lower().endswith(".gz") and suffix not in (*TABLES, "vec", "jsonl"):
         raise ValueError(f"{path} is compressed, which only text may be; unpack it first")
     return suffix
 
@@ -83,12 +91,10 @@ def _read(path: str, format: str, choices: Choices) -> Vectors:
         return read_words(path, choices)
     if format in TABLES:
         return read_delimited(path, choices)
-    chosen = "key", "id_column", "label_column"
-    if format == "parquet":
-        choices.allow_only(path, "Parquet", *chosen, "ignore_columns")
-        return read_parquet(path, choices)
+    if format in TYPED:
+        return read_typed(path, format, choices)
     if format in ("npz", "safetensors", "hdf5"):
-        choices.allow_only(path, "a file of named arrays", *chosen)
+        choices.allow_only(path, "a file of named arrays", "key", "id_column", "label_column")
         if format == "hdf5":
             from alsh.formats.hdf5 import read_hdf5
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from alsh.support.checks import Array
+from alsh.support.checks import Array, as_array
+from alsh.support.frames import frame_names
 
 
 def as_number(value: Any, name: str, *, zero: bool = False) -> float:
@@ -31,6 +32,17 @@ def generator(random_state: Any) -> np.random.Generator:
             f"random_state is {random_state!r}; expected None, an integer of at least 0, "
             "a RandomState or a Generator"
         ) from None
+
+
+def stacked(X: Any) -> Any:
+    """A column of vectors as a matrix. Anything else is left to scikit-learn's own checks."""
+    if hasattr(X, "__array__") and not isinstance(X, np.ndarray):
+        is_column = len(frame_names(X) or [""]) == 1
+    else:
+        is_column = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
+    if is_column and any(np.ndim(cell) for cell in np.asarray(X).flat[:1]):
+        return as_array(X, "X")
+    return X
 
 
 def tidy_sparse(matrix: Any, name: str) -> sparse.csr_array:

@@ -102,6 +102,13 @@ class Archive:
         self._expect(name, fits, f"one of {', '.join(map(repr, options))}")
         return value
 
+    def names(self, name: str, count: int) -> list[str] | None:
+        """A field that lists `count` strings, or None if the file lacks it."""
+        if (value := self._fields.get(name)) is not None:
+            fits = type(value) is list and list(map(type, value)) == [str] * count
+            self._expect(name, fits, f"{count:,} strings")
+        return value
+
     def _field(self, name: str) -> Any:
         self.require(name in self._fields, f"it has no field {name!r}")
         return self._fields[name]

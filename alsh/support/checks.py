@@ -10,15 +10,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from alsh.support.frames import (
+    Names,
+    coordinate_names,
+    frame_names,
+    from_frame,
+    from_objects,
+    in_order,
+    odd_row,
+)
+
 Array = NDArray[Any]
 
 METRICS = ("ip", "cosine", "l2")  # kernels number them in this order
+METRIC_NAMES = {
+    **dict.fromkeys(("ip", "dot", "dot_product", "dotproduct"), "ip"),
+    **dict.fromkeys(("inner_product", "innerproduct"), "ip"),
+    **dict.fromkeys(("cosine", "cos", "angular"), "cosine"),
+    **dict.fromkeys(("l2", "euclidean", "sqeuclidean"), "l2"),
+}
 
 
 def as_array(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, without a copy where none is needed."""
     if not isinstance(value, np.ndarray):
-        if hasattr(value, "detach"):  # a tensor, perhaps with gradients or in bfloat16
+        if frame_names(value) is not None:
+            value = from_frame(value, name)
+        elif hasattr(value, "detach"):  # a tensor, perhaps with gradients or in bfloat16
             value = value.detach()
             if "bfloat16" in str(value.dtype):
                 value = value.float()
@@ -29,20 +47,25 @@ def as_array(value: Any, name: str) -> Array:
     try:
         array = np.asarray(value)
     except ValueError as error:
-        raise ValueError(f"{name} is ragged{_odd_row(value)}") from error
+        raise ValueError(f"{name} is ragged{odd_row(value)}") from error
     except (TypeError, RuntimeError) as error:  # the second is how PyTorch refuses
         raise TypeError(f"{name} cannot be read as an array: {error}") from error
+    array = from_objects(array, name)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has dtype {array.dtype}; expected real numbers")
     return array
 
 
-def _odd_row(rows: Any) -> str:
-    lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
-    for row, length in enumerate(lengths):
-        if length != lengths[0]:
-            return f": row {row} has length {length}; expected {lengths[0]}, as in row 0"
-    return "; expected rows of numbers, all of one length"
+def as_named(value: Any, name: str) -> tuple[Array, Names]:
+    """`as_array`, and the names of the coordinates if `value` is a data frame."""
+    array = as_array(value, name)
+    return array, coordinate_names(value, array) if array.ndim == 2 else None
+
+
+def as_matched(value: Any, name: str, columns: Names) -> Array:
+    """`as_array`, with a data frame's columns in the order of these names."""
+    array = as_array(value, name)
+    return in_order(array, coordinate_names(value, array), columns, name) if columns else array
 
 
 def as_matrix(
@@ -143,6 +166,11 @@ def as_choice(value: Any, name: str, choices: tuple[Any, ...]) -> Any:
     return value
 
 
+def as_metric(value: Any) -> str:
+    """One of `METRICS`, from any of its usual names in either case."""
+    return as_choice(METRIC_NAMES.get(str(value).lower(), value), "metric", METRICS)
+
+
 def as_ids(
     value: Any, name: str, *, count: int | None = None, distinct: bool = False, least: int = 0
 ) -> Array:
@@ -157,6 +185,9 @@ def as_ids(
     if count is not None and len(array) != count:
         raise ValueError(f"{name} has {len(array)} ids; expected {count}, one for each row")
     if len(array) and array.dtype.kind not in "iu":
+        # NumPy turns a list into floats if one of its integers is too large.
+        if array[row := int(array.argmax())].item() >= 2**63:
+            raise TypeError(f"{name} has {array[row]:g} in row {row}; expected ids up to 2**63 - 1")
         raise TypeError(f"{name} has dtype {array.dtype}; expected integer ids")
     ids = array.astype(np.int64)
     least = least if array.dtype.kind == "i" else 0  # a huge unsigned id has wrapped around

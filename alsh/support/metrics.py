@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from alsh.support.checks import METRICS, Array, as_choice, as_integer, as_matrix
+from alsh.support.checks import Array, as_integer, as_matrix, as_metric
 from alsh.support.threads import map_spans, serial_blas, thread_count
 
 _QUERY_SPAN = 256
@@ -23,7 +23,7 @@ class ExactSearch:
     def __init__(self, items: Any, metric: str = "ip") -> None:
         self._items = as_matrix(items, "items")
         self._centre = None
-        if as_choice(metric, "metric", METRICS) == "cosine":
+        if (metric := as_metric(metric)) == "cosine":
             self._items = unit_rows(self._items)
         elif metric == "l2":
             # The nearest x has the largest q·x − |x|²/2. Centring keeps the digits that decide.

@@ -30,7 +30,7 @@ def test_ids_come_in_many_forms(value, ids):
     [
         (ValueError, "x has 9223372036854775808 in row 0", lambda: checks.as_ids([2**63], "x")),
         (ValueError, "x has 1844", lambda: checks.as_ids([2**64 - 1], "x", least=-1)),
-        (TypeError, "x has dtype object", lambda: checks.as_ids([2**70], "x")),
+        (TypeError, r"x has 1.18059e.21 in row 0.*2\*\*63", lambda: checks.as_ids([2**70], "x")),
         (TypeError, "x is a set", lambda: checks.as_ids({1, 2}, "x", count=2)),
         (TypeError, "x has dtype <U1", lambda: checks.as_matrix([["1"]], "x")),
         (ValueError, "x is empty", lambda: checks.as_matrix(np.ones((0, 2)), "x")),

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from alsh.kernels.fitting.descent import column_squares
-from alsh.learn.inputs import as_number, generator, refuse_entries, stored, tidy_sparse
+from alsh.learn.inputs import as_number, generator, refuse_entries, stacked, stored, tidy_sparse
 from alsh.learn.metric.batches import Labels, Pairs, as_pairs, class_numbers
 from alsh.learn.metric.bounds import Generalization, cut_guarantee, distortion, generalization
 from alsh.learn.metric.loss import ACTIVATIONS, BLOCK, Margins, PairLoss, all_pairs_loss
@@ -159,7 +159,7 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             X = tidy_sparse(X, "X")
         X = validate_data(
             self,
-            X,
+            stacked(X),
             reset=reset,
             accept_sparse="csr",
             dtype=[np.float32, np.float64],
