@@ -6,11 +6,13 @@ import numpy as np
 import scipy.sparse
 
 from alsh.index.index import Index
-from alsh.support.checks import Array, as_choice, as_fraction, as_integer, optional
+from alsh.learn.inputs import stacked
+from alsh.support.checks import Array, as_choice, as_flag, as_fraction, as_integer, optional
 
 optional("sklearn", "learn")
 
 from joblib import effective_n_jobs  # noqa: E402
+from sklearn import get_config  # noqa: E402
 from sklearn.base import (  # noqa: E402
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -21,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E40
 
 __all__ = ["KNeighborsTransformer"]
 
-_METRICS = {"euclidean": "l2", "l2": "l2", "cosine": "cosine"}
+_METRICS = ("euclidean", "l2", "minkowski", "sqeuclidean", "cosine")
 _FLOATS = [np.float64, np.float32]
 
 
@@ -31,10 +33,13 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     It stands in for scikit-learn's class of this name, before any estimator that takes
     `metric="precomputed"`, and finds on average at least the share `recall` of the neighbours.
 
-    `metric` is "euclidean" or "cosine". With `mode="distance"` a row has `n_neighbors + 1`
-    distances, nearest first, since a sample counts as its own neighbour; with "connectivity" it has
-    `n_neighbors` ones. `n_jobs` is the number of threads: None for one, -1 for all.
+    `metric` is "euclidean" (also "minkowski" with `p=2`), "sqeuclidean" or "cosine". With
+    `mode="distance"` a row has `n_neighbors + 1` distances, nearest first, since a sample counts as
+    its own neighbour; with "connectivity" it has `n_neighbors` ones. `n_jobs` is the number of
+    threads: None for one, -1 for all.
     """
+
+    p: float = 2  # for pickles from before there was such a parameter
 
     def __init__(
         self,
@@ -42,6 +47,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         n_neighbors: int = 5,
         mode: str = "distance",
         metric: str = "euclidean",
+        p: float = 2,
         recall: float = 0.95,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -49,16 +55,19 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.n_neighbors = n_neighbors
         self.mode = mode
         self.metric = metric
+        self.p = p
         self.recall = recall
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of X."""
-        metric = _METRICS[as_choice(self.metric, "metric", tuple(_METRICS))]
+        metric = "cosine" if as_choice(self.metric, "metric", _METRICS) == "cosine" else "l2"
+        if self.metric == "minkowski" and self.p != 2:
+            raise ValueError(f"p is {self.p!r}; expected 2, the only Minkowski metric supported")
         _, _, threads = self._search_options()
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        X = validate_data(self, X, dtype=_FLOATS)
+        X = validate_data(self, stacked(X), dtype=_FLOATS)
         # The index holds float32, in which a large offset would swallow the digits that decide.
         shifted = metric == "l2" and X.dtype == np.float64
         self._origin = X.mean(axis=0) if shifted else None
@@ -66,19 +75,28 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.n_samples_fit_ = self._n_features_out = len(X)
         return self
 
-    def transform(self, X: Any) -> scipy.sparse.csr_matrix:
-        """The graph from the rows of X to the fitted samples, of shape (len(X), n_samples_fit_)."""
-        return self._graph(*self._neighbours(X))
+    def transform(self, X: Any) -> Any:
+        """The CSR graph from the rows of X to the fitted samples, with a column for each."""
+        return self._graph(*self._neighbours(X, self._search_options()[0]))
 
-    def fit_transform(self, X: Any, y: Any = None) -> scipy.sparse.csr_matrix:
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
         """The graph among the rows of X. Each row starts with itself, at an explicit distance 0."""
-        distances, columns = self.fit(X)._neighbours(X)
+        distances, columns = _without_self(*self.fit(X)._neighbours(X, self._search_options()[0]))
         own = np.arange(len(columns))[:, None]
-        others = np.argsort(columns == own, axis=1, kind="stable")[:, :-1]
-        return self._graph(
-            np.hstack([np.zeros(own.shape), np.take_along_axis(distances, others, axis=1)]),
-            np.hstack([own, np.take_along_axis(columns, others, axis=1)]),
+        return self._graph(np.hstack([np.zeros(own.shape), distances]), np.hstack([own, columns]))
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """The distances and the numbers of each row's nearest fitted samples, or the numbers alone.
+
+        Without X, those of each fitted sample, which is then not its own neighbour.
+        """
+        k = as_integer(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+        found = (
+            self._neighbours(X, k) if X is not None else _without_self(*self._nearest(None, k + 1))
         )
+        return found if as_flag(return_distance, "return_distance") else found[1]
 
     def _search_options(self) -> tuple[int, float, int]:
         with_self = as_choice(self.mode, "mode", ("distance", "connectivity")) == "distance"
@@ -91,22 +109,37 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             return X
         return np.subtract(X, self._origin, out=np.empty(X.shape, np.float32), casting="unsafe")
 
-    def _neighbours(self, X: Any) -> tuple[Array, Array]:
+    def _neighbours(self, X: Any, k: int) -> tuple[Array, Array]:
         check_is_fitted(self)
-        k, recall, threads = self._search_options()
-        X = validate_data(self, X, dtype=_FLOATS, reset=False)
+        X = validate_data(self, stacked(X), dtype=_FLOATS, reset=False)
+        return self._nearest(self._placed(X), k)
+
+    def _nearest(self, queries: Array | None, k: int) -> tuple[Array, Array]:
+        """None stands for the fitted samples."""
+        check_is_fitted(self)
+        _, recall, threads = self._search_options()
         if k > self.n_samples_fit_:
             raise ValueError(
-                f"n_neighbors is {self.n_neighbors}, which needs {k} samples with "
-                f"mode={self.mode!r}, but n_samples={self.n_samples_fit_} were fitted"
+                f"n_neighbors needs {k} samples here, but n_samples={self.n_samples_fit_} were "
+                "fitted"
             )
-        scores, columns = self._index.search(self._placed(X), k, recall=recall, threads=threads)
+        queries = self._index.get(self._index.ids) if queries is None else queries
+        scores, columns = self._index.search(queries, k, recall=recall, threads=threads)
         scores = scores.astype(np.float64)
-        return np.sqrt(scores) if self._index.metric == "l2" else np.clip(1 - scores, 0, 2), columns
+        if self._index.metric == "cosine":
+            return np.clip(1 - scores, 0, 2), columns
+        return scores if self.metric == "sqeuclidean" else np.sqrt(scores), columns
 
-    def _graph(self, distances: Array, columns: Array) -> scipy.sparse.csr_matrix:
+    def _graph(self, distances: Array, columns: Array) -> Any:
         count, k = columns.shape
         values = distances.ravel() if self.mode == "distance" else np.ones(columns.size)
-        return scipy.sparse.csr_matrix(
+        as_sparray = get_config().get("sparse_interface") == "sparray"
+        return (scipy.sparse.csr_array if as_sparray else scipy.sparse.csr_matrix)(
             (values, columns.ravel(), k * np.arange(count + 1)), shape=(count, self.n_samples_fit_)
         )
+
+
+def _without_self(distances: Array, columns: Array) -> tuple[Array, Array]:
+    """Each fitted sample's neighbours but itself, or but the last where it was not found."""
+    others = np.argsort(columns == np.arange(len(columns))[:, None], axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(distances, others, 1), np.take_along_axis(columns, others, 1)

@@ -2,6 +2,8 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
+import sklearn
 from sklearn import neighbors
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import load_digits, make_classification
@@ -81,6 +83,7 @@ def test_a_large_offset_costs_no_digits():
     ("options", "message"),
     [
         ({"metric": "manhattan"}, "metric is 'manhattan'; expected one of 'euclidean'"),
+        ({"metric": "minkowski", "p": 1}, "p is 1; expected 2"),
         ({"mode": "weights"}, "mode is 'weights'"),
         ({"recall": 95}, "recall is 95"),
         ({"n_neighbors": 0}, "n_neighbors is 0"),
@@ -90,3 +93,20 @@ def test_a_large_offset_costs_no_digits():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         KNeighborsTransformer(**options).fit_transform(X[:20])
+
+
+@pytest.mark.parametrize("options", [{"metric": "minkowski", "p": 2}, {"metric": "sqeuclidean"}])
+@pytest.mark.parametrize("arguments", [(), (X[300:320],), (X[300:320], 9), (None, 2)])
+def test_kneighbors_answers_as_scikit_learn_s_does(options, arguments):
+    ours = KNeighborsTransformer(**options).fit(X[:300])
+    distances, rows = neighbors.KNeighborsTransformer(**options).fit(X[:300]).kneighbors(*arguments)
+    np.testing.assert_allclose(ours.kneighbors(*arguments)[0], distances, rtol=1e-5)
+    np.testing.assert_array_equal(ours.kneighbors(*arguments, return_distance=False), rows)
+
+
+@pytest.mark.skipif("sparse_interface" not in sklearn.get_config(), reason="scikit-learn is older")
+@pytest.mark.parametrize("interface", ["spmatrix", "sparray"])
+def test_the_graph_has_the_sparse_interface_asked_for(interface):
+    with sklearn.config_context(sparse_interface=interface):
+        graph = KNeighborsTransformer().fit_transform(X[:20])
+    assert isinstance(graph, getattr(scipy.sparse, interface))

@@ -1,6 +1,13 @@
+from types import SimpleNamespace
+
+import h5py
 import numpy as np
+import psutil
 import pytest
 
+from alsh.evaluation import Workload
+from alsh.formats.hdf5 import write_set
+from bench import vibe
 from bench.vibe import Alsh
 from tests.index.helpers import ITEMS, QUERIES, SAMPLE, goodness, recall_of, scanned
 
@@ -29,3 +36,20 @@ def test_the_query_argument_is_the_recall():
 def test_another_metric_is_refused():
     with pytest.raises(ValueError, match="metric is 'hamming'"):
         Alsh("hamming")
+
+
+@pytest.mark.parametrize(("harness", "kilobytes"), [("vibe", 1), ("ann_benchmarks", 3)])
+def test_memory_is_counted_as_each_harness_counts_it(monkeypatch, harness, kilobytes):
+    memory = SimpleNamespace(uss=1024, rss=3072)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: memory)
+    monkeypatch.setattr(psutil.Process, "memory_full_info", lambda _: memory)
+    monkeypatch.setattr(vibe, "__name__", f"{harness}.algorithms.alsh.module")
+    assert Alsh.get_memory_usage(None) == kilobytes
+
+
+def test_a_written_set_has_what_vibe_reads(tmp_path):
+    write_set(tmp_path / "a.hdf5", Workload("", ITEMS[:50], QUERIES[:3], SAMPLE[:4]), depth=5)
+    with h5py.File(tmp_path / "a.hdf5") as file:
+        assert dict(file.attrs) == {"distance": "ip", "dimension": 12, "point_type": "float"}
+        best = np.argsort(-goodness(ITEMS[:50], SAMPLE[:4]))[:, :5]
+        np.testing.assert_array_equal(file["learn_neighbors"], best)

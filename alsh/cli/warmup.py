@@ -1,0 +1,67 @@
+"""`alsh warmup`: compile every kernel, by using each part of the public API on small data."""
+
+import argparse
+import warnings
+from importlib.util import find_spec
+from typing import Any
+
+import alsh
+from alsh.cli.options import progress
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "warmup",
+        help="compile the kernels now, as when building an image",
+        description="Compile and cache every kernel, so that no later process has to.",
+    )
+    parser.add_argument("-q", "--quiet", action="store_true", help="print no progress")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    import numpy as np
+
+    parts = {"Index": _index, "Hasher, HammingIndex and embed": _codes}
+    if find_spec("sklearn"):
+        parts["the estimators"] = _estimators
+    for name, use in parts.items():
+        progress(options, f"warming up {name}")
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the data are noise
+            use(np.random.default_rng(0))
+
+
+def _index(rng: Any) -> None:
+    """Each store has kernels of its own. The items are enough for searches to use the codes."""
+    from alsh.synthetic import synthetic_workload
+
+    data = synthetic_workload(20_000, 32, queries=40, sample=300)
+    for store in ("float32", "float16", None):
+        index = alsh.Index.build(data.items, queries=data.sample, bits=32, store=store)
+        for queries in (data.queries, data.queries[0]):
+            for recall in (0.5, 1.0) if store else (0.5,):
+                for only in ({}, {"allow": index.ids[::2]}, {"exclude": [1]}):
+                    scores = index.search(queries, recall=recall, **only)[0]
+                    index.search_within(queries, scores.max(), recall=recall, **only)
+        added = index.add(data.items[:3], ids=[10**9, 10**7, 10**8])
+        index.update(data.items[3:6], ids=added)
+        index.remove(added)
+
+
+def _codes(rng: Any) -> None:
+    items = rng.standard_normal((500, 8))
+    codes = alsh.Hasher.fit(items, bits=16).encode_items(items)
+    index = alsh.HammingIndex(codes)
+    index.search(codes[:2])
+    index.search_within(codes[:2], 1)
+    sim = items[:6] @ items[:6].T
+    alsh.embed(sim, 8)
+    alsh.embed(sim, 8, symmetric=True)
+
+
+def _estimators(rng: Any) -> None:
+    items = rng.standard_normal((30, 4))
+    alsh.Clustering(3).fit(items @ items.T)
+    alsh.CoClustering().fit(items @ items[:9].T)
+    for dtype in ("float32", "float64"):
+        alsh.MetricEmbedding().fit(items.astype(dtype), items[:, 0] > 0)

@@ -1,0 +1,115 @@
+"""Vectors as pandas, polars and Arrow hold them."""
+
+import pickle
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import alsh
+from alsh.sklearn import KNeighborsTransformer
+from alsh.support.checks import as_ids, as_matrix, as_metric
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+VALUES = np.random.default_rng(0).integers(100, size=(60, 4)).astype(np.float32)
+NAMES = ["height", "width", "depth", "mass"]
+FRAME = pd.DataFrame(VALUES, columns=NAMES)
+FIXED = pa.FixedSizeListArray.from_arrays(VALUES.ravel(), 4)
+COLUMNS = {
+    "pandas arrays": pd.Series(list(VALUES), index=range(99, 39, -1)),
+    "pandas lists": pd.Series(VALUES.tolist()),
+    "pandas arrow": pd.Series(FIXED, dtype=pd.ArrowDtype(FIXED.type)),
+    "pandas values": pd.Series(list(VALUES)).to_numpy(),
+    "pandas frame of one": pd.DataFrame({"v": list(VALUES)}),
+    "polars list": pl.Series(VALUES.tolist()),
+    "polars array": pl.Series(VALUES),
+    "polars frame of one": pl.DataFrame({"v": VALUES}),
+    "arrow list": pa.array(VALUES.tolist()),
+    "arrow chunks": pa.chunked_array([FIXED[:7], FIXED[7:]]),
+    "arrow tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(VALUES),
+    "arrow table of one": pa.table({"v": FIXED}),
+}
+FRAMES = {
+    "pandas": FRAME,
+    "pandas mixed": FRAME.astype({"height": "Int64", "width": "uint8", "mass": "float[pyarrow]"}),
+    "pandas decimals": FRAME.astype(int).map(Decimal),
+    "polars": pl.from_pandas(FRAME).cast({"height": pl.Int16, "mass": pl.Decimal(9, 2)}),
+    "arrow": pa.Table.from_pandas(FRAME),
+    "arrow batch": pa.RecordBatch.from_pandas(FRAME),
+}
+SHUFFLED = {
+    "pandas": FRAME[sorted(NAMES)],
+    "upper case": FRAME[sorted(NAMES)].rename(columns=str.upper),
+    "polars": pl.from_pandas(FRAME[sorted(NAMES)]),
+    "arrow": pa.Table.from_pandas(FRAME[sorted(NAMES)]),
+}
+
+
+@pytest.mark.parametrize("form", COLUMNS | FRAMES)
+def test_every_form_gives_the_matrix(form):
+    np.testing.assert_array_equal(as_matrix((COLUMNS | FRAMES)[form], "x"), VALUES, strict=True)
+
+
+@pytest.mark.parametrize("form", COLUMNS)
+def test_an_estimator_takes_a_column_of_vectors(form):
+    found = KNeighborsTransformer().fit(COLUMNS[form]).kneighbors(COLUMNS[form], 1)[1]
+    assert found.ravel().tolist() == list(range(60))
+
+
+def test_a_metric_is_learned_from_a_column_of_vectors():
+    fitted = (alsh.MetricEmbedding(random_state=0) for _ in range(2))
+    ours = next(fitted).fit_transform(COLUMNS["polars array"], VALUES[:, 0] > 50)
+    np.testing.assert_array_equal(ours, next(fitted).fit_transform(VALUES, VALUES[:, 0] > 50))
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (pd.Series([[1, 2], None]), "x has None in row 1"),
+        (pl.Series([[1, 2], [3]]), "row 1 has length 1; expected 2"),
+        (pa.array([[1, 2], [3, None]]), "nan in row 1, column 1"),
+        (pd.Series(["[1, 2]"]), r"x has '\[1, 2\]' in row 0"),
+        (pd.DataFrame({"a": [1, None]}, dtype="Int8"), "nan in row 1, column 0"),
+        (pd.DataFrame({"a": [1], "b": ["2"]}), "column 'b' of x has '2' in row 0"),
+        (pl.DataFrame({"id": [1], "v": [[1, 2]]}), "column 'v' of x holds whole vectors"),
+        (pd.DataFrame({"a": pd.to_datetime(["2024-01-01"])}), "'a' of x has dtype datetime"),
+    ],
+)
+def test_faults_are_named(value, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        as_matrix(value, "x")
+
+
+def test_ids_come_from_columns_too():
+    ids = [5, 2**62 + 1]
+    for column in pd.Series(ids, dtype="Int64"), pd.Series(ids, dtype=object), pl.Series(ids):
+        assert as_ids(column, "ids").tolist() == ids
+    with pytest.raises(TypeError, match=r"2\*\*63"):
+        as_ids([5, 2**63 + 1], "ids")
+
+
+def test_a_hasher_matches_columns_by_name():
+    expected = alsh.Hasher.fit(VALUES, queries=VALUES, bits=16).encode_queries(VALUES)
+    hasher = alsh.Hasher.fit(FRAME, queries=SHUFFLED["polars"], bits=16, metric="dot")
+    hasher = pickle.loads(pickle.dumps(hasher))
+    for queries in *SHUFFLED.values(), VALUES, FRAME.add_prefix("other "):
+        np.testing.assert_array_equal(hasher.encode_queries(queries), expected)
+    np.testing.assert_array_equal(hasher.encode_queries(SHUFFLED["pandas"].iloc[3]), expected[3])
+    with pytest.warns(UserWarning, match="'width' in another place"):
+        hasher.encode_items(FRAME.set_axis(["width", "a", "b", "c"], axis=1))
+
+
+def test_a_product_matches_columns_by_name():
+    found = alsh.factorize_product(SHUFFLED["arrow"], FRAME)
+    np.testing.assert_allclose(found.U @ found.V.T, VALUES @ VALUES.T, rtol=1e-3)
+
+
+def test_the_metrics_have_their_usual_names():
+    names = ["IP", "dot", "inner_product", "angular", "Cosine", "euclidean", "sqeuclidean"]
+    assert list(map(as_metric, names)) == ["ip"] * 3 + ["cosine"] * 2 + ["l2"] * 2
+    with pytest.raises(ValueError, match="metric is 'l1'; expected one of 'ip', 'cosine', 'l2'"):
+        as_metric("l1")
