@@ -28,7 +28,7 @@ def comma_list(text: str) -> list[str]:
 # For each argument of the readers: its flag, its type, its placeholder and its help.
 _READING: dict[str, tuple[str, Callable[[str], Any], str, str]] = {
     "format": ("input-format", str, "EXT", "the format, where the extension does not tell"),
-    "key": ("key", str, "NAME", "the array, or the column of lists, to read"),
+    "key": ("key", str, "NAME", "the array, or the column of vectors, to read"),
     "id_column": ("id-column", _column, "COLUMN", "the ids: a name, a number from 1, or none"),
     "label_column": ("label-column", _column, "COLUMN", "the labels: a name, a number, or none"),
     "ignore_columns": ("ignore-columns", comma_list, "A,B", "columns that are no coordinates"),
@@ -36,7 +36,7 @@ _READING: dict[str, tuple[str, Callable[[str], Any], str, str]] = {
     "header": ("header", _yes_or_no, "yes|no", "whether the table has a header"),
     "skip_lines": ("skip-lines", int, "N", "lines to skip at the top"),
     "decimal": ("decimal", str, "MARK", "the decimal mark: . or ,"),
-    "encoding": ("encoding", str, "NAME", "the text's encoding (UTF-8, or by byte-order mark)"),
+    "encoding": ("encoding", str, "NAME", "the text's encoding (UTF-8, 16 or 32)"),
 }
 VECTOR_OPTIONS = tuple(name for name in _READING if name != "columns")
 MATRIX_OPTIONS = tuple(n for n in VECTOR_OPTIONS if n not in ("id_column", "ignore_columns"))

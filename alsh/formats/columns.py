@@ -24,6 +24,7 @@ _ROW_NUMBER = re.compile(r"|Unnamed: 0|__index_level_0__")
 _LABEL = re.compile(
     r"(?i)(labels?|name|word|token|title|term|item|user|text|class|target|category)"
 )
+_SHORT_LIST = 8  # so few numbers without brackets may be a place, a telephone number or some tags
 _WHOLE = re.compile(r"(0|[1-9][0-9]{0,18})([.,]0+)?")
 
 
@@ -131,7 +132,8 @@ def _find_vectors(
     named = [column for column in widths if names and names_vectors(names[column])]
     sure = [c for c in widths if kinds[c] == "packed"]
     sure += [c for c in named if c not in sure and any(map(split_vector, sample(c)))]
-    likely = [column for column in widths if column in sure or widths[column] > coordinates]
+    least = coordinates if coordinates < 2 else max(coordinates, _SHORT_LIST)
+    likely = [column for column in widths if column in sure or widths[column] > least]
     if len(preferred := [column for column in likely if column in named]) == 1:
         likely = preferred
     elif len(sure) == 1 and widths[sure[0]] == max(widths.values()):

@@ -14,6 +14,7 @@ from alsh.support.checks import Array
 
 # A cell that is left with a vector's first value, as in `word 0.5` or `[0.5`.
 _FIRST_VALUE = re.compile(r".*(?:[\s:=;|]-?[0-9]*\.|[\[({]-?[0-9]*\.?)[0-9]+(?:[eE][-+]?[0-9]+)?")
+_UNLIKE_A_LABEL = re.compile(r"[\[({]|\W-[0-9.]|\.[0-9]{3}")  # `Section 1.2` is one
 
 
 def read_delimited(path: str, choices: Choices) -> Vectors:
@@ -64,9 +65,10 @@ def _require_empty(table: Table, batch: list[Row], columns: list[int]) -> None:
 def _refuse_split_vectors(table: Table) -> None:
     """Without quotes, the separator cuts a vector up, and its first value looks like a label."""
     for column, kinds in enumerate(pairwise(table.kinds)):
-        if kinds == ("text", "number") and all(map(_FIRST_VALUE.fullmatch, table.column(column))):
+        cells = table.column(column) if kinds == ("text", "number") else []
+        if any(map(_UNLIKE_A_LABEL.search, cells)) and all(map(_FIRST_VALUE.fullmatch, cells)):
             raise ValueError(
-                f"{table.path}, column {column + 1} has {table.column(column)[0]!r:.60}, which may "
+                f"{table.path}, column {column + 1} has {cells[0]!r:.60}, which may "
                 "end in a vector's first value; put each vector in quotes, or pass "
                 f"label_column={column + 1} if it is a label"
             )

@@ -72,6 +72,8 @@ class PrintedVectors(Numbers):
     def _cells(self, row: Row) -> list[str]:
         line, (cell,) = row
         place = f"{self._path}, {self._unit} {line}"
+        if is_missing(cell):
+            raise ValueError(f"{place}, {self._column} is empty; expected a vector")
         if "..." in cell or "…" in cell:
             raise ValueError(f"{place} has a vector that was cut short with '...'")
         if (values := split_vector(cell)) is None:

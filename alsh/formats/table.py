@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import chain, islice
 
@@ -175,10 +175,9 @@ def _find_separator(lines: list[str]) -> str:
         except csv.Error:
             return []
 
-    def digits(separator: str, opening: str = "[") -> int:
-        cells = (cell.strip() for row in rows(separator) for cell in row)
-        read = (c for c in cells if is_number(c) or (opening in c and is_vector(c)))
-        return sum(sum(map(str.isdigit, cell)) for cell in read)
+    def digits(separator: str, holds_vector: Callable[[str], bool] = _is_bracketed) -> int:
+        cells = (cell for row in rows(separator) for cell in row)
+        return sum(sum(map(str.isdigit, c)) for c in cells if is_number(c) or holds_vector(c))
 
     text = "".join(lines)
     scores = {separator: digits(separator) for separator in _SEPARATORS if separator in text}
@@ -186,6 +185,23 @@ def _find_separator(lines: list[str]) -> str:
     if not scores.get(best):
         whole = any(line.lstrip(' "').startswith("[") and is_vector(line) for line in lines)
         best = " " if not whole and digits(" ") else max(_SEPARATORS, key=text.count)
-    # In `7;0.5|1|2` the bars part only the values of a vector, which has no brackets to show it.
-    rivals = (other for other in scores if other != best and len(rows(other)) >= len(rows(best)))
-    return next((other for other in rivals if digits(other, "") > digits(best)), best)
+    # In `7;0.5|1.5` the bars part only the values of a vector, which has no brackets to show it.
+    for other in [other for other in scores if other != best]:
+        if len(rows(other)) > len(rows(best)):  # it parts the header too
+            if digits(other, is_vector) > digits(best):
+                return other
+        elif len(rows(other)) == len(rows(best)) and digits(other, _is_uniform) > max(
+            digits(best), digits(best, _is_uniform)
+        ):
+            return other
+    return best
+
+
+def _is_bracketed(cell: str) -> bool:
+    return "[" in cell and is_vector(cell)
+
+
+def _is_uniform(cell: str) -> bool:
+    """Whether a cell is a vector that starts as it goes on, unlike the end of `Heat, 1995;0.5`."""
+    values = split_vector(cell) or [""]
+    return all(map(is_number, values)) and ("." in values[0]) == ("." in cell) and is_vector(cell)

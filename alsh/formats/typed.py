@@ -129,18 +129,23 @@ def _numbers(column: Any) -> Array:
 
 def _read_json(path: str, encoding: str | None) -> Any:
     """A line is an object, or else a bare list, which is then the column "vector"."""
-    from pyarrow import json
+    from pyarrow.json import ParseOptions, ReadOptions, read_json
 
     text = bytearray()
     for line in read_lines(path, encoding):
         text += (f'{{"vector": {line.strip()}}}\n' if line.startswith("[") else line).encode()
 
     def read(*fields: Any) -> Any:
-        blocks = json.ReadOptions(use_threads=False, block_size=4 * MAX_LINE)
-        known = json.ParseOptions(explicit_schema=pa.schema(fields))
-        return json.read_json(pa.BufferReader(text), blocks, known)
+        blocks = ReadOptions(use_threads=False, block_size=4 * MAX_LINE)
+        return read_json(pa.BufferReader(text), blocks, ParseOptions(pa.schema(fields)))
 
-    table = read()
+    try:
+        table = read()
+    except pa.ArrowInvalid as error:
+        raise ValueError(
+            f"{path} cannot be read as JSON lines ({error!s:.120}); expected one object on each "
+            "line, no NaN or Infinity, and values of one type for each key"
+        ) from None
     # pyarrow takes a label such as "2024-01-31" for a time.
     if times := [(f.name, pa.string()) for f in table.schema if types.is_timestamp(f.type)]:
         table = read(*times).select(table.column_names)

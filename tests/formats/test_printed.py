@@ -4,6 +4,7 @@ import base64
 import csv
 import gzip
 import json
+import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -136,6 +137,17 @@ def test_short_lists_beside_many_coordinates_are_only_mentioned(tmp_path):
         found = read_vectors(saved(tmp_path / "a.csv", columns))
     np.testing.assert_array_equal(found.values, VALUES)
     assert read_vectors(tmp_path / "a.csv", key="genres").values.tolist() == [[1, 4, 7]] * 5
+
+
+@pytest.mark.parametrize("label", ["Heat, 199{}", "Section {}.2", "{}|4|7", "({}, 2)", "a;{}"])
+@pytest.mark.parametrize("separator", ",;|")
+def test_a_label_with_numbers_in_it_stays_a_label(tmp_path, label, separator):
+    labels = list(map(label.format, range(5)))
+    with open(tmp_path / "a.csv", "w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(zip(labels, *VALUES.T[:2], strict=True))
+    warnings.filterwarnings("ignore", ".*may hold vectors")
+    found = read_vectors(tmp_path / "a.csv")
+    assert (found.values.tolist(), found.labels) == (VALUES[:, :2].tolist(), labels)
 
 
 def spark(row, sparse):
