@@ -113,3 +113,31 @@ def test_the_metrics_have_their_usual_names():
     assert list(map(as_metric, names)) == ["ip"] * 3 + ["cosine"] * 2 + ["l2"] * 2
     with pytest.raises(ValueError, match="metric is 'l1'; expected one of 'ip', 'cosine', 'l2'"):
         as_metric("l1")
+
+
+@pytest.mark.parametrize("form", ["pandas arrays", "pandas values", "arrow tensor"])
+def test_an_index_takes_a_column_of_vectors(form):
+    index = alsh.Index.build(COLUMNS[form], queries=COLUMNS[form], metric="euclidean")
+    assert index.metric == "l2"
+    assert index.search(COLUMNS[form], 1)[1].ravel().tolist() == list(range(60))
+    np.testing.assert_array_equal(index.get(index.add(COLUMNS[form])), VALUES)
+
+
+@pytest.mark.parametrize("form", SHUFFLED)
+def test_an_index_matches_columns_by_name_even_after_saving(tmp_path, form):
+    alsh.Index.build(FRAME, metric="l2").save(tmp_path / "a.alsh")
+    index, shuffled = alsh.Index.load(tmp_path / "a.alsh").build_like(FRAME), SHUFFLED[form]
+    assert index.search(shuffled, 1)[1].ravel().tolist() == list(range(60))
+    assert index.search(SHUFFLED["pandas"].iloc[7], 1)[1].tolist() == [7]
+    assert index.search_within(shuffled, 0)[2].tolist() == list(range(60))
+    index.tune(shuffled)
+    index.update(shuffled, ids=range(60))
+    index.add(shuffled)
+    np.testing.assert_array_equal(index.get(range(120)), np.vstack([VALUES, VALUES]))
+    np.testing.assert_array_equal(index.build_like(shuffled).get(range(60)), VALUES)
+
+
+def test_a_square_column_of_vectors_is_no_row():
+    index = alsh.Index.build(pd.DataFrame(VALUES[:4]), metric="l2")
+    queries = pd.Series(list(VALUES[:4]), index=[3, 2, 1, 0])
+    assert index.search(queries, 1)[1].ravel().tolist() == [0, 1, 2, 3]

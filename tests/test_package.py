@@ -78,7 +78,7 @@ def test_imports_go_one_way():
     ("package", "order"),
     [
         ("index", "limits data inputs model search recall state train updates storage answers"),
-        ("kernels", "jit common search build fitting"),
+        ("kernels", "boxing jit common search build fitting"),
     ],
 )
 def test_imports_go_one_way_within_a_package(package, order):

@@ -27,13 +27,14 @@ from alsh.support.checks import (
 from alsh.support.frames import Names
 from alsh.support.progress import portion, progress
 from alsh.support.saving import Contents, Saveable
+from alsh.support.sealed import Sealed
 from alsh.support.threads import map_spans, serial_blas, thread_count
 
 MAX_DIMENSIONS = 8192
 CONSTRUCTIONS = ("simple", "principal", "max-norm", "symmetric")
 
 
-class Hasher(Saveable):
+class Hasher(Saveable, Sealed):
     """Two hash functions: a query's code is nearest to the codes of the items that score best.
 
     Make one with `Hasher.fit` or `Hasher.load`. Choose it when the codes must live in a store that

@@ -14,6 +14,7 @@ from alsh.dask.shard import Shard
 from alsh.dask.sources import Outline, Piece, Source
 from alsh.index.sharding import HeldOut, Index, build_shard, split_sample
 from alsh.support.checks import Array
+from alsh.support.frames import Names, in_order
 
 _SAMPLE = 100_000  # items to fit on
 _HELD_SHARE = 0.25  # of the queries; each shard holds out half of the rest for itself
@@ -41,6 +42,7 @@ class Built:
     shards: Shards
     calibration: Calibration
     dimensions: int
+    columns: Names
     kept: list[Future]
 
 
@@ -52,21 +54,31 @@ def usual_shards(cluster: Cluster, values: int) -> int:
 
 
 def build_shards(
-    cluster: Cluster, sources: list[Source], count: int | None, options: Options
+    cluster: Cluster,
+    sources: list[Source],
+    count: int | None,
+    options: Options,
+    query_columns: Names,
 ) -> Built:
-    """Read every source twice, once to sample it and once to index it, and keep none."""
+    """Read every source twice, once to sample it and once to index it, and keep none.
+
+    `query_columns` names the coordinates of the sample of queries.
+    """
     surveys = [
         cluster.submit(_survey, source(cluster, place), len(sources), [options.seed, n], **place)
         for n, (source, place) in enumerate(zip(sources, cluster.spread(len(sources)), strict=True))
     ]
     outlines = cluster.gather([cluster.submit(getitem, survey, 0) for survey in surveys])
     dimensions = _common_dimensions(outlines, options.queries)
+    columns = outlines[0].columns
+    if (queries := options.queries) is not None:
+        queries = in_order(queries, query_columns, columns, "queries")
     firsts = np.cumsum([0, *(outline.count for outline in outlines)])
     edges = _shard_edges(firsts, count or usual_shards(cluster, int(firsts[-1]) * dimensions))
     counts = np.diff(firsts[edges])
     threads = options.threads or cluster.threads_each(len(counts))
 
-    fitted, held = _split(options.queries, options.seed)
+    fitted, held = _split(queries, options.seed)
     size = min(int(counts.max()), _SAMPLE)
     sample = cluster.submit(_pool, surveys, firsts, size, options.seed)
     model = cluster.submit(_fit, sample, replace(options, queries=fitted, threads=threads))
@@ -86,7 +98,7 @@ def build_shards(
         _require_distinct(shards)
     exact = not bits.any()
     calibration = Calibration.exact() if exact else Calibration.measure(shards, validation, threads)
-    return Built(shards, calibration, dimensions, [*surveys, model])
+    return Built(shards, calibration, dimensions, columns, [*surveys, model])
 
 
 def _survey(piece: Piece, pieces: int, seed: list[int]) -> tuple[Outline, Array, Array]:
@@ -103,6 +115,12 @@ def _common_dimensions(outlines: list[Outline], queries: Array | None) -> int:
             raise ValueError(
                 f"{other.name} has rows of width {other.dimensions}; expected "
                 f"{first.dimensions}, as in {first.name}"
+            )
+        places = np.arange(first.dimensions)
+        if (in_order(places, other.columns, first.columns, other.name) != places).any():
+            raise ValueError(
+                f"{other.name} has the columns of {first.name} in another order; expected one "
+                "order (pass a function that sorts them as read=)"
             )
         if other.has_ids != first.has_ids:
             having, lacking = (first, other) if first.has_ids else (other, first)

@@ -5,7 +5,7 @@ Placements are only preferences, so Dask moves a task elsewhere when its worker 
 
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from distributed import Client, Future, LocalCluster, default_client
@@ -27,6 +27,7 @@ class Cluster:
 
     def __init__(self, client: Client | None) -> None:
         self._local: Any = None
+        self._plugins: list[str] = []
         if client is None:
             try:
                 client = default_client()
@@ -39,8 +40,15 @@ class Cluster:
             raise ValueError("client is asynchronous; expected one that blocks")
         self.client: Any = client
 
+    def install(self, plugin: Any) -> None:
+        """Keep a plugin on every worker until `close`."""
+        self.client.register_plugin(plugin)
+        self._plugins.append(plugin.name)
+
     def close(self) -> None:
         """Stop the cluster if it was started here."""
+        while self._plugins and self.client.status == "running":
+            self.client.unregister_worker_plugin(self._plugins.pop())
         if self._local is not None:
             self.client.close()
             self._local.close()
@@ -90,6 +98,13 @@ class Cluster:
             starts = range(0, len(parts), _FAN_IN)
             parts = [self.submit(combine, parts[at : at + _FAN_IN], *more) for at in starts]
         return parts
+
+    def retry(self, futures: list[Future]) -> None:
+        """Compute again any that failed. Dask would otherwise repeat their errors for good."""
+        if failed := [future for future in futures if future.status == "error"]:
+            # Having retried a failed input too, Dask's client looks for a future that we let go.
+            with suppress(KeyError):
+                self.client.retry(failed)
 
     def gather(self, futures: Any) -> Any:
         """Every result, or else the first error."""

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from alsh.dask.calibration import Calibration
+from alsh.dask.serving import is_served
 from alsh.dask.shard import Shard
 from alsh.index.sharding import KS, MAX_DIMENSIONS, Index
 from alsh.support.archive import load_archive, save_archive
 from alsh.support.checks import METRICS, Array
+from alsh.support.frames import Names
 
 STORES = ("float32", "float16")
 TAGS = 1 << 48
@@ -33,6 +35,7 @@ class Manifest:
     dimensions: int
     counts: Array
     calibration: Calibration
+    columns: Names
 
     def name(self, number: int) -> str:
         return f"shard-{self.tag:012x}-{number}.alsh"
@@ -40,11 +43,12 @@ class Manifest:
 
 def save_shard(shard: Shard, folder: str, name: str) -> None:
     os.makedirs(folder, exist_ok=True)
-    shard.index.save(os.path.join(folder, name))
+    if not is_served(path := os.path.join(folder, name)):  # else the file is this very shard
+        shard.index.save(path)
 
 
 def save_manifest(folder: str, manifest: Manifest) -> None:
-    """Make the saved shards the folder's index, and then delete those of any other."""
+    """Make the saved shards the folder's index, and delete any others that are not served."""
     names = {manifest.name(number) for number in range(len(manifest.counts))}
     present = set(os.listdir(folder)) if os.path.isdir(folder) else set()
     if not names <= present:
@@ -53,10 +57,12 @@ def save_manifest(folder: str, manifest: Manifest) -> None:
             "expected a folder that all workers share"
         )
     fields = {key: getattr(manifest, key) for key in ("tag", "metric", "store", "dimensions")}
+    fields |= {"columns": manifest.columns} if manifest.columns else {}
     arrays = {"counts": manifest.counts, **vars(manifest.calibration)}
     save_archive(os.path.join(folder, _MANIFEST), _KIND, fields, arrays)
     for name in filter(_SHARD.fullmatch, present - names):
-        os.unlink(os.path.join(folder, name))
+        if not is_served(os.path.join(folder, re.sub(r"[0-9]+\.alsh$", "0.alsh", name))):
+            os.unlink(os.path.join(folder, name))
 
 
 def load_manifest(folder: str) -> Manifest:
@@ -69,13 +75,15 @@ def load_manifest(folder: str) -> Manifest:
     )
     sound = all((np.abs(array) <= 1).all() for array in (levels, recalls, bounds))
     archive.require(sound and len(levels) and levels.min() > 0, "its calibration is unsound")
+    dimensions = archive.integer("dimensions", 1, MAX_DIMENSIONS)
     return Manifest(
         archive.integer("tag", 0, TAGS - 1),
         archive.choice("metric", METRICS),
         archive.choice("store", STORES),
-        archive.integer("dimensions", 1, MAX_DIMENSIONS),
+        dimensions,
         counts,
         Calibration(levels, recalls, bounds),
+        archive.names("columns", dimensions),
     )
 
 

@@ -5,12 +5,15 @@ import secrets
 from typing import Any, Self
 
 import dask.array
+import numpy as np
 from distributed import Client, Future
 
 from alsh.dask import folder, sources
 from alsh.dask.build import Options, build_shards, usual_shards
 from alsh.dask.cluster import Cluster
 from alsh.dask.search import Shards
+from alsh.dask.serving import Serving
+from alsh.dask.shard import Shard
 from alsh.index.sharding import (
     MAX_BITS,
     MAX_K,
@@ -18,13 +21,23 @@ from alsh.index.sharding import (
     as_range_search,
     as_sample,
     as_search,
+    warn_of_positions,
 )
 from alsh.support.atomic import FilePath
-from alsh.support.checks import METRICS, Array, as_choice, as_flag, as_fraction, as_integer
+from alsh.support.checks import (
+    Array,
+    as_choice,
+    as_flag,
+    as_fraction,
+    as_integer,
+    as_metric,
+    as_named,
+)
+from alsh.support.sealed import Sealed
 from alsh.support.threads import thread_count
 
 
-class ShardedIndex:
+class ShardedIndex(Sealed):
     """Searches as `alsh.Index` does, over more items than one machine holds.
 
     Make one with `ShardedIndex.build` or `ShardedIndex.load`, and `close` it or use it in a `with`
@@ -34,6 +47,7 @@ class ShardedIndex:
     _manifest: folder.Manifest
     _open: Shards | None
     _kept: list[Future]
+    _last_ids: Array  # the largest of each shard
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         raise TypeError("make one with ShardedIndex.build(items) or ShardedIndex.load(path)")
@@ -42,6 +56,8 @@ class ShardedIndex:
     def _around(cls, manifest: folder.Manifest, shards: Shards, kept: list[Future]) -> Self:
         index = cls.__new__(cls)
         index._manifest, index._open, index._kept = manifest, shards, kept
+        # This waits for the shards, and raises what loading them did.
+        index._last_ids = np.array(shards.cluster.gather(shards.each(_last_id)))
         return index
 
     @classmethod
@@ -74,9 +90,10 @@ class ShardedIndex:
             raise ValueError(
                 "store is None; expected 'float32' or 'float16', as shards merge by true scores"
             )
+        queries, query_columns = (None, None) if queries is None else as_named(queries, "queries")
         options = Options(
             None if queries is None else as_sample(queries, None),
-            as_choice(metric, "metric", METRICS),
+            as_metric(metric),
             None if bits is None else as_integer(bits, "bits", most=MAX_BITS),
             as_choice(store, "store", folder.STORES),
             as_integer(seed, "seed", least=0, most=MAX_SEED),
@@ -96,10 +113,18 @@ class ShardedIndex:
             if is_array:
                 shards = min(shards or usual_shards(cluster, int(items.size)), len(items))
                 pieces = sources.array_sources(items, ids, shards)
-            built = build_shards(cluster, pieces, shards, options)
-        tag, counts = secrets.randbelow(folder.TAGS), built.shards.counts
-        manifest = folder.Manifest(tag, metric, store, built.dimensions, counts, built.calibration)
-        return cls._around(manifest, built.shards, built.kept)
+            built = build_shards(cluster, pieces, shards, options, query_columns)
+            tag, counts = secrets.randbelow(folder.TAGS), built.shards.counts
+            manifest = folder.Manifest(
+                tag,
+                options.metric,
+                store,
+                built.dimensions,
+                counts,
+                built.calibration,
+                built.columns,
+            )
+            return cls._around(manifest, built.shards, built.kept)
 
     def search(
         self,
@@ -116,8 +141,9 @@ class ShardedIndex:
         If a worker is lost meanwhile, this waits until Dask has restored its shards, or raises.
         """
         queries, single, k, recall, only = as_search(
-            queries, self.dimensions, k, recall, allow, exclude
+            queries, self.dimensions, self._manifest.columns, k, recall, allow, exclude
         )
+        warn_of_positions(exclude, len(self), self._last_ids)
         level = self._level(k, recall, only.restricts)
         scores, ids = self._shards.best(queries, k, only, level, self._threads(threads))
         return (scores[0], ids[0]) if single else (scores, ids)
@@ -134,8 +160,9 @@ class ShardedIndex:
     ) -> tuple[Array, Array, Array]:
         """The offsets, scores and ids of the items within `threshold`, as in `Index`."""
         queries, threshold, recall, only = as_range_search(
-            queries, self.dimensions, threshold, recall, allow, exclude
+            queries, self.dimensions, self._manifest.columns, threshold, recall, allow, exclude
         )
+        warn_of_positions(exclude, len(self), self._last_ids)
         level = self._level(MAX_K, recall, True)
         return self._shards.within(queries, threshold, only, level, self._threads(threads))
 
@@ -153,7 +180,10 @@ class ShardedIndex:
         return thread_count(threads)
 
     def save(self, path: FilePath) -> None:
-        """Write a folder that all workers share. If that fails, its old index still loads."""
+        """Write a folder that all workers share. If that fails, its old index still loads.
+
+        The old index's files are deleted, unless it is loaded somewhere. A later save then does so.
+        """
         shards, manifest, path = self._shards, self._manifest, os.path.abspath(os.fsdecode(path))
         cluster = shards.cluster
         places = enumerate(zip(shards.futures, cluster.beside(shards.futures), strict=True))
@@ -174,13 +204,13 @@ class ShardedIndex:
         cluster = Cluster(client)
         with cluster.closed_on_error():
             manifest = cluster.gather(cluster.submit(folder.load_manifest, path))
+            cluster.install(Serving(os.path.join(path, manifest.name(0))))
             futures = [
                 cluster.submit(folder.load_shard, path, manifest, number, mmap, **place)
                 for number, place in enumerate(cluster.spread(len(manifest.counts)))
             ]
             shards = Shards(cluster, futures, manifest.counts, manifest.metric)
-            cluster.gather(shards.each(bool))  # waits, and raises what loading did
-        return cls._around(manifest, shards, [])
+            return cls._around(manifest, shards, [])
 
     def close(self) -> None:
         """Free the workers' memory, and stop the cluster if this index started it."""
@@ -198,8 +228,10 @@ class ShardedIndex:
 
     @property
     def _shards(self) -> Shards:
+        """The shards, with a new attempt under way at any that could not be restored."""
         if self._open is None:
             raise ValueError("this ShardedIndex is closed")
+        self._open.cluster.retry(self._open.futures)
         return self._open
 
     def __len__(self) -> int:
@@ -233,3 +265,7 @@ class ShardedIndex:
             f"<alsh.dask.ShardedIndex: {len(self):,} items in {self.shards} shards, "
             f"{self.dimensions} dimensions, metric={self.metric!r}, store={self.store!r}>"
         )
+
+
+def _last_id(shard: Shard) -> int:
+    return shard.greatest

@@ -15,7 +15,8 @@ from distributed import Future
 from alsh.dask.cluster import Cluster, Placement
 from alsh.formats import Vectors, read_vectors
 from alsh.index.sharding import as_vectors
-from alsh.support.checks import Array, as_ids
+from alsh.support.checks import Array, as_ids, as_named
+from alsh.support.frames import Names
 
 Reader = Callable[[Any], Any]
 
@@ -27,6 +28,7 @@ class Piece:
     name: str
     vectors: Array
     ids: Array | None
+    columns: Names = None
 
     def __sizeof__(self) -> int:
         return self.vectors.nbytes
@@ -36,7 +38,7 @@ class Piece:
         if self.ids is not None:
             checksum = zlib.crc32(self.ids.data, checksum)
         count, dimensions = self.vectors.shape
-        return Outline(self.name, count, dimensions, self.ids is not None, checksum)
+        return Outline(self.name, count, dimensions, self.ids is not None, checksum, self.columns)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Outline:
     dimensions: int
     has_ids: bool
     checksum: int
+    columns: Names
 
 
 # Starts reading one piece where it is told to.
@@ -113,12 +116,13 @@ def _load_file(read: Reader, path: Any, cluster: Cluster, place: Placement) -> F
 def _read(read: Reader, path: Any) -> Piece:
     contents = read(path)
     if not isinstance(contents, Vectors):
-        contents = Vectors(contents)
-    return _check(os.fsdecode(path), contents.values, contents.ids)
+        values, columns = as_named(contents, os.fsdecode(path))
+        return _check(os.fsdecode(path), values, None, columns)
+    return _check(os.fsdecode(path), contents.values, contents.ids, contents.columns)
 
 
-def _check(name: str, vectors: Any, ids: Any) -> Piece:
+def _check(name: str, vectors: Any, ids: Any, columns: Names = None) -> Piece:
     vectors = as_vectors(vectors, name, None)
     if ids is not None:
         ids = as_ids(ids, f"the id column of {name}", count=len(vectors), distinct=True)
-    return Piece(name, vectors, ids)
+    return Piece(name, vectors, ids, columns)

@@ -45,8 +45,8 @@ def read_vectors(
 
     `format` is an extension, by default the file's. Binary values keep their type, and text becomes
     float32. The other arguments are needed only where the file is ambiguous, and then the
-    `ValueError` names the one to pass. `key` chooses an array, or a column of vectors. A column is a
-    name, a number counted from 1, or False for none.
+    `ValueError` names the one to pass. `key` chooses an array, or a column of vectors. A column is
+    a name, a number counted from 1, or False for none.
     """
     name = as_file(path)
     if isinstance(ignore_columns, str | int):

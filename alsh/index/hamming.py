@@ -22,6 +22,7 @@ from alsh.support.archive import Archive
 from alsh.support.buffers import aligned_zeros
 from alsh.support.checks import Array, as_array, as_ids, as_integer, readonly
 from alsh.support.saving import Contents, Saveable
+from alsh.support.sealed import Sealed
 from alsh.support.threads import map_spans, thread_count
 
 MAX_CODES = (1 << SLOT_BITS) - 1
@@ -34,7 +35,7 @@ _WORTH_A_THREAD = 1 << 19
 _FIRST_ROOM = 1 << 16  # hits that a radius scan can keep without running twice
 
 
-class HammingIndex(Saveable):
+class HammingIndex(Saveable, Sealed):
     """Exact nearest neighbours among packed binary codes. It never changes once made.
 
     `codes` has one row of bytes for each item, in the order of `numpy.packbits`. `ids` are

@@ -10,21 +10,40 @@ import numpy as np
 
 from alsh.index import answers, storage
 from alsh.index.data.store import STORES, VectorStore
-from alsh.index.inputs import as_first_items, as_range_search, as_rows, as_sample, as_search
+from alsh.index.inputs import (
+    as_first_items,
+    as_range_search,
+    as_rows,
+    as_sample,
+    as_search,
+    warn_of_positions,
+)
 from alsh.index.limits import MAX_BITS, MAX_ID, MAX_K, MAX_SEED, require_items_fit
 from alsh.index.state import Settings, State
 from alsh.index.train.build import NO_ROWS, fit_index, recalibrated, shuffled_sample
 from alsh.index.updates import Change, Patch, prepare
 from alsh.support.archive import Archive
-from alsh.support.checks import METRICS, Array, as_array, as_choice, as_fraction, as_ids, as_integer
+from alsh.support.checks import (
+    METRICS,
+    Array,
+    as_choice,
+    as_fraction,
+    as_ids,
+    as_integer,
+    as_matched,
+    as_metric,
+    as_named,
+)
+from alsh.support.frames import Names
 from alsh.support.locks import ReadWriteLock
 from alsh.support.saving import Contents, Saveable
+from alsh.support.sealed import Sealed
 from alsh.support.threads import thread_count
 
 _ALMOST_ALL = 1 - 1e-6  # the most that an index without vectors can be asked for
 
 
-class Index(Saveable):
+class Index(Saveable, Sealed):
     """Finds the items that score best for a query, at a recall that the caller names.
 
     Make one with `Index.build` or `Index.load`. Any number of threads may search it, and they see
@@ -36,14 +55,16 @@ class Index(Saveable):
     _state: State
     _lock: ReadWriteLock
     _threads: int | None
+    _columns: Names  # of the data frame that it was built from
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         raise TypeError("make an Index with Index.build(items) or Index.load(path)")
 
     @classmethod
-    def _around(cls, state: State, threads: int | None = None) -> Self:
+    def _around(cls, state: State, columns: Names, threads: int | None = None) -> Self:
         index = cls.__new__(cls)
         index._state, index._lock, index._threads = state, ReadWriteLock(), threads
+        index._columns = columns
         return index
 
     @classmethod
@@ -63,22 +84,24 @@ class Index(Saveable):
 
         `queries` is a sample of the queries to come, best a few thousand. Give one unless they
         resemble the items: the codes are fitted to it, and the recall is calibrated on it.
+        If `items` is a data frame, the columns of every later one are matched to its by name.
 
         `ids` are distinct non-negative integers, by default the row numbers. `metric` is "ip"
         (inner product), "cosine" or "l2" (squared distance). `bits` overrides the code length that
         autotuning would choose. `store` is "float32", "float16", or None to keep only the codes and
         return estimated scores. `threads`, by default all, also serves later refits.
         """
-        number = METRICS.index(as_choice(metric, "metric", METRICS))
+        number = METRICS.index(as_metric(metric))
         kind = STORES[as_choice(store, "store", tuple(STORES))]
         bits = None if bits is None else as_integer(bits, "bits", most=MAX_BITS)
         seed = as_integer(seed, "seed", least=0, most=MAX_SEED)
         workers = thread_count(threads)
+        items, columns = as_named(items, "items")
         items, ids = as_first_items(items, ids, None, kind)
-        sample = items[:0] if queries is None else as_sample(queries, items.shape[1])
+        sample = items[:0] if queries is None else as_sample(queries, items.shape[1], columns)
         settings = Settings(number, kind, bits, seed, shuffled_sample(sample, seed))
         state = fit_index(settings, kind.incoming(number, items, "items"), ids, workers)
-        return cls._around(state, threads)
+        return cls._around(state, columns, threads)
 
     def build_like(self, items: Any, *, ids: Any = None, threads: int | None = None) -> Self:
         """A new index of other `items`, with this one's settings, sample of queries and code.
@@ -86,14 +109,15 @@ class Index(Saveable):
         That saves choosing and fitting a code, for shards of one collection or for its next
         edition. The recall is calibrated afresh, so it holds even if the code suits them badly.
         """
-        return self._build_like(items, ids, threads, NO_ROWS)
+        return self._build_like(as_matched(items, "items", self._columns), ids, threads, NO_ROWS)
 
     def _build_like(self, items: Any, ids: Any, threads: int | None, held_out: Array) -> Self:
         settings, scanner = self._state.settings, self._state.scanner
         items, ids = as_first_items(items, ids, self.dimensions, settings.store)
         vectors = settings.store.incoming(settings.metric, items, "items")
         model, workers = scanner.quantizer if scanner else None, thread_count(threads)
-        return self._around(fit_index(settings, vectors, ids, workers, model, held_out), threads)
+        state = fit_index(settings, vectors, ids, workers, model, held_out)
+        return self._around(state, self._columns, threads)
 
     def search(
         self,
@@ -114,10 +138,13 @@ class Index(Saveable):
         Only ids in `allow` are returned, and none in `exclude`. For a different exclusion for each
         query, give a sequence of sequences, or a sparse matrix whose columns are ids.
         """
-        dimensions = self._state.table.dimensions
-        queries, single, k, recall, only = as_search(queries, dimensions, k, recall, allow, exclude)
+        queries, single, k, recall, only = as_search(
+            queries, self._state.table.dimensions, self._columns, k, recall, allow, exclude
+        )
         threads = 1 if single and threads is None else thread_count(threads)
         with self._lock.reader():
+            if exclude is not None:
+                warn_of_positions(exclude, len(self._state.table), self._state.table.ids)
             scores, ids = answers.best(self._state, queries, k, only, recall, threads)
         return (scores[0], ids[0]) if single else (scores, ids)
 
@@ -137,10 +164,11 @@ class Index(Saveable):
         to `offsets[i + 1]`. The options are those of `search`.
         """
         queries, threshold, recall, only = as_range_search(
-            queries, self.dimensions, threshold, recall, allow, exclude
+            queries, self.dimensions, self._columns, threshold, recall, allow, exclude
         )
         threads = thread_count(threads)
         with self._lock.reader():
+            warn_of_positions(exclude, len(self._state.table), self._state.table.ids)
             return answers.within(self._state, queries, threshold, only, recall, threads)
 
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
@@ -159,7 +187,7 @@ class Index(Saveable):
 
         The sample also replaces the old one for later refits.
         """
-        sample = as_sample(queries, self.dimensions)
+        sample = as_sample(queries, self.dimensions, self._columns)
         self._require_vectors("tune")
         with self._lock.writer:
             settings = self._state.settings
@@ -171,7 +199,7 @@ class Index(Saveable):
     def add(self, vectors: Any, *, ids: Any = None) -> Array:
         """Add items, and return their ids. By default those continue from the largest so far."""
         with self._lock.writer:
-            state, vectors = self._state, as_array(vectors, "vectors")
+            state, vectors = self._state, as_matched(vectors, "vectors", self._columns)
             require_items_fit("vectors", np.atleast_2d(vectors).shape, len(state.table))
             vectors = self._as_items(vectors)
             if ids is None:
@@ -210,7 +238,8 @@ class Index(Saveable):
         return vectors[0] if np.ndim(ids) == 0 and not isinstance(ids, Set) else vectors
 
     def _as_items(self, vectors: Any) -> VectorStore:
-        settings, (rows, _) = self._state.settings, as_rows(vectors, "vectors", self.dimensions)
+        settings = self._state.settings
+        rows = as_rows(vectors, "vectors", self.dimensions, self._columns)
         return settings.store.incoming(settings.metric, rows, "vectors")
 
     def _require_vectors(self, method: str) -> None:
@@ -286,8 +315,10 @@ class Index(Saveable):
         return self._lock.writer
 
     def _to_archive(self) -> Contents:
-        return storage.contents(self._state)
+        fields, arrays = storage.contents(self._state)
+        return fields | ({"columns": self._columns} if self._columns else {}), arrays
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
-        return cls._around(storage.restore(archive))
+        state = storage.restore(archive)
+        return cls._around(state, archive.names("columns", state.table.dimensions))

@@ -1,6 +1,7 @@
 """The door of an index: each argument is checked here, once, and trusted from then on."""
 
-from collections.abc import Mapping, Sized
+import warnings
+from collections.abc import Mapping, Set, Sized
 from numbers import Real
 from typing import Any, cast
 
@@ -16,12 +17,15 @@ from alsh.support.checks import (
     as_fraction,
     as_ids,
     as_integer,
+    as_matched,
     as_matrix,
     readonly,
     refuse_beyond,
 )
+from alsh.support.frames import Names
 
 _FLOAT32 = np.dtype(np.float32)
+_AS_SPARSE = "scipy.sparse.csr_array(mask), whose columns are ids"
 _BEYOND_FLOAT32 = 1e39  # rounds to infinity, where a larger integer would raise
 
 
@@ -39,28 +43,38 @@ def as_vectors(value: Any, name: str, dimensions: int | None) -> Array:
     return vectors
 
 
-def as_rows(value: Any, name: str, dimensions: int) -> tuple[Array, bool]:
-    """`as_vectors` for a matrix or for one vector, and whether it was one vector."""
-    array = value if type(value) is np.ndarray else as_array(value, name)
-    single = array.ndim == 1 and len(array) > 0
-    return as_vectors(array[None] if single else array, name, dimensions), single
+def as_rows(value: Any, name: str, dimensions: int, columns: Names) -> Array:
+    """`as_vectors` for a matrix or for one vector. `columns` names the index's coordinates."""
+    array = as_matched(value, name, columns)
+    return as_vectors(array[None] if array.ndim == 1 and len(array) else array, name, dimensions)
 
 
 def as_search(
-    queries: Any, dimensions: int, k: Any, recall: Any, allow: Any, exclude: Any
+    queries: Any, dimensions: int, columns: Names, k: Any, recall: Any, allow: Any, exclude: Any
 ) -> tuple[Array, bool, int, float, Filter]:
     """The arguments of `search`: queries, whether they were one vector, k, recall and filter."""
-    queries, single = as_rows(queries, "queries", dimensions)
+    if type(queries) is not np.ndarray or queries.dtype is not _FLOAT32:
+        queries = as_matched(queries, "queries", columns)
     k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
-    require_results_fit(len(queries), k)
+    if single := queries.ndim == 1 and len(queries) > 0:
+        queries = queries[None]
+    elif queries.ndim == 2:
+        require_results_fit(len(queries), k)  # before a copy in float32 takes the memory
+    queries = as_vectors(queries, "queries", dimensions)
     return queries, single, k, recall, as_filter(allow, exclude, len(queries))
 
 
 def as_range_search(
-    queries: Any, dimensions: int, threshold: Any, recall: Any, allow: Any, exclude: Any
+    queries: Any,
+    dimensions: int,
+    columns: Names,
+    threshold: Any,
+    recall: Any,
+    allow: Any,
+    exclude: Any,
 ) -> tuple[Array, float, float, Filter]:
     """The arguments of `search_within`: the queries, threshold, recall and filter."""
-    queries, _ = as_rows(queries, "queries", dimensions)
+    queries = as_rows(queries, "queries", dimensions, columns)
     threshold, recall = as_threshold(threshold), as_fraction(recall, "recall")
     return queries, threshold, recall, as_filter(allow, exclude, len(queries))
 
@@ -91,8 +105,8 @@ def as_threshold(value: Any) -> float:
         return float(np.float32(max(min(cast(float, value), _BEYOND_FLOAT32), -_BEYOND_FLOAT32)))
 
 
-def as_sample(queries: Any, dimensions: int | None) -> Array:
-    sample = as_vectors(queries, "queries", dimensions)
+def as_sample(queries: Any, dimensions: int | None, columns: Names = None) -> Array:
+    sample = as_vectors(as_matched(queries, "queries", columns), "queries", dimensions)
     if not len(sample):
         raise ValueError("queries has no rows; expected a sample of queries, best 200 or more")
     return sample
@@ -102,7 +116,7 @@ def as_filter(allow: Any, exclude: Any, queries: int) -> Filter:
     """Check the arguments for so many queries."""
     if allow is None and exclude is None:
         return NO_FILTER
-    allowed = None if allow is None else _named_ids(allow, "allow")
+    allowed = None if allow is None else _flat_ids(allow, "allow")
     if exclude is None:
         return Filter(allowed)
     if hasattr(exclude, "tocoo"):
@@ -114,17 +128,49 @@ def as_filter(allow: Any, exclude: Any, queries: int) -> Filter:
     if isinstance(exclude, Mapping):
         raise TypeError("exclude is a mapping; expected ids, or a row of ids for each query")
     if not _is_nested(exclude):
-        return Filter(allowed, _named_ids(exclude, "exclude"))
+        return Filter(allowed, _flat_ids(exclude, "exclude"))
     _require_rows(len(exclude), queries)
     if getattr(exclude, "ndim", None) == 2:
         matrix = as_array(exclude, "exclude")
+        _question_mask(matrix, matrix.shape[1], "exclude", _AS_SPARSE)
         if matrix.size:  # so that a bad id is named with its query
             _named_ids(matrix[(row := matrix.min(axis=1).argmin())], f"exclude[{row}]")
         pairs = np.nonzero(matrix != -1)[0], _named_ids(matrix.ravel(), "exclude")
         return Filter(allowed, pairs=pairs)
     lists = [_named_ids(ids, f"exclude[{row}]") for row, ids in enumerate(exclude)]
-    numbers = np.repeat(np.arange(queries), [len(ids) for ids in lists])
-    return Filter(allowed, pairs=(numbers, np.concatenate(lists)))
+    lengths, ids = [len(ids) for ids in lists], np.concatenate(lists)
+    _question_mask(ids, min(lengths), "exclude", _AS_SPARSE)
+    return Filter(allowed, pairs=(np.repeat(np.arange(queries), lengths), ids))
+
+
+def warn_of_positions(exclude: Any, count: int, ids: Array) -> None:
+    """Warn of a sparse matrix that has a column for each of `count` items, yet none for some ids.
+
+    The index's largest id must be among `ids`.
+    """
+    if hasattr(exclude, "tocoo") and exclude.shape[-1] == count > 0 and ids.max() >= count:
+        warnings.warn(
+            f"exclude has a column for each of the {count:,} items, but its columns are read as "
+            f"ids, and those reach {ids.max()}; if they are positions among `ids`, pass "
+            "[ids[row] for row in exclude.tolil().rows]",
+            stacklevel=3,
+        )
+
+
+def _flat_ids(value: Any, name: str) -> Array:
+    array = as_array(list(value) if isinstance(value, Set) else value, name)
+    if array.ndim == 1:
+        _question_mask(array, len(array), name, "ids[mask != 0], or numpy.flatnonzero(mask)", 6)
+    return _named_ids(array if array.dtype.kind in "iu" else value, name)
+
+
+def _question_mask(values: Array, width: int, name: str, remedy: str, depth: int = 5) -> None:
+    """More than two ids in a row, all 0 or 1, are hardly ids. The caller is `depth` frames up."""
+    if width > 2 and values.size and values.max() <= 1 and np.isin(values, (0, 1)).all():
+        advice = f"if it is a mask, pass {remedy}"
+        if values.dtype.kind not in "iu":
+            raise TypeError(f"{name} has dtype {values.dtype}; expected integer ids ({advice})")
+        warnings.warn(f"{name} has only 0 and 1, which are read as ids; {advice}", stacklevel=depth)
 
 
 def _is_nested(value: Any) -> bool:

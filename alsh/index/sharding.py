@@ -9,7 +9,7 @@ import numpy as np
 from alsh.index import answers
 from alsh.index.data.filter import NO_FILTER, Filter
 from alsh.index.index import Index
-from alsh.index.inputs import as_range_search, as_sample, as_search, as_vectors
+from alsh.index.inputs import as_range_search, as_sample, as_search, as_vectors, warn_of_positions
 from alsh.index.limits import MAX_BITS, MAX_DIMENSIONS, MAX_K, MAX_SEED
 from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.curves import KS, nearest_ks
@@ -37,6 +37,7 @@ __all__ = [
     "search_shard",
     "search_shard_within",
     "split_sample",
+    "warn_of_positions",
 ]
 
 

@@ -205,7 +205,7 @@ def test_any_form_of_vectors_works_and_stays_as_it_was():
         ({"items": np.zeros((1, 8193))}, ValueError, "expected at most 8,192"),
         ({"queries": [[0, np.inf]]}, ValueError, "queries has inf in row 0"),
         ({"queries": [[0]]}, ValueError, "queries has rows of width 1; expected 2"),
-        ({"metric": "dot"}, ValueError, "metric is 'dot'; expected one of"),
+        ({"metric": "l1"}, ValueError, "metric is 'l1'; expected one of"),
         ({"bits": 0}, ValueError, "bits is 0"),
         ({"bits": 10**9}, ValueError, "expected at most 65,536"),
         ({"bits": 8.0}, TypeError, "bits is 8.0"),

@@ -6,6 +6,7 @@ from functools import partial
 import dask
 import dask.array as da
 import numpy as np
+import pandas
 import psutil
 import pytest
 import scipy.sparse
@@ -175,6 +176,54 @@ def test_saving_replaces_the_index_whole_or_not_at_all(client, index, small, tmp
     assert set(os.listdir(tmp_path)) == names
 
 
+def test_a_served_index_keeps_its_files_until_it_is_closed(client, index, small, tmp_path):
+    small.save(tmp_path)
+    served = set(os.listdir(tmp_path))
+    with ShardedIndex.load(tmp_path, client=client) as loaded:
+        for saved in loaded, index, index:
+            saved.save(tmp_path)
+        assert served < set(os.listdir(tmp_path))
+    index.save(tmp_path)
+    assert served & set(os.listdir(tmp_path)) == {"manifest.alsh"}
+
+
+@pytest.mark.parametrize("loaded", [True, False])
+def test_a_shard_that_could_not_be_restored_is_tried_again(tmp_path, loaded):
+    (path,) = write_files(tmp_path, SMALL)
+    with LocalCluster(n_workers=2, **IN_PROCESS) as other, Client(other) as client:
+        index = ShardedIndex.build(path)
+        expected = index.search(SMALL)
+        if loaded:
+            index.save(tmp_path)
+            index, path = ShardedIndex.load(tmp_path), tmp_path / index._manifest.name(0)
+        away = path.rename(tmp_path / "away")
+        (holders,) = client.who_has(index._shards.futures).values()
+        client.sync(next(w for w in other.workers.values() if w.address in holders).close)
+        with pytest.raises(FileNotFoundError):
+            index.search(SMALL)
+        away.rename(path)
+        assert_same(index.search(SMALL), expected)
+
+
+def test_columns_are_matched_by_name(client, tmp_path):
+    frame = pandas.DataFrame(SMALL, columns=list("wxyz"))
+    turned, paths = frame[list("zyxw")], [tmp_path / "a.parquet", tmp_path / "b.parquet"]
+    frame.to_parquet(paths[0]), turned.to_parquet(paths[1])
+    with pytest.raises(ValueError, match="b.parquet has the columns of .* in another order"):
+        ShardedIndex.build(paths, client=client)
+    with ShardedIndex.build(paths[0], queries=turned, metric="dot", client=client) as built:
+        built.save(tmp_path)
+    with ShardedIndex.load(tmp_path, client=client) as loaded:
+        assert_same(loaded.search(turned), alsh.Index.build(SMALL).search(SMALL))
+
+
+def test_mistaken_filters_and_settings_do_not_pass_silently(small):
+    with pytest.warns(UserWarning, match="if they are positions"):
+        small.search(SMALL[:2], exclude=scipy.sparse.eye_array(2, 900))
+    with pytest.raises(AttributeError, match="no setting 'nprobe'"):
+        small.nprobe = 8
+
+
 def test_a_damaged_folder_is_refused(client, small, tmp_path):
     load = partial(ShardedIndex.load, tmp_path, client=client)
     with pytest.raises(FileNotFoundError, match="manifest.alsh"):
@@ -211,7 +260,7 @@ def with_nan(array):
         (lazy(SMALL)[lazy(SMALL[:, 0]) > 0], {}, ValueError, "compute_chunk_sizes"),
         (lazy(with_nan(SMALL)), {}, ValueError, r"items\[450:900\] has nan in row 10, column 2"),
         (lazy(SMALL), {"store": None}, ValueError, "merge by true scores"),
-        (lazy(SMALL), {"metric": "dot"}, ValueError, "metric is 'dot'"),
+        (lazy(SMALL), {"metric": "l1"}, ValueError, "metric is 'l1'"),
         (lazy(SMALL), {"shards": 0}, ValueError, "shards is 0"),
         (lazy(SMALL), {"queries": QUERIES}, ValueError, "queries has rows of width 16; expected 4"),
         (lazy(SMALL), {"ids": lazy(np.arange(5))}, ValueError, r"expected \(900,\)"),
