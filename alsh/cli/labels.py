@@ -4,9 +4,10 @@ import hashlib
 import os
 import warnings
 from contextlib import suppress
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from alsh.formats import Vectors
 from alsh.support.archive import Archive, archive_kind, load_archive, save_archive
@@ -23,9 +24,8 @@ class Labels:
         self.fingerprint = archive.array("fingerprint", np.uint8, (32,)).tobytes()
         self._ids = archive.array("ids", np.int64, (archive.integer("count", 0, 1 << 56),))
         archive.require((self._ids[1:] > self._ids[:-1]).all(), "its ids are out of order")
-        self._text, self._starts = _unpack(archive, "label", len(self._ids) + 1)
-        text, starts = _unpack(archive, "column", None)
-        self.columns = [_decode(text, *span) for span in pairwise(starts)] or None
+        self._labels = _unpack(archive, "label", len(self._ids) + 1)
+        self.columns = _unpack(archive, "column", None).to_pylist() or None
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -33,9 +33,7 @@ class Labels:
     def of(self, ids: Array) -> list[str | None]:
         """The label of each id, or None for an id that has none."""
         places = np.minimum(np.searchsorted(self._ids, ids), len(self) - 1)
-        known = self._ids[places] == ids
-        spans = zip(known, self._starts[places], self._starts[places + 1], strict=True)
-        return [_decode(self._text, start, stop) if has else None for has, start, stop in spans]
+        return self._labels.take(pa.array(places, mask=self._ids[places] != ids)).to_pylist()
 
 
 def labels_path(index: str) -> str:
@@ -85,20 +83,21 @@ def _fingerprint(index: str) -> bytes:
 
 
 def _pack(name: str, texts: list[str]) -> dict[str, Array]:
-    encoded = [text.encode() for text in texts]
+    encoded = [text.encode(errors="backslashreplace") for text in texts]
     return {
         f"{name}_text": np.frombuffer(b"".join(encoded), np.uint8),
         f"{name}_starts": np.cumsum([0, *map(len, encoded)], dtype=np.int64),
     }
 
 
-def _unpack(archive: Archive, name: str, count: int | None) -> tuple[Array, Array]:
+def _unpack(archive: Archive, name: str, count: int | None) -> Any:
     text = archive.array(f"{name}_text", np.uint8, (None,))
     starts = archive.array(f"{name}_starts", np.int64, (count,))
     ends_fit = len(starts) and starts[0] == 0 and starts[-1] == len(text)
     archive.require(ends_fit and (starts[1:] >= starts[:-1]).all(), f"its {name}s overlap")
-    return text, starts
-
-
-def _decode(text: Array, start: int, stop: int) -> str:
-    return text[start:stop].tobytes().decode()
+    texts = pa.LargeStringArray.from_buffers(len(starts) - 1, *map(pa.py_buffer, (starts, text)))
+    try:
+        texts.validate(full=True)
+    except pa.ArrowInvalid:
+        archive.require(False, f"its {name}s are not UTF-8")
+    return texts

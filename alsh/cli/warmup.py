@@ -61,7 +61,6 @@ def _codes(rng: Any) -> None:
 
 def _estimators(rng: Any) -> None:
     items = rng.standard_normal((30, 4))
-    alsh.Clustering(3).fit(items @ items.T)
+    alsh.Clustering(3, solver="low-rank").fit(items @ items.T)
     alsh.CoClustering().fit(items @ items[:9].T)
-    for dtype in ("float32", "float64"):
-        alsh.MetricEmbedding().fit(items.astype(dtype), items[:, 0] > 0)
+    alsh.MetricEmbedding().fit(items, items[:, 0] > 0)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from alsh.index.sharding import Filter, Index, higher_is_better, search_shard, search_shard_within
-from alsh.support.checks import Array
+from alsh.support.checks import Array, readonly
 
 Answers = tuple[Array, Array]
 
@@ -20,6 +20,11 @@ class Batch:
     each: Filter
     recall: float
     threads: int
+
+    @property
+    def rows(self) -> Array:
+        """The queries, read-only again after their journey, so that no kernel is compiled anew."""
+        return readonly(self.queries)
 
     def only(self, rows: Array) -> Self:
         return replace(self, queries=self.queries[rows], each=self.each.for_queries(rows))
@@ -53,7 +58,7 @@ class Shard:
     def search(self, batch: Batch, shared: Filter, k: int) -> Answers:
         """The best k, in fewer columns if the shard has fewer items."""
         k, only = min(k, len(self.index)), self._filter(batch, shared)
-        return search_shard(self.index, batch.queries, k, only, batch.recall, batch.threads)
+        return search_shard(self.index, batch.rows, k, only, batch.recall, batch.threads)
 
     def deepen(
         self, batch: Batch, shared: Filter, k: int, own: Answers, thresholds: Array
@@ -75,7 +80,7 @@ class Shard:
         """Each result's query, score and id."""
         offsets, scores, ids = search_shard_within(
             self.index,
-            batch.queries,
+            batch.rows,
             threshold,
             self._filter(batch, shared),
             batch.recall,

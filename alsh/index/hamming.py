@@ -83,9 +83,10 @@ class HammingIndex(Saveable, Sealed):
         The nearest comes first, and among equals the smaller id. Missing places hold id -1 and
         distance 2**31 - 1. One code, as a 1-D array, gives 1-D results.
         """
-        queries, single = self._as_queries(query_codes)
-        k, threads = as_integer(k, "k", most=MAX_K), self._useful(threads, len(queries))
-        require_results_fit(len(queries), k)
+        queries, k = as_array(query_codes, "query_codes"), as_integer(k, "k", most=MAX_K)
+        require_results_fit(len(np.atleast_2d(queries)), k)  # before they are copied as bytes
+        queries, single = self._as_queries(queries)
+        threads = self._useful(threads, len(queries))
         distances, ids = (
             np.empty((len(queries), k), np.int32),
             np.empty((len(queries), k), np.int64),
