@@ -45,7 +45,11 @@ def test_the_public_names():
 
 @pytest.mark.parametrize(
     ("use", "absent"),
-    [("alsh", ["numpy", "numba"]), ("alsh.Index", ["cvxpy", "sklearn", "h5py", "dask"])],
+    [
+        ("alsh", ["numpy", "numba"]),
+        ("alsh.Index", ["cvxpy", "sklearn", "h5py", "dask"]),
+        ("import alsh.cli.inputs", ["pyarrow", "pandas"]),
+    ],
 )
 def test_heavy_libraries_load_only_when_used(use, absent):
     code = f"import alsh, sys; {use}; print([name for name in {absent} if name in sys.modules])"

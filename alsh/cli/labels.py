@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from alsh.formats import Vectors
 from alsh.support.archive import Archive, archive_kind, load_archive, save_archive
@@ -33,7 +32,8 @@ class Labels:
     def of(self, ids: Array) -> list[str | None]:
         """The label of each id, or None for an id that has none."""
         places = np.minimum(np.searchsorted(self._ids, ids), len(self) - 1)
-        return self._labels.take(pa.array(places, mask=self._ids[places] != ids)).to_pylist()
+        found = zip(places.tolist(), self._ids[places] == ids, strict=True)
+        return [self._labels[place].as_py() if known else None for place, known in found]
 
 
 def labels_path(index: str) -> str:
@@ -91,6 +91,8 @@ def _pack(name: str, texts: list[str]) -> dict[str, Array]:
 
 
 def _unpack(archive: Archive, name: str, count: int | None) -> Any:
+    import pyarrow as pa
+
     text = archive.array(f"{name}_text", np.uint8, (None,))
     starts = archive.array(f"{name}_starts", np.int64, (count,))
     ends_fit = len(starts) and starts[0] == 0 and starts[-1] == len(text)

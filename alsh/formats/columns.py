@@ -94,7 +94,8 @@ def assign_roles(
     apart = {*named_ids, *counters, *named_labels}
     values = [column for column in free if kinds[column] == "number" and column not in apart]
     if key is None:
-        key = _find_vectors(path, names, {c: kinds[c] for c in free}, sample, len(values))
+        others = {column: kind for column, kind in enumerate(kinds) if column not in taken}
+        key = _find_vectors(path, names, others, sample, len(values))
     elif kinds[key] == "number":
         raise ValueError(
             f"{path}, {describe(names, key)} holds single numbers; pass key=COLUMN only for a "
@@ -116,7 +117,7 @@ def assign_roles(
 
 def vector_widths(names: Names, kinds: Mapping[int, Kind], sample: Sample) -> dict[int, int]:
     """The columns that seem to hold whole vectors, readable or not, with their widths."""
-    others = (column for column, kind in kinds.items() if kind not in ("number", "empty"))
+    others = (column for column, kind in kinds.items() if kind != "number")
     widths = {c: apparent_width(names[c] if names else "", sample(c)) for c in others}
     return {c: width for c, width in widths.items() if width > 1 or kinds[c] == "packed"}
 

@@ -8,9 +8,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import DTypeLike
-from pyarrow import compute
 
 from alsh.support.checks import Array
 
@@ -89,6 +87,9 @@ class Numbers:
         self, rows: list[Row], dtype: DTypeLike = np.float64, *, missing: bool = False
     ) -> Array:
         """Rows of equal length as a finite matrix, with NaN for unknown if `missing` allows it."""
+        import pyarrow as pa
+        from pyarrow import compute
+
         rows = [(row[0], self._cells(row)) for row in rows]
         cells = pa.array([cell for _, row in rows for cell in row], pa.large_string())
         if self._mark is None and compute.any(compute.match_substring_regex(cells, _MARK)).as_py():
@@ -110,11 +111,13 @@ class Numbers:
 
     def _parse_plain(self, cells: Any) -> Array:
         """pyarrow reads numbers as programs write them, and refuses thousands separators."""
+        from pyarrow import compute
+
         if self._mark == ",":
             cells = compute.replace_substring(compute.replace_substring(cells, ".", "?"), ",", ".")
         cells = compute.ascii_trim(cells, "\t\r\n ")
         cells = compute.if_else(compute.equal(cells, ""), None, cells)
-        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+        return cells.cast("float64").to_numpy(zero_copy_only=False, writable=True)
 
     def _parse_cell(self, cell: str) -> float:
         """NaN stands for a missing value, and infinity for a fault."""

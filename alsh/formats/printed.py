@@ -59,7 +59,7 @@ def apparent_width(name: str, cells: Sequence[str]) -> int:
     listed = sum("." in number for number in numbers) > 3 or re.search(r"[\[(,]\s*\[", longest)
     if listed and 4 * sum(map(len, numbers)) > len("".join(longest.split())):
         return len(numbers)
-    return len(longest) // _CHARACTERS_A_VALUE if names_vectors(name) else 0
+    return max(2, len(longest) // _CHARACTERS_A_VALUE) if names_vectors(name) else 0
 
 
 class PrintedVectors(Numbers):

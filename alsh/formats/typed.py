@@ -5,8 +5,6 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import compute, types
 
 from alsh.formats.columns import Kind, assign_roles, check_coordinates, describe, identify
 from alsh.formats.guards import parsing, require_memory
@@ -44,7 +42,7 @@ class TypedTable:
         """A column's first few values as Python prints them."""
         with parsing(self.path, self._format):
             cells = self._read([column], _SAMPLE_ROWS)[0]
-            if self.kinds[column] == "packed" and types.is_struct(cells.type):
+            if self.kinds[column] == "packed":
                 cells = _as_lists(self.path, cells)
             return [str(cell) for cell in cells.to_pylist()]
 
@@ -59,8 +57,15 @@ class TypedTable:
             parser = PrintedVectors(self.path, describe(self.names, column), None, "row")
             rows = ((row, [str(cell)]) for row, cell in enumerate(self.cells(column)))
             return np.concatenate([parser.parse(some, np.float32) for some in batches(rows, 1024)])
+        from pyarrow import compute
+
         with parsing(self.path, self._format):
-            lists = _as_lists(self.path, self._read([column])[0])
+            (cells,) = self._read([column])
+            if sum(extent > 1 for extent in getattr(cells.type, "shape", ())) > 1:
+                raise ValueError(
+                    f"{self.path} has tensors of shape {cells.type.shape}; expected vectors"
+                )
+            lists = _as_lists(self.path, cells)
             widths = compute.list_value_length(lists).fill_null(0).to_numpy()
             if len(odd := np.flatnonzero((widths != widths[0]) | (widths == 0))):
                 expected = f"{widths[0]}, as in row 0" if widths[0] else "a vector"
@@ -91,6 +96,8 @@ def read_typed(path: str, format: str, choices: Choices) -> Vectors:
 
 
 def _kind(dtype: Any) -> Kind:
+    from pyarrow import types
+
     dtype = getattr(dtype, "storage_type", dtype)
     if types.is_list(dtype) or types.is_large_list(dtype) or types.is_fixed_size_list(dtype):
         return "packed" if _kind(dtype.value_type) == "number" else "other"
@@ -105,8 +112,9 @@ def _kind(dtype: Any) -> Kind:
 
 def _as_lists(path: str, column: Any) -> Any:
     """A packed column as plain lists. Spark keeps some rows sparse, and calls those type 0."""
-    if sum(extent > 1 for extent in getattr(column.type, "shape", ())) > 1:
-        raise ValueError(f"{path} has tensors of shape {column.type.shape}; expected vectors")
+    import pyarrow as pa
+    from pyarrow import compute, types
+
     column = column.cast(getattr(column.type, "storage_type", column.type))
     if not types.is_struct(column.type):
         return column
@@ -129,6 +137,7 @@ def _numbers(column: Any) -> Array:
 
 def _read_json(path: str, encoding: str | None) -> Any:
     """A line is an object, or else a bare list, which is then the column "vector"."""
+    import pyarrow as pa
     from pyarrow.json import ParseOptions, ReadOptions, read_json
 
     text = bytearray()
@@ -147,7 +156,7 @@ def _read_json(path: str, encoding: str | None) -> Any:
             "line, no NaN or Infinity, and values of one type for each key"
         ) from None
     # pyarrow takes a label such as "2024-01-31" for a time.
-    if times := [(f.name, pa.string()) for f in table.schema if types.is_timestamp(f.type)]:
+    if times := [(f.name, pa.string()) for f in table.schema if pa.types.is_timestamp(f.type)]:
         table = read(*times).select(table.column_names)
     return table
 
@@ -164,6 +173,8 @@ def _read_parquet(path: str, names: list[str], rows: int | None) -> Any:
     Batches allocate for the values that are there, whatever a column claims. Asking pyarrow for
     that claim would abort the process on some damaged files.
     """
+    import pyarrow as pa
+
     with open(path, "rb") as source:
         file = _parquet(source)
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))

@@ -58,6 +58,8 @@ UNREADABLE = {
     "sparse": within("(99,[1,5],[@])"),
     "cut short": lambda row: np.array2string(row, threshold=5),
     "cut off": within("[@"),
+    "empty": lambda row: "",
+    "failed": lambda row: "error",
     "slashes": joined("/"),
 }
 
@@ -88,11 +90,20 @@ def test_a_printed_vector(tmp_path, form, file):
     assert found.labels == TEXTS
 
 
+@pytest.mark.parametrize("form", READABLE)
+def test_a_printed_vector_in_the_only_column(tmp_path, form):
+    path = saved(tmp_path / "a.csv", {"embedding": list(map(READABLE[form], VALUES))})
+    warnings.filterwarnings("ignore", ".*skipped 'embedding'")  # bare values make a table
+    np.testing.assert_array_equal(read_vectors(path).values, VALUES)
+
+
 @pytest.mark.parametrize("file", ["a.csv", "a.parquet"])
 @pytest.mark.parametrize("form", UNREADABLE)
 def test_an_unreadable_vector_is_named(tmp_path, form, file):
     path = beside_text(tmp_path / file, list(map(UNREADABLE[form], VALUES)))
-    with pytest.raises(ValueError, match=r"\('embedding'\) has .*one dense vector|cut short"):
+    with pytest.raises(
+        ValueError, match=r"\('embedding'\) (has .*one dense vector|is empty)|cut short"
+    ):
         read_vectors(path)
     assert read_vectors(path, ignore_columns="embedding").values.ravel().tolist() == TOKENS
 
