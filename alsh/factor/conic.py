@@ -9,16 +9,21 @@ _SCS_INTERRUPTED = -5
 
 
 def attempt(problem: Any, solver: str, **options: Any) -> None:
-    """Solve, from the last solution if there is one. A failure leaves the variables as they were.
-
-    SCS catches Ctrl-C for itself and cvxpy reports that as a failure, so the signal is sent again.
-    """
+    """Solve, from any earlier solution. A failure leaves the variables as they were."""
     import cvxpy as cp
 
     with warnings.catch_warnings(), suppress(cp.SolverError):
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
-        data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
-        answer = chain.solve_via_data(problem, data, warm_start=True, solver_opts=options)
-        if solver == "SCS" and answer["info"]["status_val"] == _SCS_INTERRUPTED:
-            signal.raise_signal(signal.SIGINT)
-        problem.unpack_results(answer, chain, inverse)
+        if solver == "SCS":
+            _solve_by_scs(problem, options)
+        else:
+            problem.solve(solver=solver, warm_start=True, **options)
+
+
+def _solve_by_scs(problem: Any, options: dict[str, Any]) -> None:
+    """SCS catches Ctrl-C for itself, which `solve` would report as a failure. Send it again."""
+    data, chain, inverse = problem.get_problem_data("SCS", solver_opts=options)
+    answer = chain.solve_via_data(problem, data, warm_start=True, solver_opts=options)
+    if answer["info"]["status_val"] == _SCS_INTERRUPTED:
+        signal.raise_signal(signal.SIGINT)
+    problem.unpack_results(answer, chain, inverse)
