@@ -22,6 +22,7 @@ from alsh.support.archive import Archive
 from alsh.support.buffers import aligned_zeros
 from alsh.support.checks import Array, as_array, as_ids, as_integer, readonly
 from alsh.support.saving import Contents, Saveable
+from alsh.support.sealed import Sealed
 from alsh.support.threads import map_spans, thread_count
 
 MAX_CODES = (1 << SLOT_BITS) - 1
@@ -34,7 +35,7 @@ _WORTH_A_THREAD = 1 << 19
 _FIRST_ROOM = 1 << 16  # hits that a radius scan can keep without running twice
 
 
-class HammingIndex(Saveable):
+class HammingIndex(Saveable, Sealed):
     """Exact nearest neighbours among packed binary codes. It never changes once made.
 
     `codes` has one row of bytes for each item, in the order of `numpy.packbits`. `ids` are
@@ -82,9 +83,10 @@ class HammingIndex(Saveable):
         The nearest comes first, and among equals the smaller id. Missing places hold id -1 and
         distance 2**31 - 1. One code, as a 1-D array, gives 1-D results.
         """
-        queries, single = self._as_queries(query_codes)
-        k, threads = as_integer(k, "k", most=MAX_K), self._useful(threads, len(queries))
-        require_results_fit(len(queries), k)
+        queries, k = as_array(query_codes, "query_codes"), as_integer(k, "k", most=MAX_K)
+        require_results_fit(len(np.atleast_2d(queries)), k)  # before they are copied as bytes
+        queries, single = self._as_queries(queries)
+        threads = self._useful(threads, len(queries))
         distances, ids = (
             np.empty((len(queries), k), np.int32),
             np.empty((len(queries), k), np.int64),
