@@ -1,14 +1,16 @@
 """Exact asymmetric hash families for a similarity matrix."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from alsh.codes.embedding import Embedding, draw_codes
-from alsh.codes.matrix.rounding import krivine_rounding, tight_rounding
+from alsh.codes.matrix.certificate import can_enumerate, certified_lower, dearest_part
+from alsh.codes.matrix.mixture import Cuts, fit_cuts, require_mixable
+from alsh.codes.matrix.rounding import Rounding, krivine_rounding, tight_rounding
 from alsh.factor.algebra import squares
-from alsh.factor.units import in_units
+from alsh.factor.units import Units, in_units
 from alsh.support.checks import Array, as_choice
 from alsh.support.threads import serial_blas
 
@@ -18,25 +20,41 @@ class HashFamily:
     """Random one-bit hashes f of rows and g of columns, with `alpha * E[K] - theta == sim`.
 
     K(i, j) is +1 where f(i) = g(j), else -1. A bit says on which side of a random hyperplane the
-    unit vectors `row_vectors[i]` and `column_vectors[j]` lie.
+    unit vectors `row_vectors[i]` and `column_vectors[j]` lie. In a mixture it is instead, with
+    probability `cuts.weights[t] / alpha`, the signs `cuts.rows[t]` and `cuts.columns[t]`.
+
+    No one-bit family for the same matrix has an alpha below `lower`.
     """
 
     alpha: float
     theta: float
     row_vectors: Array = field(repr=False)
     column_vectors: Array = field(repr=False)
+    lower: float = 0.0
+    cuts: Cuts | None = field(default=None, repr=False)
 
     def expected(self) -> Array:
-        """`alpha * E[K] - theta`, from the angles between the vectors: `sim`, up to rounding."""
+        """`alpha * E[K] - theta`, from the vectors' angles and the cuts: `sim`, up to rounding."""
         cosines = np.clip(self.row_vectors @ self.column_vectors.T, -1, 1)
-        return self.alpha * (2 / np.pi * np.arcsin(cosines)) - self.theta
+        from_cuts = 0.0 if self.cuts is None else self.cuts.matrix()
+        return self._plane_weight() * (2 / np.pi * np.arcsin(cosines)) + from_cuts - self.theta
+
+    def _plane_weight(self) -> float:
+        return self.alpha if self.cuts is None else max(self.alpha - self.cuts.weights.sum(), 0.0)
 
     def sample(self, bits: int, *, seed: int = 0) -> Embedding:
         """Codes of independent bits: each estimate is unbiased, with variance ≤ alpha² / bits."""
         vectors = np.vstack([self.row_vectors, self.column_vectors], dtype=np.float32)
 
         def draw(generator: np.random.Generator, count: int) -> Array:
-            return vectors @ generator.standard_normal((count, vectors.shape[1]), np.float32).T
+            sides = vectors @ generator.standard_normal((count, vectors.shape[1]), np.float32).T
+            if self.cuts is not None:
+                weights, rows, columns = self.cuts
+                chosen = np.searchsorted(weights.cumsum(), self.alpha * generator.random(count))
+                is_cut = chosen < len(weights)
+                signs = np.hstack([rows[chosen[is_cut]], columns[chosen[is_cut]]])
+                sides[:, is_cut] = signs.T * generator.choice([-1, 1], len(signs))
+            return sides
 
         shape = len(self.row_vectors), len(self.column_vectors)
         return draw_codes(draw, shape, self.alpha, self.theta, bits, seed)
@@ -46,19 +64,50 @@ def hash_family(sim: Any, *, center: bool = True, rounding: str = "tight") -> Ha
     """An α-ALSH for any real matrix, with α at most 1.79 times the least for one-bit hashes.
 
     "krivine" rounding has α = 1.7822 times the max-norm. "tight" rounding searches for the least α
-    that hyperplanes allow; it takes longer, and its α is never larger. Without `center`, theta is
-    0. For the most accurate short codes, which are not unbiased, see `embed`.
+    that hyperplanes allow. "mixture" searches among all one-bit hashes, and comes within a few
+    percent of the best, for at most 22,500 entries. Each takes longer than the one before, and its
+    α is never larger. Without `center`, theta is 0. For the most accurate short codes, which are
+    not unbiased, see `embed`.
     """
-    rounding = as_choice(rounding, "rounding", ("tight", "krivine"))
+    rounding = as_choice(rounding, "rounding", ("tight", "krivine", "mixture"))
     units = in_units(sim, center)
+    if rounding == "mixture":
+        require_mixable(units.matrix.shape)
     if not units.scale:
         rows, columns = (np.ones((count, 1)) for count in units.matrix.shape)
         return HashFamily(0.0, units.theta(0), rows, columns)
     with serial_blas():
-        search = tight_rounding if rounding == "tight" else krivine_rounding
-        alpha, shift, factors = search(units.matrix, center)
-    U, V, _ = factors.evened()
-    return HashFamily(units.scale * alpha, units.theta(shift), _padded(U, 0), _padded(V, 1))
+        search = krivine_rounding if rounding == "krivine" else tight_rounding
+        found = search(units.matrix, center)
+        if rounding == "mixture" and found.alpha > found.lower:
+            return _mixture(units, center, found)
+    return _hyperplanes(units, found)
+
+
+def _hyperplanes(units: Units, found: Rounding) -> HashFamily:
+    U, V, _ = found.factors.evened()
+    alpha, lower = units.scale * found.alpha, units.scale * min(found.lower, found.alpha)
+    return HashFamily(alpha, units.theta(found.shift), _padded(U, 0), _padded(V, 1), lower)
+
+
+def _mixture(units: Units, center: bool, tight: Rounding) -> HashFamily:
+    """Cuts, and hyperplanes for whatever they leave, so that it is exact however well they fit."""
+    cuts, prices = fit_cuts(units.matrix, center, tight)
+    rest = hash_family(units.matrix - cuts.matrix(), center=center, rounding="krivine")
+    alpha, lower = float(cuts.weights.sum()) + rest.alpha, tight.lower
+    if can_enumerate(prices.shape):
+        lower = max(lower, certified_lower(units.matrix, prices, center))
+    elif hash_family(part := dearest_part(units.matrix, prices), center=center).alpha > lower:
+        lower = max(lower, hash_family(part, center=center, rounding="mixture").lower)
+    if alpha >= tight.alpha:
+        return _hyperplanes(units, tight._replace(lower=lower))
+    return replace(
+        rest,
+        alpha=units.scale * alpha,
+        theta=units.theta(rest.theta),
+        lower=units.scale * min(lower, alpha),
+        cuts=cuts._replace(weights=units.scale * cuts.weights),
+    )
 
 
 def _padded(rows: Array, place: int) -> Array:

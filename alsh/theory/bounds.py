@@ -4,11 +4,14 @@ import math
 from numbers import Real
 from typing import Any
 
+from alsh.codes.family import hash_family
 from alsh.codes.matrix.rounding import KRIVINE
 from alsh.factor.matrix import factorize
 from alsh.factor.units import in_units
 from alsh.support.checks import as_fraction, as_integer
 from alsh.theory.labellings import as_cluster_count
+
+SMALL = 400  # entries; up to here a mixture and its certificate take a fraction of a second
 
 
 def alpha_bounds(
@@ -16,15 +19,30 @@ def alpha_bounds(
 ) -> tuple[float, float]:
     """Bounds on the least α of any ALSH with `n_clusters` hash values (None: unlimited).
 
-    They come from the max-norm, so they suit matrices far too large for `cluster_ratio`.
+    They come from the max-norm, so they suit matrices far too large for `cluster_ratio`. Up to 400
+    entries they also use mixture rounding, and for two hash values they then nearly meet.
     """
     n_clusters = as_cluster_count(n_clusters)
     factors = factorize(sim, center=center)
+    units = in_units(sim, center)
+    lower = max(factors.lower / _stretch(n_clusters, center), units.scale)
+    upper = KRIVINE * factors.upper
+    if units.matrix.size <= SMALL:
+        family = hash_family(sim, center=center, rounding="mixture")
+        # Splitting the labels at random into equal halves gives a one-bit family. An odd number of
+        # labels splits as well as the next even number.
+        even = n_clusters and n_clusters + n_clusters % 2
+        lower, upper = max(lower, family.lower / _stretch(even, center)), min(upper, family.alpha)
+    return min(lower, upper), upper
+
+
+def _stretch(n_clusters: int | None, center: bool) -> float:
+    """A bound on the max-norm of one biclustering. A family's is at most α times that.
+
+    For an even `n_clusters` it also bounds the α of one-bit hashes for the biclustering.
+    """
     share = 1 / n_clusters if n_clusters else 0.0
-    # A family is a mixture of biclusterings, so its norm is at most α times the largest of theirs.
-    largest_norm = 2 - 2 * share if center else 3 - 4 * share
-    largest_entry = in_units(sim, center).scale
-    return max(factors.lower / largest_norm, largest_entry), KRIVINE * factors.upper
+    return 2 - 2 * share if center else 3 - 4 * share
 
 
 def bits_needed(alpha: float, error: float, *, failure: float = 0.01, pairs: int = 1) -> int:

@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import alsh
+from alsh.codes.matrix import certificate, mixture
 from alsh.strategies import check_alpha, cluster_matrices, similarity_matrices
 from alsh.theory import dice
 from tests.factor.matrices import PAPER, awkward_matrices
 
 pytestmark = pytest.mark.filterwarnings("error")
-roundings = pytest.mark.parametrize("rounding", ["tight", "krivine"])
+roundings = pytest.mark.parametrize("rounding", ["tight", "krivine", "mixture"])
 
 
 def assert_exact(sim, family):
@@ -33,6 +34,50 @@ def test_both_roundings_are_exact_and_tight_is_no_worse(sim, center):
         assert center or family.theta == 0
     assert alsh.cluster_ratio(sim, center=center).alpha - 1e-7 <= tight.alpha <= krivine.alpha
     assert krivine.alpha == approx(1.782214 * alsh.factorize(sim, center=center).upper)
+
+
+@given(similarity_matrices() | cluster_matrices(n_clusters=3), st.booleans())
+def test_a_mixture_and_its_certificate_enclose_the_optimum(sim, center):
+    family = alsh.hash_family(sim, center=center, rounding="mixture")
+    tight, best = alsh.hash_family(sim, center=center), alsh.cluster_ratio(sim, center=center).alpha
+    assert_exact(sim, family)
+    assert center or family.theta == 0
+    assert tight.lower <= family.lower <= best + 1e-7
+    assert best - 1e-7 <= family.alpha <= min(tight.alpha, 1.01 * best + 1e-9)
+
+
+@pytest.mark.parametrize("shape", [(24, 17), (5, 70)])
+def test_a_mixture_is_near_its_certificate(shape):
+    sim = np.random.default_rng(0).uniform(-1, 1, shape)
+    family = alsh.hash_family(sim, rounding="mixture")
+    assert_exact(sim, family)
+    assert family.lower <= family.alpha <= 1.05 * family.lower
+
+
+def test_a_mixture_that_stops_early_is_exact_all_the_same(monkeypatch):
+    for name, value in {"MIN_ROUNDS": 12, "MAX_ROUNDS": 12, "CLOSING_ROUNDS": 0}.items():
+        monkeypatch.setattr(mixture, name, value)
+    sim = np.random.default_rng(0).uniform(-1, 1, (9, 8))
+    family = alsh.hash_family(sim, rounding="mixture")
+    assert_exact(sim, family)
+    assert family.lower <= alsh.cluster_ratio(sim).alpha <= family.alpha
+    assert family.cuts.weights.sum() < 0.99 * family.alpha  # so hyperplanes are drawn too
+    codes = family.sample(200_000)
+    claim = {"alpha": codes.alpha, "theta": codes.theta, "bits": codes.bits}
+    assert check_alpha(sim, codes.row_codes, codes.column_codes, **claim) < 0.05
+
+
+def test_a_matrix_too_large_to_enumerate_is_certified_by_a_part(monkeypatch):
+    monkeypatch.setattr(certificate, "MAX_WORK", 6 << 5)
+    monkeypatch.setattr(certificate, "PART_SIDE", 6)
+    family = alsh.hash_family(PAPER, rounding="mixture")
+    assert 1.05 * alsh.hash_family(PAPER).lower < family.lower <= 0.8125 + 1e-9
+
+
+@pytest.mark.parametrize("shape", [(151, 150), (2, 1001)])
+def test_a_large_mixture_is_refused(shape):
+    with pytest.raises(ValueError, match="at most 22,500 entries and 1,000 rows or columns"):
+        alsh.hash_family(np.eye(*shape), rounding="mixture")
 
 
 def test_a_matrix_large_enough_for_the_rough_search():
@@ -93,6 +138,9 @@ def test_scales(scale):
     family = alsh.hash_family(scale * PAPER)
     assert_exact(scale * PAPER, family)
     assert 0.96 < family.alpha / scale < 0.97
+    family = alsh.hash_family(scale * PAPER, rounding="mixture")
+    assert_exact(scale * PAPER, family)
+    assert (family.lower / scale, family.alpha / scale) == approx((0.8125, 0.8125), rel=5e-3)
 
 
 def test_bad_options():

@@ -9,6 +9,7 @@ from scipy.optimize import linprog
 
 from alsh import alpha_bounds, cluster_ratio, factorize
 from alsh.strategies import check_alpha, cluster_matrices, similarity_matrices
+from alsh.theory import bounds, dice
 from tests.factor.matrices import CORNER, PAPER, awkward_matrices, clusters
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -101,7 +102,31 @@ def test_awkward_matrices(name, center):
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_scales(scale):
     assert solved(scale * CORNER).alpha / scale == approx(1.5)
-    assert np.divide(alpha_bounds(scale * CORNER), scale) == approx((1.299, 2.315), rel=2e-3)
+    assert np.divide(alpha_bounds(scale * CORNER), scale) == approx((1.5, 1.5), rel=2e-3)
+
+
+def test_larger_matrices_are_bounded_by_the_norm_alone(monkeypatch):
+    monkeypatch.setattr(bounds, "SMALL", 3)
+    assert alpha_bounds(CORNER) == approx((1.299, 2.315), rel=2e-3)
+
+
+def test_a_free_shift_does_not_look_unbounded():
+    rng = np.random.default_rng(10)
+    rng.normal(size=(2, 10, 5))
+    assert solved(rng.uniform(-1, 1, (10, 10))).alpha == approx(1.96008, abs=1e-4)
+
+
+def test_matrices_with_many_optimal_prices_are_solved():
+    assert solved(np.eye(12)).alpha == approx(11 / 12)
+    sim = dice(np.random.default_rng(0).random((11, 300)) < 0.05)
+    assert_rising(alpha_bounds(sim)[0], solved(sim).alpha, alpha_bounds(sim)[1])
+
+
+def test_the_simplex_method_finishes_what_the_steps_leave(monkeypatch):
+    sim = np.random.default_rng(0).random((8, 8))
+    alpha = solved(sim).alpha
+    monkeypatch.setattr("alsh.theory.labellings.STEPS", (1e-3,))
+    assert solved(sim).alpha == approx(alpha)
 
 
 def test_repeats_do_not_count_towards_the_limit():

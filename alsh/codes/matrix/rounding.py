@@ -24,11 +24,15 @@ ROUGH_STEPS = 4
 
 
 class Rounding(NamedTuple):
-    """`factors` multiply to `sin(π (Z + shift) / 2 alpha)`, and their upper bound is at most 1."""
+    """`factors` multiply to `sin(π (Z + shift) / 2 alpha)`, and their upper bound is at most 1.
+
+    No one-bit family for Z has an α below `lower`.
+    """
 
     alpha: float
     shift: float
     factors: Factors
+    lower: float
 
 
 def krivine_rounding(Z: Array, center: bool) -> Rounding:
@@ -52,10 +56,10 @@ class _Search:
 
     def __init__(self, Z: Array, center: bool) -> None:
         self.Z = Z
-        self.p, self.q, self.factors = Weighted(Z, center=center, tol=TOL).solve(
-            uniform(Z.shape[0]), uniform(Z.shape[1])
-        )
-        self.best = Rounding(np.inf, 0.0, self.factors)
+        weighted = Weighted(Z, center=center, tol=TOL)
+        self.p, self.q, self.factors = weighted.solve(uniform(Z.shape[0]), uniform(Z.shape[1]))
+        self.lower = max(1.0, weighted.lower(self.p, self.q))  # the largest entry, or the norm
+        self.best = Rounding(np.inf, 0.0, self.factors, self.lower)
         self.guess = self.factors.upper * 1.4
 
     def krivine(self) -> Rounding:
@@ -99,7 +103,7 @@ class _Search:
         if 1 < norm < 1 + 32 * EPSILON:
             norm = 1.0
         if norm <= 1 and alpha < self.best.alpha:
-            self.best = Rounding(float(alpha), float(shift), factors)
+            self.best = Rounding(float(alpha), float(shift), factors, self.lower)
         return norm
 
     def _cosines(self, alpha: float, shift: float) -> Weighted:
