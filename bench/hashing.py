@@ -1,17 +1,19 @@
-"""How good the codes of a matrix are: python -m bench.hashing
+"""How good the codes of a matrix are: python -m bench.hashing alpha|error|unseen
 
-Tight α against the exact optimum on random 6 × 6 matrices, then error against bits on the Dice
-matrix of MovieLens users, as a table and a plot.
+alpha: each rounding against the exact optimum, and mixtures against their certificates.
+error: error against bits on the Dice matrix of MovieLens users, as a table and a plot.
+unseen: the recall of codes for users that the embedding has not seen.
 """
 
 import argparse
+import time
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
 
 import alsh
-from alsh.evaluation import timed
+from alsh.evaluation import best_time, timed
 from bench import movielens
 from bench.common import table
 from bench.labelled import add_learning_options, save_plot
@@ -20,15 +22,62 @@ BITS = [8, 16, 32, 64, 128, 256]
 SEEDS = 3
 
 
-def excess_alpha(count=200):
-    matrices = np.random.default_rng(0).uniform(-1, 1, (count, 6, 6))
+def excess_alpha(count=100):
+    """On uniform, Gaussian and 0/1 matrices of 4 to 12 rows and columns."""
+    rng = np.random.default_rng(0)
+    draws = [rng.random, rng.standard_normal, partial(rng.integers, 0, 2)]
+    matrices = [draws[n % 3](rng.integers(4, 13, 2)) for n in range(count)]
     best = np.array([alsh.cluster_ratio(sim).alpha for sim in matrices])
-    for rounding in ("tight", "krivine"):
+    for rounding in ("mixture", "tight", "krivine"):
         ratios = [alsh.hash_family(sim, rounding=rounding).alpha for sim in matrices] / best
         print(
-            f"{rounding} α over the optimum, {count} uniform 6 × 6 matrices: "
-            f"median {np.median(ratios):.3f}, from {ratios.min():.3f} to {ratios.max():.3f}"
+            f"{rounding} α over the optimum, {count} matrices: "
+            f"median {np.median(ratios):.4f}, from {ratios.min():.4f} to {ratios.max():.4f}"
         )
+
+
+def run_alpha(dice, options):
+    excess_alpha()
+    rng, rows = np.random.default_rng(0), []
+    for side in (20, 30, 100, 150):
+        unit = rng.standard_normal((2, side, 5))
+        unit /= np.linalg.norm(unit, axis=2, keepdims=True)
+        matrices = {
+            "uniform": rng.uniform(-1, 1, (side, side)),
+            "rank-5 cosine": unit[0] @ unit[1].T,
+            "Dice": dice[:side, :side],
+        }
+        for name, sim in matrices.items():
+            family = partial(alsh.hash_family, sim)
+            mixture, seconds = timed(partial(family, rounding="mixture"), time.process_time)
+            alphas = (f"{alpha:.3f}" for alpha in (family().alpha, mixture.alpha, mixture.lower))
+            slower = seconds / best_time(family, clock=time.process_time)
+            gap = f"{mixture.alpha / mixture.lower - 1:.1%}"
+            rows.append([f"{name}, {side}²", *alphas, gap, f"{seconds:.1f}", f"{slower:.0f}×"])
+    print(table(["Matrix", "Tight α", "Mixture", "lower", "Gap", "Seconds", "Over tight"], rows))
+
+
+def run_unseen(dice, options, unseen=171, known=100):
+    """Each user's 10 most similar among the other users, of whom the embedding has the matrix."""
+    rng, rows = np.random.default_rng(0), []
+    new, old = np.split(rng.permutation(len(dice)), [unseen])
+    sim, full = dice[np.ix_(old, old)], dice[np.ix_(new, old)]
+    partly = np.where(rng.random(full.shape).argsort(axis=1) < known, full, np.nan)
+    others = np.where(np.eye(len(sim), dtype=bool), -np.inf, sim)
+
+    def recall(index, codes, truth):
+        ids = index.search(codes, 11, threads=1)[1]
+        scores = np.take_along_axis(truth, ids, axis=1)
+        first_ten = np.array([row[row > -np.inf][:10] for row in scores])  # never the user itself
+        return np.mean(first_ten >= np.sort(truth, axis=1)[:, -10, None])
+
+    for bits in (64, 256, 1024):
+        codes = alsh.embed(sim, bits)
+        index = alsh.HammingIndex(codes.column_codes)
+        recalls = [recall(index, codes.row_codes, others)]
+        recalls += [recall(index, codes.encode_rows(given), full) for given in (full, partly)]
+        rows.append([bits, *(f"{value:.3f}" for value in recalls)])
+    print(table(["Bits", "Known rows", "Unseen, all known", f"Unseen, {known} known"], rows))
 
 
 def error(sim, codes_of, bits):
@@ -63,18 +112,26 @@ def plot(curves, constant, path):
     save_plot(figure, path)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_learning_options(parser)
-    options = parser.parse_args()
-    sim = movielens.user_similarity(options.data)
-    excess_alpha()
+def run_error(sim, options):
     curves = error_curves(sim)
     rows = [[name, *(f"{value:.4f}" for value in errors)] for name, errors in curves.items()]
     print(table(["Codes", *BITS], rows))
     print(f"best constant: {sim.std():.4f}")
     print(f"embed at 32 bits: {timed(lambda: alsh.embed(sim, 32))[1]:.1f} s")
     plot(curves, sim.std(), options.plots / "hashing-error.png")
+
+
+EXPERIMENTS = {"alpha": run_alpha, "error": run_error, "unseen": run_unseen}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
+    add_learning_options(parser)
+    options = parser.parse_args()
+    sim = movielens.user_similarity(options.data)
+    for name in options.experiments:
+        EXPERIMENTS[name](sim, options)
 
 
 if __name__ == "__main__":

@@ -189,7 +189,8 @@ def test_bounds_hold_when_cvxpy_does_badly(fault, center, monkeypatch):
 @pytest.mark.parametrize(
     ("sim", "message"),
     [
-        ([[1, 0], [0, np.nan]], "sim has nan in row 1, column 1"),
+        ([[1, 0], [0, np.inf]], "sim has inf in row 1, column 1"),
+        ([[1, 0], [np.nan, np.nan]], "sim has (nan in row 1, column 0|only NaN in row 1)"),
         ([[1, 0], [1e305, 1]], "sim has 1e.305 in row 1, column 0"),
         ([[]], "sim is empty"),
         ([], "sim has shape"),

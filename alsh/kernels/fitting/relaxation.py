@@ -8,8 +8,20 @@ Codes are float32 rows in [-1, 1]. Against codes C and targets t, a code r has t
 
 import numpy as np
 
+from alsh.kernels.common.lanes import load, splat, total
 from alsh.kernels.jit import kernel, step
 from alsh.support.checks import Array
+
+LANES = 16
+
+
+@step
+def _best_value(value: float, force: float, stiffness: float, hardness: float) -> np.float32:
+    """A bit's best value, given its entry of `pull - gram @ code` and of gram's diagonal."""
+    drive, resistance = force + value * stiffness, (1 - hardness) * stiffness
+    if abs(drive) < resistance:
+        return np.float32(drive / resistance)
+    return np.float32(1.0 if drive > 0 or (drive == 0 and value >= 0) else -1.0)
 
 
 @step
@@ -17,13 +29,8 @@ def _sweep(code: Array, force: Array, gram: Array, hardness: float) -> int:
     """Give each bit in turn its best value. `force` is kept at `pull - gram @ code`."""
     moves = 0
     for bit in range(len(code)):
-        drive = force[bit] + code[bit] * gram[bit, bit]
-        resistance = (1 - hardness) * gram[bit, bit]
-        if abs(drive) < resistance:
-            best = drive / resistance
-        else:
-            best = 1.0 if drive > 0 or (drive == 0 and code[bit] >= 0) else -1.0
-        change = np.float32(best) - code[bit]
+        best = _best_value(code[bit], force[bit], gram[bit, bit], hardness)
+        change = best - code[bit]
         if change:
             for other in range(len(code)):
                 force[other] -= change * gram[bit, other]
@@ -77,3 +84,48 @@ def relax_shared(codes: Array, pulls: Array, gram: Array, hardness: float, targe
                 for other in range(count):
                     pulls[bit, other] += change * targets[row, other]
     return moves
+
+
+@kernel
+def relax_known(
+    codes: Array, others: Array, goals: Array, weights: Array, hardness: float, shared: bool
+) -> int:
+    """Sweep each code once, where each entry's squared error has a weight: 0 if it is unknown.
+
+    `others` has a row for each bit of the opposite codes. It, `goals` and `weights` are padded with
+    zeros to a multiple of LANES columns. If the codes are `shared`, `others` is kept up to date and
+    the diagonal has no weight.
+    """
+    residual, moves = np.empty(others.shape[1], np.float32), 0
+    for row in range(len(codes)):
+        residual[:] = goals[row]
+        for bit in range(len(others)):
+            _subtract(residual, codes[row, bit], others[bit])
+        for bit in range(len(others)):
+            force, stiffness = _weighted_sums(others[bit], weights[row], residual)
+            best = _best_value(codes[row, bit], force, stiffness, hardness)
+            change = best - codes[row, bit]
+            if change:
+                _subtract(residual, change, others[bit])
+                codes[row, bit] = best
+                moves += 1
+                if shared:
+                    others[bit, row] = best
+    return moves
+
+
+@step
+def _weighted_sums(other: Array, weights: Array, residual: Array) -> tuple[float, float]:
+    force, stiffness = splat(np.float32(0), LANES), splat(np.float32(0), LANES)
+    for place in range(0, len(other), LANES):
+        values = load(other, place, LANES)
+        weighted = values * load(weights, place, LANES)
+        force = force + weighted * load(residual, place, LANES)
+        stiffness = stiffness + weighted * values
+    return total(force), total(stiffness)
+
+
+@step
+def _subtract(values: Array, factor: float, other: Array) -> None:
+    for place in range(len(values)):
+        values[place] -= factor * other[place]

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsh.kernels.fitting.relaxation import relax_rows, relax_shared
+from alsh.kernels.fitting.relaxation import relax_known, relax_rows, relax_shared
 
 cases = given(
     st.integers(2, 11), st.integers(1, 37), st.sampled_from([0.1, 0.6, 1.0]), st.integers(0, 999)
@@ -52,3 +52,21 @@ def test_relax_shared(count, bits, hardness, seed):
     assert moves == (codes != before).sum()
     np.testing.assert_allclose(pulls, codes.T @ targets, atol=1e-3)
     np.testing.assert_allclose(gram, codes.T @ codes, atol=1e-4)
+
+
+@given(st.integers(1, 20), st.integers(1, 9), st.sampled_from([0.3, 1.0]), st.booleans())
+def test_a_sweep_over_known_entries_matches_one_bit_at_a_time(count, bits, hardness, shared):
+    rng = np.random.default_rng(count)
+    codes, columns = rng.uniform(-1, 1, (2, count, bits)).astype(np.float32)
+    goals, weights = rng.standard_normal((count, count)), rng.integers(3, size=(count, count)) / 2
+    np.fill_diagonal(weights, 0)
+    expected = codes.astype(float)
+    others = expected if shared else columns
+    arrays = (np.pad(one, [(0, 0), (0, -count % 16)]) for one in (others.T, goals, weights))
+    relax_known(codes, *(np.ascontiguousarray(one, np.float32) for one in arrays), hardness, shared)
+    for row, bit in np.ndindex(expected.shape):
+        rest = goals[row] - others @ expected[row] + others[:, bit] * expected[row, bit]
+        drive = weights[row] @ (rest * others[:, bit]) or 1e-30 * expected[row, bit]
+        resistance = (1 - hardness) * weights[row] @ others[:, bit] ** 2
+        expected[row, bit] = drive / max(resistance, abs(drive))
+    np.testing.assert_allclose(codes, expected, atol=1e-3)
