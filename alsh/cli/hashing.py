@@ -26,7 +26,14 @@ def register(subparsers: Any) -> None:
         "--error", type=float, help="enough bits to put all entries this near, 99 times in 100"
     )
     parser.add_argument(
-        "--refine", action="store_true", help="fit the codes: more accurate, but not unbiased"
+        "--refine",
+        action="store_true",
+        help="fit the codes: more accurate but biased; entries may be unknown",
+    )
+    parser.add_argument(
+        "--rounding",
+        choices=("krivine", "tight", "mixture"),
+        help="from the quickest to the least alpha (tight)",
     )
     parser.add_argument("--no-center", action="store_true", help="keep theta at 0")
     parser.add_argument("--no-codes", action="store_true", help="print one row, without codes")
@@ -41,14 +48,17 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     from alsh.cli.inputs import holds_ratings, refuse_archive, require_destination
+    from alsh.cli.labels import save_labels
     from alsh.codes.embedding import MAX_BITS
-    from alsh.formats import read_matrix
+    from alsh.formats import Vectors, read_matrix
     from alsh.support.checks import as_integer
 
     bits = as_integer(BITS if options.bits is None else options.bits, "--bits", most=MAX_BITS)
     as_integer(options.seed, "--seed", least=0)
-    if options.refine and (options.error is not None or options.no_center):
-        raise ValueError("--refine fits alpha and theta itself, so takes no --error or --no-center")
+    if options.refine and (options.error is not None or options.no_center or options.rounding):
+        raise ValueError(
+            "--refine fits alpha and theta itself, so takes no --error, --no-center or --rounding"
+        )
     if options.error is not None and not 0 < options.error < math.inf:
         raise ValueError(f"--error is {options.error}; expected a finite number above 0")
     if options.output is not None:
@@ -57,15 +67,19 @@ def run(options: argparse.Namespace) -> None:
     if holds_ratings(options.matrix, given(options)):
         raise ValueError(f"{options.matrix} lists ratings; expected a matrix with every entry")
     matrix = read(read_matrix, options.matrix, given(options))
-    _require_known(options.matrix, matrix)
+    if not options.refine:
+        _require_known(options.matrix, matrix)
     sim, center = matrix.values, not options.no_center
     progress(options, f"hashing a matrix of {len(sim):,} × {sim.shape[1]:,}")
-    lower, upper = alsh.alpha_bounds(sim, center=center)
+    known = ~np.isnan(sim)
     if options.refine:
         embedding = alsh.embed(sim, bits, seed=options.seed)
+        lower, upper = alsh.alpha_bounds(sim) if known.all() else (None, None)
     else:
-        family = alsh.hash_family(sim, center=center)
+        family = alsh.hash_family(sim, center=center, rounding=options.rounding or "tight")
+        lower, upper = alsh.alpha_bounds(sim, center=center)
         upper = min(upper, family.alpha)
+        lower = min(max(lower, family.lower), upper)
         if options.error is not None:
             bits = alsh.bits_needed(family.alpha, options.error, pairs=sim.size)
             if bits > MAX_BITS:
@@ -74,11 +88,13 @@ def run(options: argparse.Namespace) -> None:
                     f"{MAX_BITS:,}, so allow more error"
                 )
         embedding = family.sample(bits, seed=options.seed)
-    errors = np.abs(embedding.estimate() - sim)
+    errors = np.abs(embedding.estimate() - sim)[known]
     rms = np.hypot.reduce(errors, axis=None) / np.sqrt(errors.size)
     progress(options, f"errors at {bits:,} bits: {rms:.3g} in RMS, {errors.max():.3g} at most")
     if options.output is not None:
         embedding.save(options.output)
+        names = matrix.column_labels  # a search finds the columns, and its queries name them too
+        save_labels(options.output, Vectors(embedding.column_codes, labels=names, columns=names))
     names = ["alpha", "theta", "bits", "alpha_lower", "alpha_upper"]
     figures = [embedding.alpha, embedding.theta, bits, lower, upper]
     if options.no_codes:
@@ -98,7 +114,9 @@ def _require_known(path: str, matrix: Any) -> None:
                 (matrix.row_labels, matrix.column_labels), unknown[0], strict=True
             )
         )
-        raise ValueError(f"{path} has no entry in row {row}, column {column}; hashing needs all")
+        raise ValueError(
+            f"{path} has no entry in row {row}, column {column}; expected all, or else --refine"
+        )
 
 
 def _codes(matrix: Any, embedding: Any) -> Iterator[list[Any]]:

@@ -17,11 +17,15 @@ WITHIN_QUERIES = 64
 def register(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "search",
-        help="search a saved index",
+        help="search a saved index, or the codes of a hashed matrix",
         description="Print each query's best items, one to a row, best first.",
     )
-    parser.add_argument("index", metavar="INDEX", help="a saved index")
-    parser.add_argument("queries", metavar="QUERIES", help="a file of vectors")
+    parser.add_argument("index", metavar="INDEX", help="a saved index, or a file from alsh hash")
+    parser.add_argument(
+        "queries",
+        metavar="QUERIES",
+        help="a file of vectors; for a hashed matrix, rows of similarities (its own rows)",
+    ).required = False  # nargs="?" would refuse a file that follows an option
     wanted = parser.add_mutually_exclusive_group()
     wanted.add_argument("-k", type=int, help="results for each query (10)")
     wanted.add_argument(
@@ -43,18 +47,13 @@ def run(options: argparse.Namespace) -> None:
 
     import numpy as np
 
-    from alsh.cli.inputs import read_queries
-    from alsh.cli.labels import Labels, load_labels
     from alsh.support.checks import as_fraction, as_integer
 
     as_fraction(options.recall, "--recall")
     options.k = as_integer(10 if options.k is None else options.k, "-k")
     if options.within is not None and math.isnan(options.within):
         raise ValueError("--within is nan; expected a score")
-    index = alsh.Index.load(options.index, mmap=options.mmap)
-    labels = Labels(options.labels) if options.labels else load_labels(options.index)
-    columns = None if labels is None else labels.columns
-    queries = read_queries(options, options.queries, index.dimensions, columns)
+    index, labels, queries = _inputs(options)
     numbers = np.arange(len(queries.values)) if queries.ids is None else queries.ids
 
     def tables() -> Iterator[dict[str, Any]]:
@@ -74,6 +73,26 @@ def run(options: argparse.Namespace) -> None:
     progress(
         options, f"searched {counted(len(index), 'item')} for {counted(len(numbers), 'query')}"
     )
+
+
+def _inputs(options: argparse.Namespace) -> tuple[Any, Any, Any]:
+    """What is searched, its labels if it has any, and the queries."""
+    from alsh.cli.embedded import Columns, read_rows
+    from alsh.cli.inputs import read_queries
+    from alsh.cli.labels import Labels, load_labels
+    from alsh.support.archive import archive_kind
+
+    hashed = archive_kind(options.index) == "Embedding"
+    saved: Any = (alsh.Embedding if hashed else alsh.Index).load(options.index, mmap=options.mmap)
+    labels = Labels(options.labels) if options.labels else load_labels(options.index)
+    columns = None if labels is None else labels.columns
+    if hashed:
+        return Columns(saved), labels, read_rows(options, saved, columns)
+    if options.queries is None:
+        raise ValueError(
+            f"QUERIES is missing; expected a file of vectors to search {options.index}"
+        )
+    return saved, labels, read_queries(options, options.queries, saved.dimensions, columns)
 
 
 def _hits(
