@@ -1,6 +1,6 @@
 """Kozdoba and Mannor's experiments, run on `MetricEmbedding`, and its codes beside faiss's.
 
-python -m bench.metric mnist|width|tsne|codes|penalties --data FOLDER
+python -m bench.metric mnist|hidden|settling|width|tsne|codes|penalties --data FOLDER
 """
 
 import argparse
@@ -16,13 +16,18 @@ from bench.common import add_results_option, save, table
 from bench.labelled import add_learning_options, mnist, newsgroups, save_plot
 
 NEWSGROUPS = {"penalty": "l2inf", "different_margin": 0.1}
-WIDTHS = (1, 2, 5, 10, 50, 200, 1000, 5000)
+WIDTH_SETS = [
+    ("MNIST", mnist, {}),
+    ("MNIST, l2inf", mnist, {"penalty": "l2inf"}),
+    ("newsgroups, l2inf", newsgroups, NEWSGROUPS),
+]
+WIDTHS = (1, 10, 50, 500)
 EVALUATED = 10_000  # training rows whose pairs give the training loss
 MEASURES = ("test loss", "test − train loss", "‖A‖₂,∞", "‖A‖₂,₁ / k", "‖A‖op / √k")
 
 
-def fit(data, k, seed=0, **options):
-    return MetricEmbedding(k, same_weight=9, random_state=seed).set_params(**options).fit(*data[:2])
+def fit(data, k, **options):
+    return MetricEmbedding(k, same_weight=9, random_state=0).set_params(**options).fit(*data[:2])
 
 
 def losses(model, data):
@@ -59,32 +64,50 @@ def run_mnist(options):
     save_plot(figure, options.plots / "metric-mnist.png")
 
 
-def measure_width(data, k, seed, **options):
-    model = fit(data, k, seed, **options)
+def run_hidden(options):
+    """MNIST at k = 10, with and without a hidden layer."""
+    from sklearn.neighbors import KNeighborsClassifier
+
+    data, rows = mnist(options.data), []
+    for hidden, seed in (((), 0), ((128,), 0), ((128,), 1)):
+        model = fit(data, 10, hidden=hidden, random_state=seed)
+        voter = KNeighborsClassifier(1, algorithm="brute").fit(model.transform(data.X), data.y)
+        error = 1 - voter.score(model.transform(data.X_test), data.y_test)
+        train, test = losses(model, data)
+        rows.append([hidden, seed, f"{test.loss:.3f}", f"{train.loss:.3f}", f"{error:.2%}"])
+    print(table(["hidden", "Seed", "Test loss", "Training loss", "Nearest-neighbour error"], rows))
+
+
+def run_settling(options):
+    """‖A‖₂,∞ at k = 10 against the length of the run."""
+    lengths, rows = (2, 10, 30, 90), []
+    for name, load, settings in WIDTH_SETS:
+        data = load(options.data)
+        for activation in ("sigmoid", "linear"):
+            models = (fit(data, 10, activation=activation, epochs=n, **settings) for n in lengths)
+            norms = (f"{model.generalization().longest_column:.3g}" for model in models)
+            rows.append([name, activation, *norms])
+    print(table(["Set", "φ", *(f"{n} epochs" for n in lengths)], rows))
+
+
+def measure_width(data, k, **options):
+    model = fit(data, k, **options)
     (train, test), norms = losses(model, data), model.generalization()
     scaled = norms.longest_column, norms.column_sum / k, norms.operator_norm / k**0.5
     return test.loss, test.loss - train.loss, *scaled
 
 
 def run_width(options):
-    """The gap and the norms as k grows. Three seeds up to k = 50, and one beyond."""
+    """The gap and the norms as k grows."""
     path = options.results / "metric-width.json"
     results = json.loads(path.read_text())["runs"] if options.resume and path.exists() else {}
-    figure = Figure(figsize=(11, 4.6), layout="constrained")
-    sets = [
-        ("MNIST", mnist, {"epochs": 2}),
-        ("newsgroups", newsgroups, NEWSGROUPS | {"epochs": 10}),
-    ]
-    for (name, load, settings), panels in zip(sets, figure.subplots(2, 5), strict=True):
+    figure = Figure(figsize=(11, 6.6), layout="constrained")
+    for (name, load, settings), panels in zip(WIDTH_SETS, figure.subplots(3, 5), strict=True):
         data = load(options.data)
         for activation in ("sigmoid", "linear"):
             runs = results.setdefault(f"{name}, {activation}", [])
             for k in WIDTHS[len(runs) :]:
-                repeats = [
-                    measure_width(data, k, seed, activation=activation, **settings)
-                    for seed in range(3 if k <= 50 else 1)
-                ]
-                runs.append(np.mean(repeats, axis=0).tolist())
+                runs.append(measure_width(data, k, activation=activation, **settings))
                 save(path, {"runs": results})
             rows = [[k, *(f"{v:.3g}" for v in run)] for k, run in zip(WIDTHS, runs, strict=True)]
             print(f"\n{name}, {activation}\n{table(['k', *MEASURES], rows)}", flush=True)
@@ -177,6 +200,8 @@ def run_penalties(options):
 
 EXPERIMENTS = {
     "mnist": run_mnist,
+    "hidden": run_hidden,
+    "settling": run_settling,
     "width": run_width,
     "tsne": run_tsne,
     "codes": run_codes,

@@ -1,4 +1,4 @@
-"""The two kinds of supervision, each cut into batches for `loss_and_gradient`."""
+"""The two kinds of supervision, each cut into batches for `loss_and_gradients`."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,6 +1,8 @@
 """What the norms of A promise, after Kozdoba and Mannor's dimension-free bounds."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import svds
@@ -12,6 +14,18 @@ from alsh.support.checks import Array
 DENSE_SIDE = 1000  # up to here, the operator norm comes from a full eigendecomposition
 
 
+class LayerNorms(NamedTuple):
+    """The norms of one layer's weights W."""
+
+    longest_column: float  # ‖W‖₂,∞
+    column_sum: float  # ‖W‖₂,₁
+    operator_norm: float  # ‖W‖op
+
+    def describe(self, name: str) -> str:
+        norms = zip(("₂,∞", "₂,₁", "op"), self, strict=True)
+        return ", ".join(f"‖{name}‖{kind} {value:.4g}" for kind, value in norms)
+
+
 @dataclass(frozen=True)
 class Generalization:
     """Norms of A, and what they say for rows no longer than b, an L-Lipschitz φ and n pairs.
@@ -19,6 +33,9 @@ class Generalization:
     With probability `1 - failure`, the expected loss of a pair, clipped at 1, exceeds its training
     mean by at most `gap`. That is a theorem if `capped`; otherwise a was read off the trained A,
     where the theorem wants it fixed beforehand.
+
+    Hidden layers stretch a row by at most the product of their operator norms, so every b below is
+    `radius` times that product. The theorem then covers the last layer only, on a fixed map.
     """
 
     longest_column: float  # ‖A‖₂,∞
@@ -28,10 +45,11 @@ class Generalization:
     pairs: int  # n
     sparse_term: float  # b²L² ‖A‖op ‖A‖₂,₁ / (k√n): a rate, with no known constant
     linear_term: float | None  # b² ‖AAᵀ‖F / (k√n), likewise; for linear φ only
-    rademacher: float  # R = 8 a²b²L² / √n, where a is the cap, or else ‖A‖₂,∞
+    rademacher: float  # R = 4abL min(2abL, span) / √n, where a is the cap, or else ‖A‖₂,∞
     gap: float  # 2 max(w, 1) R + √(ln(1 / failure) / 2n)
     failure: float
     capped: bool
+    hidden: tuple[LayerNorms, ...] = ()
 
     @property
     def vacuous(self) -> bool:
@@ -40,9 +58,10 @@ class Generalization:
 
     def __str__(self) -> str:
         linear = "" if self.linear_term is None else f", linear {self.linear_term:.4g}"
+        last = LayerNorms(self.longest_column, self.column_sum, self.operator_norm)
         lines = [
-            f"norms: ‖A‖₂,∞ {self.longest_column:.4g}, ‖A‖₂,₁ {self.column_sum:.4g}, "
-            f"‖A‖op {self.operator_norm:.4g}",
+            *(f"hidden layer {n}: {one.describe('W')}" for n, one in enumerate(self.hidden, 1)),
+            f"norms: {last.describe('A')}",
             f"scaling terms, not bounds: sparse {self.sparse_term:.4g}{linear}",
             f"gap: at most {self.gap:.4g} with probability {1 - self.failure:g}, from "
             f"{self.pairs:,} pairs of rows no longer than {self.radius:.4g}",
@@ -51,11 +70,13 @@ class Generalization:
             lines.append("vacuous: the clipped loss is never above 1")
         if not self.capped:
             lines.append("not a guarantee: no cap on ‖A‖₂,∞ was fixed before training")
+        if self.hidden:
+            lines.append("not a guarantee: the bound takes the trained hidden layers as fixed")
         return "\n".join(lines)
 
 
 def generalization(
-    A: Array,
+    layers: list[Array],
     activation: Activation,
     margins: Margins,
     *,
@@ -65,26 +86,37 @@ def generalization(
     pairs: int,
     failure: float,
 ) -> Generalization:
-    lengths = np.sqrt(column_squares(A))
-    longest, total = float(lengths.max()), float(lengths.sum())
-    operator, gram = _spectral_norms(A / np.float32(longest), linear) if longest else (0.0, 0.0)
-    operator, gram = operator * longest, gram * longest**2
-    capped = bool(np.isfinite(cap))
-    rate = (radius * activation.lipschitz) ** 2 / pairs**0.5
-    rademacher = 8 * (cap if capped else longest) ** 2 * rate
+    hidden = tuple(_norms(W, False)[0] for W in layers[:-1])
+    (longest, total, operator), gram = _norms(layers[-1], linear)
+    capped, k = bool(np.isfinite(cap)), layers[-1].shape[1]
+    bL = radius * math.prod(norms.operator_norm for norms in hidden) * activation.lipschitz
+    rate = bL**2 / pairs**0.5
+    # ρ is a mean over columns, so one column bounds it. Its two outputs each have a complexity of
+    # abL / √n, and squaring a difference of at most M multiplies their sum by at most 2M.
+    abL = (cap if capped else longest) * bL
+    rademacher = 4 * abL * min(2 * abL, activation.span) / pairs**0.5
     return Generalization(
         longest_column=longest,
         column_sum=total,
         operator_norm=operator,
         radius=radius,
         pairs=pairs,
-        sparse_term=rate * operator * total / len(lengths),
-        linear_term=rate * gram / len(lengths) if linear else None,
+        sparse_term=rate * operator * total / k,
+        linear_term=rate * gram / k if linear else None,
         rademacher=rademacher,
         gap=2 * max(margins.w, 1) * rademacher + float(np.sqrt(-np.log(failure) / (2 * pairs))),
         failure=failure,
         capped=capped,
+        hidden=hidden,
     )
+
+
+def _norms(A: Array, with_gram: bool) -> tuple[LayerNorms, float]:
+    """A layer's norms, and ‖AAᵀ‖F if that is asked for."""
+    lengths = np.sqrt(column_squares(A))
+    longest = float(lengths.max())
+    operator, gram = _spectral_norms(A / np.float32(longest), with_gram) if longest else (0.0, 0.0)
+    return LayerNorms(longest, float(lengths.sum()), operator * longest), gram * longest**2
 
 
 def _spectral_norms(A: Array, both: bool) -> tuple[float, float]:

@@ -14,7 +14,14 @@ from alsh.kernels.fitting.descent import column_squares
 from alsh.learn.inputs import as_number, generator, refuse_entries, stored, tidy_sparse
 from alsh.learn.metric.batches import Labels, Pairs, as_pairs, class_numbers
 from alsh.learn.metric.bounds import Generalization, cut_guarantee, distortion, generalization
-from alsh.learn.metric.loss import ACTIVATIONS, BLOCK, Margins, PairLoss, all_pairs_loss
+from alsh.learn.metric.loss import (
+    ACTIVATIONS,
+    BLOCK,
+    Margins,
+    PairLoss,
+    all_pairs_loss,
+    layer_inputs,
+)
 from alsh.learn.metric.penalties import PENALTIES, Penalty
 from alsh.learn.metric.training import Schedule, row_lengths, train
 from alsh.support.checks import Array, as_choice, as_fraction, as_integer
@@ -43,18 +50,23 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     `penalty` adds `penalty_weight` times ‖A‖₂,₁ ("l21", which zeroes whole columns) or ‖A‖²₂,∞
     ("l2inf"). `cap` is a hard limit on ‖A‖₂,∞, with or without a penalty.
 
+    `hidden` lists the widths of layers `h = relu(Wᵀx)` that come before A. The penalty and the cap
+    act on each W as on A. `same_weight` is then phased in over the first half of training.
+
     An epoch uses each row once, and a step all pairs between two batches of `batch_size` rows. By
     default there are 30 epochs, or enough for 300 steps. `learning_rate` is about the most that a
     step moves an output, whatever the scale of X.
 
-    Fitting sets `components_` (Aᵀ), `thresholds_` (the mean outputs, where `encode` cuts),
-    `same_weight_`, `penalty_weight_` and `loss_curve_` (one value for each epoch).
+    Fitting sets `components_` (Aᵀ), `hidden_components_` (each Wᵀ), `thresholds_` (the mean
+    outputs, where `encode` cuts), `same_weight_`, `penalty_weight_` and `loss_curve_` (one value
+    for each epoch).
     """
 
     def __init__(
         self,
         n_components: int = 10,
         *,
+        hidden: tuple[int, ...] = (),
         activation: str = "sigmoid",
         penalty: str | None = None,
         penalty_weight: float | None = None,
@@ -68,6 +80,7 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         random_state: Any = None,
     ) -> None:
         self.n_components = n_components
+        self.hidden = hidden
         self.activation = activation
         self.penalty = penalty
         self.penalty_weight = penalty_weight
@@ -79,6 +92,11 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.random_state = random_state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles from before there were hidden layers name none."""
+        fitted: dict[str, Any] = {"hidden_components_": []} if "components_" in state else {}
+        super().__setstate__({"hidden": ()} | fitted | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -105,6 +123,7 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def _fit(self, X: Any, supervision: Labels | Pairs) -> Self:
         k = as_integer(self.n_components, "n_components")
+        widths = (*self._checked_hidden(), k)
         name = as_choice(self.activation, "activation", tuple(ACTIVATIONS))
         radius = float(row_lengths(X).max())
         margins = self._checked_margins(supervision.balance)
@@ -116,19 +135,27 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         )
         rng = generator(self.random_state)
         with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-            A, curve = train(X, supervision, k, ACTIVATIONS[name], margins, penalty, schedule, rng)
-        if penalty.kind and not A.any():
+            layers, curve = train(
+                X, supervision, widths, ACTIVATIONS[name], margins, penalty, schedule, rng
+            )
+        if penalty.kind and not all(layer.any() for layer in layers):
             warnings.warn(
                 f"the penalty zeroed every column; lower penalty_weight (now {penalty.weight:g})",
                 stacklevel=3,
             )
-        self.components_, self.loss_curve_ = A.T, curve
+        *self.hidden_components_, self.components_ = (layer.T for layer in layers)
+        self.loss_curve_ = curve
         self.same_weight_, self.penalty_weight_ = margins.w, penalty.weight
         self._activation, self._margins, self._cap = name, margins, penalty.cap
         self._radius, self._pairs = radius, supervision.independent
         total = sum(block.sum(axis=0, dtype=np.float64) for block in self._output_blocks(X))
         self.thresholds_ = np.asarray(total / X.shape[0], np.float32)
         return self
+
+    def _checked_hidden(self) -> list[int]:
+        if not isinstance(self.hidden, tuple | list | np.ndarray):
+            raise TypeError(f"hidden is {self.hidden!r}; expected widths, such as (256,)")
+        return [as_integer(width, f"hidden[{place}]") for place, width in enumerate(self.hidden)]
 
     def _checked_margins(self, balance: float) -> Margins:
         w = balance if self.same_weight is None else as_number(self.same_weight, "same_weight")
@@ -173,11 +200,19 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             return X
         return X.astype(np.float32) if sparse.issparse(X) else np.ascontiguousarray(X, np.float32)
 
-    def _output_blocks(self, X: Any) -> Iterator[Array]:
-        A = np.ascontiguousarray(self.components_.T, X.dtype)
+    def _hidden_blocks(self, X: Any) -> Iterator[Any]:
+        """What the last layer is given, a block of rows at a time."""
+        hidden = [np.ascontiguousarray(W.T, X.dtype) for W in self.hidden_components_]
         for start in range(0, X.shape[0], BLOCK):
             with serial_blas():
-                block = X[start : start + BLOCK] @ A
+                block = layer_inputs(hidden, X[start : start + BLOCK])[-1]
+            yield block
+
+    def _output_blocks(self, X: Any) -> Iterator[Array]:
+        A = np.ascontiguousarray(self.components_.T, X.dtype)
+        for inputs in self._hidden_blocks(X):
+            with serial_blas():
+                block = inputs @ A
             yield ACTIVATIONS[self._activation].apply(block)
 
     def _outputs(self, X: Any) -> Array:
@@ -209,7 +244,7 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def generalization(
         self, *, failure: float = 0.01, radius: float | None = None
     ) -> Generalization:
-        """The norms of A, and a bound on how far the true loss exceeds the training loss.
+        """Each layer's norms, and a bound on how far the true loss exceeds the training loss.
 
         `radius` is a length that no row, seen or unseen, exceeds. By default it is that of the
         longest training row. Print the result for a summary.
@@ -223,7 +258,7 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             )
         with serial_blas():
             return generalization(
-                self.components_.T,
+                [layer.T for layer in (*self.hidden_components_, self.components_)],
                 ACTIVATIONS[self._activation],
                 self._margins,
                 linear=self._activation == "linear",
@@ -244,7 +279,8 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         kept = as_integer(n_components, "n_components", most=k)
         pairs = None if pairs is None else as_pairs(pairs, count)
         checked = max(1, count * (count - 1) // 2) if pairs is None else len(pairs)
-        reach = float(np.sqrt(column_squares(self.components_.T).max()) * row_lengths(X).max())
+        longest = max(row_lengths(inputs).max() for inputs in self._hidden_blocks(X))
+        reach = float(np.sqrt(column_squares(self.components_.T).max()) * longest)
         guarantee = cut_guarantee(ACTIVATIONS[self._activation], reach, checked, kept)
         outputs, rng = self._outputs(X).astype(np.float64), generator(random_state)
         for _ in range(MAX_DRAWS):

@@ -1,6 +1,6 @@
 """The activations, and the margin loss on `ρ(x, x') = |f(x) - f(x')|² / k` with its gradient."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,15 +64,25 @@ def matched_distances(left: Array, right: Array) -> Array:
     return np.square(left - right).mean(axis=1)
 
 
-def loss_and_gradient(
-    A: Array, rows: Any, same: Array, activation: Activation, margins: Margins
-) -> tuple[float, Array]:
-    """The mean cost of a batch, and its gradient by A.
+def layer_inputs(hidden: Sequence[Array], rows: Any) -> list[Any]:
+    """What each layer is given: `rows`, and then `relu(Wᵀh)` for each W of the hidden layers."""
+    inputs = [rows]
+    for W in hidden:
+        inputs.append(np.maximum(inputs[-1] @ W, 0))
+    return inputs
+
+
+def loss_and_gradients(
+    layers: Sequence[Array], rows: Any, same: Array, activation: Activation, margins: Margins
+) -> tuple[float, list[Array]]:
+    """The mean cost of a batch, and its gradient by each layer's weights. The last layer is A.
 
     The first `len(same)` of `rows` are the left sides. A matrix `same` pairs each of them with each
     of the other rows; a vector pairs them off in order.
     """
-    outputs = activation.apply(rows @ A)
+    *hidden, A = layers
+    inputs = layer_inputs(hidden, rows)
+    outputs = activation.apply(inputs[-1] @ A)
     left, right = np.split(outputs - outputs.mean(axis=0), [len(same)])
     if same.ndim == 2:
         loss, slopes = margins.slopes(cross_distances(left, right), same)
@@ -85,7 +95,11 @@ def loss_and_gradient(
     forces = np.vstack([on_left, on_right])
     forces *= 2 / A.shape[1]
     forces *= activation.slope(outputs)
-    return loss, rows.T @ forces
+    gradients = [inputs[-1].T @ forces]
+    for depth in range(len(hidden), 0, -1):
+        forces = (forces @ layers[depth].T) * (inputs[depth] > 0)
+        gradients.insert(0, inputs[depth - 1].T @ forces)
+    return loss, gradients
 
 
 def pair_blocks(outputs: Array) -> Iterator[tuple[slice, slice, Array]]:

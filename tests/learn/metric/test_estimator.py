@@ -173,6 +173,59 @@ def test_a_bad_draw_is_drawn_again(monkeypatch):
     assert whole.cut(5, X_TEST, random_state=0).distortion <= 0.99 * first.distortion
 
 
+@pytest.mark.parametrize("hidden", [(32,), (32, 16)])
+def test_hidden_layers_learn_what_one_layer_cannot(hidden):
+    rows = np.random.default_rng(0).standard_normal((600, 3))
+    classes = rows[:, 0] * rows[:, 1] > 0
+    flat, deep = (model(hidden=h, epochs=200).fit(rows[:400], classes[:400]) for h in ((), hidden))
+    assert (
+        deep.evaluate(rows[400:], classes[400:]).loss < -flat.score(rows[400:], classes[400:]) / 3
+    )
+    assert [len(W) for W in deep.hidden_components_] == list(hidden)
+    cut = deep.cut(4, rows, random_state=0)
+    kept = deep.transform(rows)[:, cut.coordinates]
+    np.testing.assert_allclose(cut.embedding.transform(sparse.csr_array(rows)), kept, atol=1e-6)
+
+
+def test_penalties_and_caps_act_on_every_layer():
+    def longest(**options):
+        report = model(hidden=(24, 12), **options).fit(X, y).generalization()
+        return np.array([layer.longest_column for layer in (*report.hidden, report)])
+
+    assert longest(cap=0.7) == pytest.approx(0.7, rel=1e-3) and longest(cap=0.7).max() <= 0.7
+    assert (longest(penalty="l2inf", penalty_weight=1e-2) < 0.8 * longest()).all()
+    pruned = model(hidden=(64,), penalty="l21", epochs=300).fit(X, y)
+    assert 0 < pruned.hidden_components_[0].any(axis=1).sum() < 48
+    assert agreeing(nearest(pruned.transform)) > 0.9
+
+
+def test_the_report_stretches_the_radius_by_the_hidden_layers():
+    fitted = model(hidden=(24, 12), epochs=20).fit(X, y)
+    report = fitted.generalization()
+    for norms, W in zip(report.hidden, fitted.hidden_components_, strict=True):
+        lengths = np.linalg.norm(W, axis=1)
+        assert norms == pytest.approx((lengths.max(), lengths.sum(), np.linalg.norm(W, 2)), 1e-4)
+    abL = report.longest_column * np.prod([norms.operator_norm for norms in report.hidden]) / 4
+    assert abL > 1 and report.rademacher == pytest.approx(4 * abL / 150**0.5)
+    assert "hidden layer 2: ‖W‖₂,∞" in str(report) and "hidden layers as fixed" in str(report)
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh"])
+@pytest.mark.parametrize("cap", [0.3, 3, 30])
+def test_no_column_follows_random_signs_better_than_the_bound_allows(activation, cap):
+    """In the plane, a fine grid of columns stands for all that the cap admits."""
+    rng = np.random.default_rng(0)
+    rows = np.exp(2j * np.pi * rng.random(4000)).view(float).reshape(-1, 2)
+    fitted = model(activation=activation, cap=cap, epochs=1).fit(rows, np.arange(4000) % 2)
+    grid = np.outer(cap * np.linspace(0.1, 1, 5), np.exp(2j * np.pi * np.arange(90) / 90)).ravel()
+    outputs = ACTIVATIONS[activation].apply(rows @ [grid.real, grid.imag])
+    signs = rng.choice([-1, 1], (100, 2000))
+    measured = (signs @ (outputs[::2] - outputs[1::2]) ** 2).max(axis=1).mean() / 2000
+    abL, span = (cap / 4, 1) if activation == "sigmoid" else (cap, 2)
+    R = fitted.generalization().rademacher
+    assert 0 < measured < R == pytest.approx(4 * abL * min(2 * abL, span) / 2000**0.5, rel=1e-5)
+
+
 def with_entry(value):
     spoilt = X.copy()
     spoilt[7, 2] = value
@@ -205,6 +258,8 @@ def with_entry(value):
         (lambda: model().fit_pairs(X, [[0, 1], [2, 3]], [1]), "expected 2, one a pair"),
         (lambda: model().fit_pairs(X, [[0, 1], [2, 3]], [1, 2]), "same has 2 in row 1"),
         (lambda: model().fit_pairs(X, [[0, 1], [2, 3]], [1, 1]), "both kinds"),
+        (lambda: model(hidden=64).fit(X, y), "hidden is 64; expected widths"),
+        (lambda: model(hidden=(8, 0)).fit(X, y), r"hidden\[1\] is 0"),
         (lambda: model(0).fit(X, y), "n_components is 0"),
         (lambda: model(activation="gelu").fit(X, y), "activation is 'gelu'"),
         (lambda: model(penalty="l1").fit(X, y), "penalty is 'l1'"),
@@ -232,5 +287,6 @@ def test_a_failed_fit_leaves_no_stale_model():
         fitted.transform(X[:, :5])
 
 
-def test_scikit_learns_checks():
-    check_estimator(MetricEmbedding(epochs=10), on_skip=None)
+@pytest.mark.parametrize("hidden", [(), (8,)])
+def test_scikit_learns_checks(hidden):
+    check_estimator(MetricEmbedding(hidden=hidden, epochs=10), on_skip=None)
