@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from alsh.learn import Clustering as Clustering
     from alsh.learn import CoClustering as CoClustering
     from alsh.learn import MetricEmbedding as MetricEmbedding
+    from alsh.similarity.index import SimilarityIndex as SimilarityIndex
     from alsh.theory import alpha_bounds as alpha_bounds
     from alsh.theory import bits_needed as bits_needed
     from alsh.theory import cluster_ratio as cluster_ratio
@@ -31,6 +32,7 @@ _HOMES = {
     "alsh.index.hamming": ["HammingIndex"],
     "alsh.index.index": ["Index"],
     "alsh.learn": ["Clustering", "CoClustering", "MetricEmbedding"],
+    "alsh.similarity.index": ["SimilarityIndex"],
     "alsh.theory": ["alpha_bounds", "bits_needed", "cluster_ratio", "symmetric_lsh"],
 }
 

@@ -15,6 +15,7 @@ LAYERS = [
     ["kernels", "factor"],
     ["codes"],
     ["index", "theory", "learn"],
+    ["similarity"],
     ["evaluation", "synthetic", "formats", "strategies", "sklearn", "dask", "cli", "__main__"],
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -29,6 +30,7 @@ def test_the_public_names():
         "Hasher",
         "Index",
         "MetricEmbedding",
+        "SimilarityIndex",
         "alpha_bounds",
         "bits_needed",
         "cluster_ratio",

@@ -67,6 +67,13 @@ def _describe_saved(path: str, mmap: bool) -> dict[str, Any]:
         embedding = Embedding.load(path)
         shape = {"rows": len(embedding.row_codes), "columns": len(embedding.column_codes)}
         return _fields(kind, embedding, "bits", "alpha", "theta") | shape
+    if kind == "SimilarityIndex":
+        from alsh.similarity.storage import read as read_state
+
+        state = read_state(path)
+        sample, items = state.scores.shape
+        proxy, calls = "yes" if state.has_proxy else "no", state.patience.default_calls
+        return {"kind": kind, "items": items, "sample": sample, "proxy": proxy, "calls": calls}
     if kind == labels.KIND:
         return {"kind": kind, "labels": len(labels.Labels(path))}
     raise ValueError(f"{path} holds an object of kind {kind!r:.60}, which this alsh does not know")

@@ -1,0 +1,1 @@
+"""Search under any expensive similarity, with few calls of it."""
