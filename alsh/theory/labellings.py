@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.optimize import linprog, nnls
 
 from alsh.support.checks import Array, as_integer
+from alsh.support.threads import serial_blas
 
 MAX_LABELLINGS = 120_000  # 17 things in two clusters, or 10 in any number
 PRECISION = 1e-9
@@ -71,6 +72,7 @@ class Mixture(NamedTuple):
     prices: Array  # the dual solution: no pattern is worth more than it costs
 
 
+@serial_blas()
 def cheapest_mixture(
     target: Array,
     offer: Offer,

@@ -11,7 +11,7 @@ from alsh.codes.matrix.annealing import BLOCK, hardening
 from alsh.kernels.fitting.relaxation import relax_rows
 from alsh.support.checks import Array
 
-SWEEPS = 100  # with fewer the error is measurably higher
+SWEEPS = 100  # within the range that `embed` uses
 MAX_FLIP_SWEEPS = 60
 # The variance of what the covariance leaves unexplained, as shares of an entry's variance. Each row
 # takes the one under which its known entries are likeliest.
@@ -53,7 +53,8 @@ def _completed(goals: Array, rows: Array, columns: Array) -> Array:
     mean_code = rows.mean(axis=0, dtype=np.float64)
     mean = columns @ mean_code
     # The covariance of the estimated rows is `factors @ factors.T`.
-    factors = columns @ np.linalg.qr(rows - mean_code, mode="r").T / len(rows) ** 0.5
+    root = np.asarray(np.linalg.qr(rows - mean_code, mode="r"))
+    factors = columns @ root.T / len(rows) ** 0.5
     noises = NOISES * (np.square(factors).sum(axis=1).mean() or 1)
     completed = goals.copy()
     patterns, pattern_of = np.unique(known, axis=0, return_inverse=True)
