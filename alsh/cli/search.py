@@ -24,7 +24,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument(
         "queries",
         metavar="QUERIES",
-        help="a file of vectors; for a hashed matrix, rows of similarities (its own rows)",
+        help="a file of vectors; for a hashed matrix, rows of similarities, or left out",
     ).required = False  # nargs="?" would refuse a file that follows an option
     wanted = parser.add_mutually_exclusive_group()
     wanted.add_argument("-k", type=int, help="results for each query (10)")
