@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 
 from alsh.support.checks import Array, as_array, as_integer
-from alsh.support.metrics import ExactSearch, true_scores
-
-# Scores this close, relative to their size, are the same number to a float32 search.
-TIE = 1e-6
+from alsh.support.metrics import TIE, ExactSearch, true_scores
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,8 @@ class Peer:
         self.items, self.sample = workload.items, workload.sample
         self.count, self.width = self.items.shape
         self.l2 = workload.metric == "l2"
+        self.lengths = np.linalg.norm(self.items[:10_000], axis=1)
+        self.unit = bool(np.allclose(self.lengths, 1, atol=0.01))
         self.ladders, self.start, self.rescue = {}, {}, {}
         self.describe()
 
@@ -95,22 +97,22 @@ class Scann(Peer):
     name, module = "ScaNN", "scann"
 
     def describe(self):
-        lengths = np.linalg.norm(self.items[:10_000], axis=1)
-        self.length, unit = float(np.median(lengths)), bool(np.allclose(lengths, 1, atol=0.01))
         self.setting("cells", CELLS, 1)
         if not self.l2:
-            self.setting("anisotropic", [False, True], unit)
+            self.setting("anisotropic", [False, True], self.unit)
         self.setting("dimensions", [1, 2, 3, 4, 6, 8], 2)
         self.setting("reorder", ["FLOAT32", "BFLOAT16", "INT8"], "FLOAT32")
         if not self.l2:
             self.setting("soar", [False, True], False)
-            self.setting("spherical", [False, True], unit)
+            self.setting("spherical", [False, True], self.unit)
 
     def build(self, settings):
         scann = self.library
         distance = "squared_l2" if self.l2 else "dot_product"
         # The usual threshold, 0.2, is meant for unit vectors.
-        threshold = 0.2 * self.length if settings.get("anisotropic") else math.nan
+        threshold = (
+            0.2 * float(np.median(self.lengths)) if settings.get("anisotropic") else math.nan
+        )
         builder = scann.scann_ops_pybind.builder(self.items, 10, distance)
         builder.set_n_training_threads(1)
         builder.tree(
@@ -296,8 +298,9 @@ class Rabitqlib(Peer):
     def applies(self):
         return super().applies() and self.width >= 64
 
-    def filled(self, kind, *shape, **options):
-        index = kind(self.width, *shape, metric="l2" if self.l2 else "ip", seed=0, **options)
+    def filled(self, kind, settings, *shape, **options):
+        metric = settings.get("metric", "l2" if self.l2 else "ip")
+        index = kind(self.width, *shape, metric=metric, seed=0, **options)
         index.add(self.items, num_threads=1)
         return index
 
@@ -313,7 +316,9 @@ class RabitqlibCells(Rabitqlib):
         self.setting("bits", [5, 9, 32], 32)
 
     def build(self, settings):
-        return self.filled(self.library.IvfIndex, self.cells(settings), nbits=settings["bits"])
+        return self.filled(
+            self.library.IvfIndex, settings, self.cells(settings), nbits=settings["bits"]
+        )
 
     def load(self, folder):
         return self.library.IvfIndex.load(folder / "index")
@@ -326,10 +331,13 @@ class RabitqlibGraph(Rabitqlib):
         self.setting("degree", [32, 64, 96], 32)
         self.setting("construction", [100, 200, 400], 100)
         self.setting("bits", [8, 32], 32)
+        if self.unit and not self.l2:  # both rank alike, but its graph is often far better by L2
+            self.setting("metric", ["ip", "l2"], "l2")
 
     def build(self, settings):
         return self.filled(
             self.library.SymqgIndex,
+            settings,
             nbits=settings["bits"],
             max_degree=settings["degree"],
             ef_construction=settings["construction"],
@@ -366,7 +374,8 @@ class Vsag(Peer):
         space = {"dtype": "float32", "metric_type": "l2" if self.l2 else "ip", "dim": self.width}
         description = json.dumps(space | {"index_param": graph})
         index = self._empty(description)
-        index.build(self.items, np.arange(self.count), self.count, self.width)
+        # A read-only array aborts the process.
+        index.build(self.items.copy(), np.arange(self.count), self.count, self.width)
         return index, description
 
     def save(self, index, folder):
@@ -381,7 +390,7 @@ class Vsag(Peer):
 
     def single(self, index, k, breadth):
         search, options = index[0].knn_search, json.dumps({"hgraph": {"ef_search": breadth}})
-        return lambda query: search(query, k, options)[0]
+        return lambda query: search(query.copy(), k, options)[0]
 
     def batch(self, index, k, breadth):
         search = self.single(index, k, breadth)  # it takes one query a call

@@ -46,6 +46,10 @@ def _index(rng: Any) -> None:
         added = index.add(data.items[:3], ids=[10**9, 10**7, 10**8])
         index.update(data.items[3:6], ids=added)
         index.remove(added)
+    # Vectors of one length, with queries like them and many blocks to visit, get neighbour lists.
+    items = rng.standard_normal((17_000, 12))
+    index = alsh.Index.build(items, metric="cosine", bits=32)
+    index.remove(index.add(items[:3]))
 
 
 def _codes(rng: Any) -> None:

@@ -15,6 +15,7 @@ from alsh.support.checks import Array
 # A threshold search asks for so many results, and then for so many times more wherever it got all.
 _FIRST_K, _K_GROWTH = 128, 8
 _RESULTS_AT_ONCE = 1 << 22  # 48 MiB of scores and ids
+_MAX_LONE = 256  # searches of one query that a state keeps ready
 
 
 def best(
@@ -26,6 +27,13 @@ def best(
     request = _request(queries, -np.inf, selection)
     if not (selection.restricts or policy.stale) and k <= selection.eligible:
         plan = policy.plan(k, recall)
+        if (
+            len(queries) == 1
+            and plan.scanner
+            and plan.suffices
+            and len(state.lone_searches) < _MAX_LONE
+        ):
+            state.lone_searches[k, recall] = plan.scanner.lone(k, plan.params)
         return _checked(plan, recall).run(request, selection, threads)
     scores, ids = no_results(state.table.metric, len(queries), k)
     depths = policy.depths(k, recall, selection, request)

@@ -20,7 +20,7 @@ from alsh.index.inputs import (
 )
 from alsh.index.limits import MAX_BITS, MAX_ID, MAX_K, MAX_SEED, require_items_fit
 from alsh.index.state import Settings, State
-from alsh.index.train.build import NO_ROWS, fit_index, recalibrated, shuffled_sample
+from alsh.index.train.build import NO_ROWS, Extras, fit_index, recalibrated, shuffled_sample
 from alsh.index.updates import Change, Patch, prepare
 from alsh.support.archive import Archive
 from alsh.support.checks import (
@@ -51,7 +51,7 @@ class Index(Saveable, Sealed):
     """
 
     _KIND = "Index"
-    _LAZY = ("vectors",)
+    _LAZY = ("vectors", "sketch_values")
     _state: State
     _lock: ReadWriteLock
     _threads: int | None
@@ -138,6 +138,17 @@ class Index(Saveable, Sealed):
         Only ids in `allow` are returned, and none in `exclude`. For a different exclusion for each
         query, give a sequence of sequences, or a sparse matrix whose columns are ids.
         """
+        plain = type(queries) is np.ndarray and type(k) is int and type(recall) is float
+        if (
+            plain
+            and allow is None
+            and exclude is None
+            and (threads is None or thread_count(threads))
+        ):
+            with self._lock.reader():
+                lone = self._state.lone_searches.get((k, recall))
+                if lone is not None and (found := lone(queries)) is not None:
+                    return found
         queries, single, k, recall, only = as_search(
             queries, self._state.table.dimensions, self._columns, k, recall, allow, exclude
         )
@@ -193,7 +204,9 @@ class Index(Saveable, Sealed):
             settings = self._state.settings
             settings = settings._replace(sample=shuffled_sample(sample, settings.seed))
             state = replace(self._state, settings=settings)
-            tuned = recalibrated(state, settings.sample, thread_count(self._threads))
+            tuned = recalibrated(
+                state, settings.sample, Extras(False, False), thread_count(self._threads)
+            )
             self._commit(Patch(tuned))
 
     def add(self, vectors: Any, *, ids: Any = None) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 
 from alsh.index.data.filter import NO_FILTER, Filter
 from alsh.index.data.store import VectorStore
-from alsh.index.limits import LARGEST_VALUE, MAX_K, require_items_fit, require_results_fit
-from alsh.kernels.common.scoring import all_within
+from alsh.index.limits import MAX_K, require_items_fit, require_results_fit
+from alsh.kernels.common.scoring import LARGEST_VALUE, all_within
 from alsh.support.checks import (
     Array,
     as_array,

@@ -9,7 +9,6 @@ MAX_DIMENSIONS = 8192
 MAX_BITS = 4096
 MAX_ID = MAX_SEED = 2**63 - 1
 MAX_K_WITHOUT_VECTORS = 1 << 16
-LARGEST_VALUE = 1e16  # so that no score overflows float32
 
 
 def require_items_fit(name: str, shape: tuple[int, ...], held: int = 0) -> None:

@@ -9,7 +9,7 @@ from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.recall.calibration import Calibration
 from alsh.index.recall.policy import Drift, RecallPolicy
-from alsh.index.search.scan import Scanner
+from alsh.index.search.scan import LoneSearch, Scanner
 from alsh.support.checks import Array
 
 
@@ -46,6 +46,11 @@ class State:
     @cached_property
     def everything(self) -> Selection:
         return Selection(self.table, NO_FILTER)
+
+    @cached_property
+    def lone_searches(self) -> dict[tuple[int, float], LoneSearch]:
+        """For each k and recall asked so far, the scan of one query with no filter."""
+        return {}
 
     def memory(self) -> dict[str, int]:
         vectors, per_item = self.table.memory()

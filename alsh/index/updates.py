@@ -14,17 +14,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from alsh.index.data import neighbours
 from alsh.index.data.blocks import Blocks, Encoded, arrange, number_rows
 from alsh.index.data.store import VectorStore
 from alsh.index.recall.policy import Drift
+from alsh.index.search.linking import sketch_new
 from alsh.index.search.scan import Scanner
 from alsh.index.state import State
-from alsh.index.train.build import MIN_TO_SCAN, fit_index, recalibrated
+from alsh.index.train.build import MIN_TO_SCAN, Extras, fit_index, recalibrated
 from alsh.support.checks import Array
 from alsh.support.threads import serial_blas
 
 _REPACK_SHARE = 0.25  # of the items changed: the codes' summaries and the curves age this fast
 _REFIT_FACTOR = 2  # by which the items have grown or shrunk: the cells then have the wrong size
+_LINK_K, _LINK_RECALL = 10, 0.9  # the search that finds a new item's neighbours, as a build does
 
 
 class Change(NamedTuple):
@@ -41,6 +44,7 @@ class Placement(NamedTuple):
     encoded: Encoded
     slots: Array
     new_cells: Array
+    sketches: neighbours.NewSketches | None
 
 
 class Patch(NamedTuple):
@@ -60,6 +64,8 @@ class Patch(NamedTuple):
             if scanner and placement:
                 freed = scanner.blocks.delete(change.leaving, *moves)
                 scanner.blocks.insert(rows, placement.slots, placement.new_cells, placement.encoded)
+                if placement.sketches:
+                    neighbours.insert(scanner.blocks.sketches, placement.slots, placement.sketches)
                 scanner.refresh(np.append(freed, placement.slots), table.items)
         return state
 
@@ -91,7 +97,7 @@ def prepare(state: State, change: Change, threads: int) -> Patch:
     if drift.unchecked > _REPACK_SHARE * count or outgrown:
         packed = _repacked(after, scanner, change, encoded)
         if stored:
-            return Patch(recalibrated(packed, None, threads))
+            return Patch(recalibrated(packed, None, Extras.of(scanner.blocks), threads))
         if outgrown:
             _warn_of_growth()
         return Patch(replace(packed, drift=Drift(count if outgrown else drift.fitted)))
@@ -101,11 +107,15 @@ def prepare(state: State, change: Change, threads: int) -> Patch:
         drift = drift._replace(churn=drift.churn + churn(change.vectors) + churn(left))
     table = table.with_room(count)
     slots, new_cells = scanner.blocks.find_room(encoded, change.leaving)
+    sketches = None
+    if Extras.of(scanner.blocks).sketches:
+        params = state.calibration.curves.point(_LINK_K, _LINK_RECALL, False).params
+        sketches = sketch_new(scanner, state.table, change.vectors, slots, params, threads)
     blocks = scanner.blocks.with_room(scanner.blocks.count + len(new_cells), table.capacity)
     if blocks is not scanner.blocks:
         scanner = Scanner(scanner.quantizer, scanner.router, blocks, table.items)
     after = replace(after, table=table, scanner=scanner, drift=drift)
-    return Patch(after, change, Placement(encoded, slots, new_cells))
+    return Patch(after, change, Placement(encoded, slots, new_cells, sketches))
 
 
 def _kept(state: State, change: Change) -> Array:

@@ -24,7 +24,7 @@ from alsh.support.buffers import aligned_zeros
 from alsh.support.checks import Array
 
 MAGIC = b"\x89ALSH\r\n\x1a"
-VERSION = 1
+VERSION = 2
 ALIGNMENT = 64
 MAX_HEADER_BYTES = 1 << 24
 DTYPES = (
@@ -47,6 +47,10 @@ class Archive:
         self, source: str, fields: dict[str, Any], arrays: dict[str, Array], unread: Collection[str]
     ) -> None:
         self._source, self._fields, self._arrays, self._unread = source, fields, arrays, unread
+
+    def with_arrays(self, **arrays: Array) -> "Archive":
+        """This archive with more arrays, or others: for a loader that migrates an older layout."""
+        return Archive(self._source, self._fields, self._arrays | arrays, self._unread)
 
     def has(self, name: str) -> bool:
         """Whether there is an array or a field of this name."""

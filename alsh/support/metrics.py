@@ -7,6 +7,8 @@ import numpy as np
 from alsh.support.checks import Array, as_integer, as_matrix, as_metric
 from alsh.support.threads import map_spans, serial_blas, thread_count
 
+# Scores this close, relative to their size, are the same number to a float32 search.
+TIE = 1e-6
 _QUERY_SPAN = 256
 _TILE = 1024
 

@@ -13,7 +13,8 @@ from alsh.index import updates
 from alsh.index.recall.policy import RecallPolicy
 from alsh.index.search import costs
 from alsh.index.search.scan import Scanner
-from alsh.index.train import build
+from alsh.index.state import State
+from alsh.index.train import autotune_cells, build
 from alsh.synthetic import synthetic_workload
 
 DIMENSIONS = 12
@@ -43,19 +44,31 @@ def scanning(fewest=None):
     """
     scans, search = [], Scanner.search
 
-    def counted(self, request, *arguments):
+    def counted(self, request, *arguments, **options):
         scans.append(len(request.queries))
-        return search(self, request, *arguments)
+        return search(self, request, *arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(costs, "exact", lambda *_: np.inf)
         plans = defaultdict(dict)  # apart from those chosen at the true costs
         patch.setattr(RecallPolicy, "_plans", property(plans.__getitem__))
+        patch.setattr(State, "lone_searches", property(lambda _: {}))
         patch.setattr(Scanner, "search", counted)
         if fewest:
             patch.setattr(build, "MIN_TO_SCAN", fewest)
             patch.setattr(updates, "MIN_TO_SCAN", fewest)
         yield scans
+
+
+@contextmanager
+def walking():
+    """Give even a small index the groups, sketches and neighbour lists of a large one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "MIN_TO_WALK", 0)
+        patch.setattr(build, "_MIN_VISITS_TO_WALK", 0)
+        patch.setattr(build, "answers_are_linked", lambda *_: True)
+        patch.setattr(autotune_cells, "_are_grouped", lambda *_: True)
+        yield
 
 
 def scanned(method, *arguments, **options):

@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import alsh
 from alsh.index.recall.curves import EVERY_BLOCK
 from alsh.index.search.scan import Scanner
 from alsh.kernels.search.workspace import SearchParams
-from tests.index.helpers import goodness, scanning
+from tests.index.helpers import goodness, scanning, walking
 
 START, DIMENSIONS = 280, 3  # a little over one block
 seeds = st.integers(0, 999).map(np.random.default_rng)
@@ -28,7 +29,7 @@ def draw(rng, count):
 
 
 @cache
-def first_index(metric, store):
+def first_index(metric, store, walks):
     rng = np.random.default_rng(0)
     items = draw(rng, START)
     index = alsh.Index.build(items, queries=draw(rng, 40), metric=metric, store=store, bits=24)
@@ -36,9 +37,9 @@ def first_index(metric, store):
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, metric, store, folder):
+    def __init__(self, metric, store, walks, folder):
         super().__init__()
-        pickled, items = first_index(metric, store)
+        pickled, items = first_index(metric, store, walks)
         self.index, self.model = pickle.loads(pickled), dict(enumerate(items))
         self.path, self.gone, self.next_id = Path(folder) / "index", [], START
 
@@ -107,7 +108,7 @@ class Machine(RuleBasedStateMachine):
         if not index.store:
             return
         exact = index.search(queries, k, recall=1.0, **options)
-        scan, everything = Scanner.search, SearchParams(EVERY_BLOCK, 0.0, 1e4)
+        scan, everything = Scanner.search, SearchParams(EVERY_BLOCK, 0.0, 1e4, EVERY_BLOCK, 20)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Scanner, "search", lambda s, r, k, _, *a: scan(s, r, k, everything, *a))
             thorough = index.search(queries, k, recall=0.3, **options)
@@ -122,11 +123,20 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.filterwarnings("ignore:.*store=None")
-@pytest.mark.parametrize(("metric", "store"), [("ip", "float32"), ("l2", "float16"), ("ip", None)])
-def test_the_index_follows_the_model(metric, store):
-    with scanning(fewest=128) as scans, tempfile.TemporaryDirectory() as folder:
+@pytest.mark.parametrize(
+    ("metric", "store", "walks"),
+    [
+        ("ip", "float32", False),
+        ("l2", "float16", False),
+        ("ip", None, False),
+        ("l2", "float32", True),
+    ],
+)
+def test_the_index_follows_the_model(metric, store, walks):
+    layout = walking() if walks else nullcontext()
+    with layout, scanning(fewest=128) as scans, tempfile.TemporaryDirectory() as folder:
         run_state_machine_as_test(
-            lambda: Machine(metric, store, folder),
+            lambda: Machine(metric, store, walks, folder),
             settings=settings(max_examples=8, stateful_step_count=20),
         )
     assert len(scans) > 100

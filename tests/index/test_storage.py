@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import alsh
+from alsh.support.archive import VERSION
 from tests.index.helpers import (
     ITEMS,
     QUERIES,
@@ -18,6 +19,7 @@ from tests.index.helpers import (
     scanned,
     scanning,
     shared,
+    walking,
 )
 from tests.support.fuzzing import fuzz_loader, join, split
 
@@ -81,11 +83,11 @@ def test_truncated_newer_and_oversized_files_are_refused(tmp_path):
     shared().save(path := tmp_path / "index")
     data = path.read_bytes()
     header, parts = split(data)
-    newer = join(header, parts, version=2)
+    newer = join(header, parts, version=VERSION + 1)
     header["arrays"][-1]["shape"][0] = 2**40
     for contents, cause in [
         (data[:-1], "is truncated"),
-        (newer, "version 2.*upgrade"),
+        (newer, f"version {VERSION + 1}.*upgrade"),
         (join(header, parts), "is truncated"),
     ]:
         path.write_bytes(contents)
@@ -119,3 +121,8 @@ def test_fuzz(tmp_path, metric, store, count):
         options = {"queries": SAMPLE[:60, :5], "metric": metric, "store": store, "bits": 20}
         alsh.Index.build(ITEMS[:count, :5], **options).save(path := tmp_path / "index")
         fuzz_loader(path, alsh.Index.load, use, rounds=rounds)
+
+
+def test_fuzz_with_groups_sketches_and_lists(tmp_path):
+    with walking():
+        test_fuzz(tmp_path, "l2", "float32", 600)

@@ -43,14 +43,14 @@ def split(data):
     return header, parts
 
 
-def seal(text, body=b"", version=1):
+def seal(text, body=b"", version=2):
     """A file with any text for a header, and the right checksum for it."""
     text = bytes(text) + b" " * (-(20 + len(text)) % 64)
     preamble = b"\x89ALSH\r\n\x1a" + struct.pack("<III", version, len(text), zlib.crc32(text))
     return preamble + text + body
 
 
-def join(header, parts, version=1):
+def join(header, parts, version=2):
     """The inverse of `split`, with every checksum computed afresh."""
     padded = [bytes(part) + bytes(-len(part) % 64) for part in parts]
     for entry, part in zip(header["arrays"], padded, strict=True):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from alsh.codes.hyperplanes import hyperplanes
 from alsh.factor.product import product_maps
@@ -46,7 +47,14 @@ class ResidualCode:
 
     @cached_property
     def gram(self) -> Array:
-        return self.decoder @ self.metric @ self.decoder.T
+        return self._weighted(self.decoder) @ self.decoder.T
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return np.array_equal(self.metric, np.eye(len(self.metric)))
+
+    def _weighted(self, vectors: Array) -> Array:
+        return vectors if self._is_plain else vectors @ self.metric
 
     @classmethod
     def fit(
@@ -63,17 +71,19 @@ class ResidualCode:
         """Round the mapped vectors, then alternate a least-squares decoder with bit flips."""
         rank = min(item_map.shape[1], bits)
         encoder = item_map[:, :rank] @ hyperplanes(rank, bits, rng)
-        lengths = np.sqrt(np.maximum(np.einsum("ij,ij->i", vectors @ metric, vectors), 0))
+        weighted = cls(metric, encoder, encoder.T)._weighted(vectors)
+        lengths = np.sqrt(np.maximum(np.einsum("ij,ij->i", weighted, vectors), 0))
         # A few very long vectors would otherwise be all that least squares sees.
         kept = np.minimum(lengths, np.quantile(lengths, 0.99) or lengths.max())
-        vectors = vectors * (kept / np.where(lengths > 0, lengths, 1))[:, None]
+        shrunk = (kept / np.where(lengths > 0, lengths, 1))[:, None]
+        vectors, weighted = vectors * shrunk, weighted * shrunk
         signs = _signs(vectors @ encoder)
         scales = kept / np.float32(np.sqrt(bits))
         code = cls(metric, encoder, _regress(signs * scales[:, None], vectors, threads))
         for _ in range(rounds):
 
             def refine(start: int, stop: int, code: ResidualCode = code) -> Array:
-                return code._refine(signs[start:stop], vectors[start:stop] @ metric)[0]
+                return code._refine(signs[start:stop], weighted[start:stop])[0]
 
             scales = np.concatenate(map_spans(refine, len(vectors), _SPAN, threads))
             code = cls(metric, encoder, _regress(signs * scales[:, None], vectors, threads))
@@ -99,7 +109,7 @@ class ResidualCode:
     def encode(self, vectors: Array) -> tuple[Array, Array]:
         """Signs and scales. The scales are not those of least squares, which would shrink the
         largest products, but leave the error orthogonal to the vector."""
-        weighted = vectors @ self.metric
+        weighted = self._weighted(vectors)
         signs = _signs(vectors @ self.encoder)
         _, targets = self._refine(signs, weighted)
         squares = np.maximum(np.einsum("ij,ij->i", weighted, vectors), 0)
@@ -123,4 +133,5 @@ def _regress(inputs: Array, outputs: Array, threads: int) -> Array:
     width = inputs.shape[1]
     sums = np.array(map_spans(moments, len(inputs), 4 * _SPAN, threads)).sum(axis=0, dtype="f8")
     ridge = 1e-3 * np.trace(sums) / width or 1.0
-    return np.linalg.solve(sums[:, :width] + ridge * np.eye(width), sums[:, width:]).astype("f4")
+    root = linalg.cho_factor(sums[:, :width] + ridge * np.eye(width), check_finite=False)
+    return linalg.cho_solve(root, sums[:, width:], check_finite=False).astype("f4", order="C")

@@ -1,11 +1,13 @@
 """The codes of an index, in blocks that each belong to one cell."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from alsh.index.data import neighbours
 from alsh.kernels.build.signs import write_planes
 from alsh.kernels.common.counters import BLOCK, WORDS
+from alsh.kernels.common.sketches import Sketches
 from alsh.kernels.search.shortlist import Codes
 from alsh.support.buffers import aligned_zeros, grown, resized
 from alsh.support.checks import Array
@@ -14,6 +16,7 @@ _INSERT_ROWS = 1 << 15  # written at a time, so that Ctrl-C is heard
 _SPAN = 1024  # blocks or codes unpacked at a time, so that their bits stay in cache
 _LANES = 16  # the kernels read arrays with an entry for each block this many at a time
 MIN_SCALE, MAX_SCALE = 1e-30, 1e15  # so that neither a scale's inverse nor its square overflows
+_NO_SKETCHES = neighbours.blank_sketches(0, 0)
 
 
 class Encoded(NamedTuple):
@@ -28,7 +31,7 @@ class Encoded(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def padded(blocks: int) -> int:
+def padded(blocks: Any) -> Any:
     """The length of an array with an entry for each of so many blocks."""
     return blocks + -blocks % _LANES
 
@@ -74,10 +77,19 @@ def shorten(scales: Array) -> Array:
 class Blocks:
     """The first `count` blocks have a cell. `cells` and `summary` are `padded`.
 
-    `slots` has each row's slot, and `summary` is `summarize` for every block.
+    `slots` has each row's slot, and `summary` is `summarize` for every block. `sketches` has a row
+    for every slot, or none.
     """
 
-    def __init__(self, codes: Codes, cells: Array, count: int, slots: Array) -> None:
+    def __init__(
+        self,
+        codes: Codes,
+        cells: Array,
+        count: int,
+        slots: Array,
+        sketches: Sketches = _NO_SKETCHES,
+    ) -> None:
+        self.sketches = sketches
         self.codes, self.cells, self.count, self.slots = codes, cells, count, slots
         self.summary = np.zeros((4, len(cells)), np.float32)
         for start in range(0, count, _SPAN):
@@ -108,7 +120,10 @@ class Blocks:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*self.codes, self.cells, self.slots, self.summary))
+        return sum(
+            array.nbytes
+            for array in (*self.codes, *self.sketches, self.cells, self.slots, self.summary)
+        )
 
     def used(self, blocks: Array | slice) -> Array:
         """Which slots of some blocks hold an item."""
@@ -160,7 +175,8 @@ class Blocks:
         capacity = grown(capacity, blocks) if blocks > capacity else capacity
         codes = Codes(*(resized(array, capacity) for array in self.codes))
         slots = resized(self.slots, max(rows, len(self.slots)))
-        return Blocks(codes, resized(self.cells, padded(capacity)), self.count, slots)
+        sketches = neighbours.with_slots(self.sketches, capacity * BLOCK)
+        return Blocks(codes, resized(self.cells, padded(capacity)), self.count, slots, sketches)
 
     def insert(self, rows: Array, slots: Array, new_cells: Array, encoded: Encoded) -> None:
         """Fill what `find_room` returned. The caller then summarizes the blocks of `slots`."""
@@ -176,6 +192,7 @@ class Blocks:
         slots = self.slots[rows].astype(np.int64)
         in_use = self.codes.planes[:, -1]
         np.bitwise_and.at(in_use, (slots // BLOCK, slots // 64 % WORDS), ~(1 << slots % 64))
+        neighbours.erase(self.sketches, slots)
         self.slots[gaps] = self.slots[moved]
         self.codes.rows.reshape(-1)[self.slots[gaps]] = gaps
         return slots

@@ -34,6 +34,10 @@ class VectorStore:
         store.write(np.arange(len(store)), source, rows)
         return store
 
+    @classmethod
+    def row_bytes(cls, dimensions: int) -> int:
+        return cls.has_vectors * dimensions * np.dtype(cls.dtype).itemsize
+
     def __len__(self) -> int:
         return len(self.array)
 

@@ -8,8 +8,9 @@ from alsh.codes.vector.residuals import ResidualCode
 from alsh.index.data.blocks import Encoded
 from alsh.index.data.store import VectorStore
 from alsh.index.model.centres import Centres
-from alsh.index.model.projection import pack_projection
+from alsh.index.model.projection import narrowest_projection, root_mean_product
 from alsh.index.model.space import item_places
+from alsh.index.model.subspace import Subspace
 from alsh.kernels.build.signs import pack_signs
 from alsh.kernels.common.projection import Projection, Space, project_queries
 from alsh.kernels.search.routing import MIN_LENGTH, MIN_LENGTH_SHARE
@@ -21,15 +22,21 @@ _SPAN = 1024  # items encoded at a time, whose products then stay in cache
 
 @dataclass(frozen=True)
 class Quantizer:
-    """`projection` is the code's decoder, as the kernels multiply queries by it."""
+    """`code` works in the subspace. `projection` is its decoder, for whole queries."""
 
     space: Space
+    subspace: Subspace
     code: ResidualCode
     projection: Projection
 
     @classmethod
-    def of(cls, space: Space, code: ResidualCode) -> "Quantizer":
-        return cls(space, code, pack_projection(code.decoder))
+    def of(
+        cls, space: Space, subspace: Subspace, code: ResidualCode, queries: Array
+    ) -> "Quantizer":
+        """`queries` are directions in the space, which say how coarse the decoder may be."""
+        decoder = subspace.expand(code.decoder)
+        projection = narrowest_projection(decoder, queries, root_mean_product(queries, decoder))
+        return cls(space, subspace, code, projection)
 
     @property
     def bits(self) -> int:
@@ -38,7 +45,14 @@ class Quantizer:
     @property
     def nbytes(self) -> int:
         code = self.code
-        arrays = (code.metric, code.encoder, code.decoder, code.gram, *self.projection)
+        arrays = (
+            code.metric,
+            code.encoder,
+            code.decoder,
+            code.gram,
+            *self.subspace,
+            *self.projection,
+        )
         return sum(array.nbytes for array in arrays)
 
     def project(self, queries: Array, centres: Centres) -> tuple[Array, Array, Array]:
@@ -57,8 +71,9 @@ class Quantizer:
 
         def encode(start: int, stop: int) -> Encoded:
             places = item_places(self.space, vectors.read(slice(start, stop)))
-            chosen = centres.nearest(places) if cells is None else cells[start:stop]
-            signs, scales = self.code.encode(centres.residuals(places, chosen))
+            chosen = centres.nearest(places, self.subspace) if cells is None else cells[start:stop]
+            places -= centres.rows(chosen, places.shape[1])
+            signs, scales = self.code.encode(self.subspace.reduce(places))
             return Encoded(chosen, pack_signs(readonly(signs)), scales)
 
         return Encoded.joined(map_spans(encode, len(vectors), _SPAN, threads) or [encode(0, 0)])

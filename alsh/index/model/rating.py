@@ -14,7 +14,7 @@ TRAITS = 4
 FEATURES = 12
 # Misses lie in the model's tails, which are heavier than it thinks. Flattening it allows for that.
 _SHARPNESS = np.log2(np.e) / 1.5
-_MAX_PAIRS, _MIN_QUERIES = 1 << 20, 128  # to fit on: pairs of a query and a block, and queries
+_MAX_PAIRS, _MIN_QUERIES = 1 << 18, 128  # to fit on: pairs of a query and a block, and queries
 _TRAIT_FLOOR = 0.05  # of a trait's typical value, which keeps its inverse and logarithm bounded
 _TINY = 1e-20  # stands for a typical value of zero
 _MIN_FEATURE = 1e-6  # a feature that varies less is left out
@@ -29,11 +29,6 @@ def block_traits(summary: Array, lengths: Array) -> Array:
     return np.column_stack([summary[2], summary[3], lengths[:, 1], lengths[:, 0]])
 
 
-def fitting_queries(blocks: int) -> int:
-    """How many queries a rating of so many blocks is fitted on."""
-    return max(_MAX_PAIRS // blocks, _MIN_QUERIES)
-
-
 @dataclass(frozen=True)
 class Rating:
     """`ranges` has the least, typical and greatest value of each trait of a block.
@@ -45,12 +40,17 @@ class Rating:
     weights: Array
     ranges: Array
 
+    @staticmethod
+    def queries_to_fit(blocks: int) -> int:
+        """How many queries a rating of so many blocks is fitted on."""
+        return max(_MAX_PAIRS // blocks, _MIN_QUERIES)
+
     @classmethod
     def fit(cls, traits: Array, fills: Array, bases: Array, hits: Array) -> "Rating":
         """`bases` is queries × blocks, in lengths of the weights; `hits` has answers' blocks."""
         typical = np.sqrt(np.mean(np.square(traits, dtype=np.float64), axis=0))
         ranges = np.stack([traits.min(axis=0), np.maximum(typical, _TINY), traits.max(axis=0)])
-        count = fitting_queries(len(traits))
+        count = cls.queries_to_fit(len(traits))
         best = bases[:count].max(axis=1, keepdims=True).astype(np.float64)
         terms = [bases[:count] - best, best, np.ones_like(best)]
         return cls(_fit_softmax(terms, _features(traits, ranges), fills, hits[:count]), ranges)

@@ -12,8 +12,8 @@ from alsh.support.metrics import unit_rows
 _FLOOR_SHARE, _FLOOR = 1e-3, 1e-6
 
 
-def fit_space(metric: int, items: Array, queries: Array) -> Space:
-    """Centre a sample of items, and even out coordinates whose scales differ widely."""
+def fit_space(metric: int, items: Array, queries: Array, evened: bool) -> Space:
+    """Centre a sample of items. If `evened`, even out coordinates whose scales differ widely."""
     items = items.astype(np.float64)
     if metric == COSINE:
         items = unit_rows(items)
@@ -27,7 +27,7 @@ def fit_space(metric: int, items: Array, queries: Array) -> Space:
     item_sizes, query_sizes = np.sqrt(np.mean(items**2, axis=0)), np.sqrt(np.mean(asked**2, axis=0))
     seen = (item_sizes > 0) & (query_sizes > 0)
     gains = np.ones(len(origin))
-    if seen.any():
+    if evened and seen.any():
         # Whole powers of four, so that coordinates of like scale keep their geometry.
         powers = np.log2(query_sizes[seen] / item_sizes[seen]) / 4
         gains[seen] = 4 ** np.round(powers - np.median(powers))

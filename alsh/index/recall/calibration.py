@@ -1,36 +1,53 @@
 """Measuring which search parameters deliver which recall, on the validation queries.
 
-An answer is missed if its block is not visited, or if its ceiling falls short. The first chance
-follows from the exact answers, and the second from a few searches. The cheapest pairings of the
-two are then run for real, and only those runs decide what is promised.
+A curve starts from the least search. Each step raises the parameter that finds the most missed
+answers for its cost, as tried on queries that still miss some. Whenever the misses have about
+halved, the recall is measured over all queries, and only that decides what is promised.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from alsh.index.data.blocks import Blocks
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
-from alsh.index.model.centres import Centres
-from alsh.index.model.quantizer import Quantizer
-from alsh.index.model.rating import Rating, block_traits, fitting_queries
-from alsh.index.model.router import Router
 from alsh.index.recall.confidence import lower_bound
-from alsh.index.recall.curves import BOUND, EVERY_BLOCK, KS, RECALL, ROWS, RecallCurves
+from alsh.index.recall.curves import BOUND, EVERY_BLOCK, KS, PARAMS, RecallCurves
+from alsh.index.recall.routing import Routing
 from alsh.index.recall.validation import ValidationQueries, higher_is_better
 from alsh.index.search import costs
 from alsh.index.search.exact import search_exactly
 from alsh.index.search.requests import plain_request
 from alsh.index.search.scan import Scanner
-from alsh.kernels.common.counters import BLOCK
-from alsh.kernels.search.workspace import SearchParams
+from alsh.kernels.search.workspace import COUNTS, SearchParams
 from alsh.support.checks import Array, readonly
+from alsh.support.metrics import TIE
 
-_MISSES = (0.5, 0.3, 0.2, 0.14, 0.095, 0.065, 0.042, 0.026, 0.015, 0.008, 0.004, 0.0015, 0.0)
-_GUARD = 1.0  # every search visits a block whose items score this many deviations short, or less
 _WATCHED = 256  # validation queries against which each change is scored
+# A query's recall@100 varies little, so fewer queries bound it; the filtered curve has a margin.
+_DEEP_QUERIES, _FILTERED_QUERIES, _SWEPT_QUERIES = 400, 500, 48
+_TRIED_QUERIES, _TRIED_ANSWERS = 160, 2400  # at most, on which each step is chosen
+# A query that found all its answers seldom loses one to a larger search. Of those queries, each
+# point searches only a random share, or so many, and these stand for the rest.
+_RECHECKED_SHARE, _MIN_RECHECKED = 1 / 8, 64
+_PROGRESS = 0.55  # the share of its misses that is left when a point is measured
+_ENOUGH = 0.998  # a measured recall; no validation set bounds a higher one any better
+# Any step counts as gaining this, and costing that, so that an axis gets past a flat stretch.
+_HOPED_GAIN, _MIN_COST = 0.02, 0.005
+_FEW_MISSES = 4  # with no more left, nothing tells the parameters apart, and all of them rise
+# Each step of the router's thresholds leaves this share of the answers that lay beyond the last.
+_FIRST_MISS, _MISS_STEP, _ROUTING_STEPS = 0.6, 0.65, 20
+_GROUP_MISS = 0.4  # of the share that the blocks miss: a group costs as much as a few blocks
+_BEYOND = 1.15  # the step of a threshold, once no validation answer lies beyond it
+# The rerank slack rises by this share of the code's noise, or by this factor if that is more.
+_SLACK_STEP, _SLACK_FACTOR, _SLACK_STEPS = 0.3, 1.2, 30
+_BEAMS = (0, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450)
+_GUARD = 1.0  # every search visits a block whose items score this many deviations short, or less
+_SWEEP_SLACK = 1.3  # of a scan of every block, over the widest that a curve reached
+
+Axis = Sequence[dict[str, float]]
 
 
 class Calibration(NamedTuple):
@@ -49,33 +66,18 @@ class Calibration(NamedTuple):
         if not len(vectors):
             return 0.0
         k, request = KS[1], plain_request(readonly(self.queries[: len(self.thresholds)]))
-        scores, _ = search_exactly(
-            vectors, np.arange(len(vectors)), request, min(len(vectors), k), 1
-        )
+        rows = np.arange(len(vectors))
+        scores, _ = search_exactly(vectors, rows, request, min(len(vectors), k), 1)
         among = higher_is_better(vectors.metric, scores) >= self.thresholds[:, None]
         return np.count_nonzero(among) / (k * len(self.thresholds))
 
 
-@dataclass(frozen=True)
-class _Axis:
-    """Values of one parameter, with the share of the answers and the blocks that each visits."""
+class _Run(NamedTuple):
+    """The share of its answers that each query found, and what a query read and cost."""
 
-    values: Array
     shares: Array
-    blocks: Array
-
-    @classmethod
-    def of(cls, needed: Array, visited: Array) -> "_Axis":
-        """From the value that each answer needs, and at which some queries visit each block."""
-        shares = 1 - np.geomspace(0.7, 0.3 / max(needed.size, 10), 60)
-        values = np.maximum(np.quantile(needed, shares), 0)
-        blocks = np.searchsorted(np.sort(visited, axis=None), values, side="right") / len(visited)
-        shares = np.maximum(shares, np.mean(needed <= 0))
-        return cls(
-            np.append(values, 1.25 * values[-1]),
-            np.append(shares, 1),
-            np.append(blocks, 2 * blocks[-1]),
-        )
+    counts: Array
+    cost: float
 
 
 @dataclass(frozen=True)
@@ -89,113 +91,147 @@ class _Task:
     skip: int
     threads: int
 
-    def measure(self, params: SearchParams, independent: bool = False) -> Array:
-        """A row of a curve."""
-        validation, last = self.validation, self.skip + self.k
+    def run(self, params: SearchParams) -> _Run:
+        validation, table, last = self.validation, self.table, self.skip + self.k
         request = validation.request(self.skip)
-        scores, ids, blocks, rows = self.scanner.search(request, self.k, params, self.threads)
-        if self.table.store.has_vectors:
-            found = (
-                higher_is_better(self.table.metric, scores) >= validation.scores[:, last - 1, None]
-            )
+        scores, ids, tally = self.scanner.search(
+            request, self.k, params, self.threads, tallied=True
+        )
+        if table.store.has_vectors:
+            kth = validation.scores[:, last - 1, None]
+            found = higher_is_better(table.metric, scores) >= kth - TIE * np.abs(kth)
         else:
-            answers = self.table.ids[validation.rows[:, self.skip : last]]
+            answers = table.ids[validation.rows[:, self.skip : last]]
             found = (ids[:, :, None] == answers[:, None]).any(axis=2)
-        shares = found.mean(axis=1)
-        bound = lower_bound(shares, self.k, independent)
-        return np.array([bound, shares.mean(), blocks / len(ids), rows / len(ids), *params])
+        counts = tally[:, : len(COUNTS)].sum(axis=0) / len(ids)
+        cost = costs.search(table.dimensions, self.scanner.quantizer.bits, len(table), counts)
+        return _Run(found.mean(axis=1), counts, cost)
 
-    def slacks(self, params: SearchParams) -> tuple[Array, Array, Array]:
-        """Slacks, the share of the answers in visited blocks that each keeps, and its rows."""
-        if not self.table.store.has_vectors:
-            return np.zeros(1), np.ones(1), np.zeros(1)
-        task = replace(self, validation=self.validation.first(int(1500 / self.k**0.45)))
-        noise = self.scanner.quantizer.code.noise
-        slacks, runs = [0.0], [task.measure(params._replace(rerank_slack=0.0))]
-        while len(runs) < 4 or (runs[-1][RECALL] > runs[-2][RECALL] + 1e-3 and len(runs) < 16):
-            slacks.append(max(slacks[-1] + 0.55 * noise, 1.35 * slacks[-1]))
-            runs.append(task.measure(params._replace(rerank_slack=slacks[-1])))
-        recalls, rows = np.maximum.accumulate(np.array(runs)[:, [RECALL, ROWS]]).T
-        # Misses too rare to be seen still dwindle with the rerank slack.
-        misses = 1 - recalls / max(recalls[-1], 1e-9) + 4e-3 / 2 ** np.arange(len(runs))
-        misses, rows = np.append(misses, misses[-1] / 10), np.append(rows, 2 * rows[-1])
-        slacks.append(1.35 * slacks[-1])
-        fine = np.interp(np.arange(0, len(runs) + 0.01, 1 / 8), np.arange(len(slacks)), slacks)
-        misses, rows = (np.exp(np.interp(fine, slacks, np.log(v + 1e-9))) for v in (misses, rows))
-        return fine, 1 - misses, rows
+    def point(self, params: SearchParams, run: _Run, independent: bool = False) -> Array:
+        """A row of a curve. What the search read besides blocks is priced as rows."""
+        bits, dimensions, blocks = self.scanner.quantizer.bits, self.table.dimensions, run.counts[1]
+        rows = costs.search(dimensions, bits, 0, (0, 0, *run.counts[2:])) / costs.row(dimensions)
+        bound = lower_bound(run.shares, self.k, independent)
+        return np.array([bound, run.shares.mean(), blocks, rows, *params])
 
-    def curve(self, axis: _Axis, knob: str, start: SearchParams, usual: SearchParams) -> Array:
-        """Points along `knob` and the rerank slack, from `start` to where nothing is missed.
+    def _some(self, numbers: Array) -> "_Task":
+        return replace(self, validation=self.validation.some(numbers))
 
-        Rerank slacks are tried on the blocks that `usual` visits.
+    def _measure(self, params: SearchParams, shares: Array, rng: np.random.Generator) -> _Run:
+        """A run over all queries, given their last `shares`, which it brings up to date."""
+        perfect = rng.permutation(np.flatnonzero(shares == 1))
+        checked = perfect[: max(int(_RECHECKED_SHARE * len(perfect)), _MIN_RECHECKED)]
+        parts, counts = [], np.zeros(len(COUNTS))
+        others = np.flatnonzero(shares < 1)
+        for numbers, count in (others, len(others)), (checked, len(perfect)):
+            if count:
+                run = self._some(numbers).run(params)
+                shares[numbers] = run.shares
+                parts.append(np.resize(run.shares, count))
+                counts += run.counts * count / len(shares)
+        return _Run(np.concatenate(parts), counts, 0.0)
+
+    def curve(self, start: SearchParams, axes: list[Axis]) -> Array:
+        """Operating points, from `start` until next to nothing is missed or no axis goes on."""
+
+        def at(place: Array) -> SearchParams:
+            values = (axis[level] for axis, level in zip(axes, place, strict=True))
+            return start._replace(**{name: one[name] for one in values for name in one})
+
+        place, last = np.zeros(len(axes), int), np.array([len(axis) - 1 for axis in axes])
+        shares, rng, points = np.zeros(len(self.validation.rows)), np.random.default_rng(0), []
+        while True:
+            run = self._measure(at(place), shares, rng)
+            points.append(self.point(at(place), run))
+            if run.shares.mean() >= _ENOUGH or (place == last).all():
+                return np.array(points)
+            missing = np.flatnonzero(shares < 1)[: min(_TRIED_QUERIES, _TRIED_ANSWERS // self.k)]
+            place = self._some(missing)._advance(at, place, last)
+
+    def _advance(self, at: Callable[[Array], SearchParams], place: Array, last: Array) -> Array:
+        """The place on the axes at which these queries' misses have about halved.
+
+        A step gains less once others were taken, so its last known worth is a bound. It is tried
+        again only when that bound is the highest.
         """
-        slacks, kept, rows = self.slacks(usual)
-        dimensions, bits = self.table.dimensions, self.scanner.quantizer.bits
-        prices = costs.scan(dimensions, bits, axis.blocks[:, None], rows)
-        recalls = axis.shares[:, None] * kept
-        curve = [self.measure(start)]
-        for miss in _MISSES:
-            enough = recalls >= min(1 - miss, recalls.max())
-            value, rerank_slack = divmod(np.where(enough, prices, np.inf).argmin(), len(slacks))
-            params = start._replace(
-                **{knob: float(axis.values[value])}, rerank_slack=float(slacks[rerank_slack])
-            )
-            if curve[-1][BOUND] < min(1 - miss, 0.996) and params != tuple(curve[-1][ROWS + 1 :]):
-                curve.append(self.measure(params))
-        return np.array(curve)
+        now, steps = self.run(at(place)), np.eye(len(place), dtype=int)
+        goal, worths = _PROGRESS * np.sum(1 - now.shares), np.full(len(place), np.inf)
+        runs: dict[int, _Run] = {}
+        while (place < last).any() and (misses := np.sum(1 - now.shares)) > goal:
+            worths[place == last] = 0
+            axis = int(worths.argmax())
+            if self.k * misses <= _FEW_MISSES:
+                place, runs = np.minimum(place + 1, last), {}
+                now, worths[:] = self.run(at(place)), np.inf
+            elif axis in runs:
+                place, now, runs = place + steps[axis], runs[axis], {}
+            else:
+                runs[axis] = self.run(at(place + steps[axis]))
+                worths[axis] = _worth(now, runs[axis])
+        return place
+
+
+def _worth(before: _Run, after: _Run) -> float:
+    """The share of the misses that a step finds, for each share that it adds to the cost."""
+    gain = max(1 - np.sum(1 - after.shares) / np.sum(1 - before.shares), 0) + _HOPED_GAIN
+    return gain / max(after.cost / before.cost - 1, _MIN_COST)
+
+
+def _levels(needed: Array, share: float = 1.0) -> Array:
+    """Rising values of a threshold, given the value that each answer needs."""
+    misses = share * _FIRST_MISS * _MISS_STEP ** np.arange(_ROUTING_STEPS)
+    unseen = np.cumsum(misses * needed.size < 1)
+    return np.maximum(np.quantile(needed, 1 - misses), 0) * _BEYOND**unseen
+
+
+def _axis(**levels: Array) -> Axis:
+    """The distinct steps of parameters that rise together."""
+    steps = np.unique(np.column_stack(list(levels.values())), axis=0)
+    return [dict(zip(levels, step, strict=True)) for step in steps.tolist()]
+
+
+def _routing_axis(routing: Routing, k: int) -> Axis:
+    blocks = _levels(routing.blocks.thresholds[:, :k])
+    groups = (
+        _levels(routing.groups.thresholds[:, :k], _GROUP_MISS) if routing.groups else 0 * blocks
+    )
+    return _axis(probe_threshold=blocks, group_threshold=groups)
+
+
+def _slack_axis(scanner: Scanner, table: Table) -> Axis:
+    slacks, noise = [0.0], scanner.quantizer.code.noise
+    for _ in range(_SLACK_STEPS * table.store.has_vectors):
+        slacks.append(max(slacks[-1] + _SLACK_STEP * noise, _SLACK_FACTOR * slacks[-1]))
+    return _axis(rerank_slack=np.array(slacks))
 
 
 def calibrate(
-    quantizer: Quantizer,
-    centres: Centres,
-    blocks: Blocks,
-    table: Table,
-    validation: ValidationQueries,
-    threads: int,
-) -> tuple[Scanner, Calibration]:
-    """Fit the router to the validation queries, and measure the recall curves."""
-    open_blocks = np.flatnonzero(blocks.summary[0])
-    summary, cells = blocks.summary[:, open_blocks], blocks.cells[open_blocks]
-    traits, fills = block_traits(summary, centres.lengths[cells]), summary[0]
-    hits = np.searchsorted(open_blocks, blocks.slots[validation.rows] // BLOCK)
-    bases, shifts, factors = quantizer.project(validation.queries, centres)
-    rating = Rating.fit(traits, fills, bases[: fitting_queries(len(cells)), cells], hits[:, :10])
-    scanner = Scanner(quantizer, Router(centres, rating), blocks, table.items)
-
-    needed = np.empty(hits.shape, np.float32)
-    for first in range(0, len(hits), 128):
-        span = slice(first, first + 128)
-        probe_thresholds = rating.probe_thresholds(traits, fills, bases[span, cells])
-        needed[span] = np.take_along_axis(probe_thresholds, hits[span], axis=1)
-    visited = rating.probe_thresholds(traits, fills, bases[:256, cells])
-    scores = (validation.scores - shifts[:, None]) / factors[:, None]
-    reaches = (scores - np.take_along_axis(bases, cells[hits], axis=1)) / summary[2, hits]
-    reached = (scores[:256, -1:] - bases[:256, cells]) / summary[2]
-
-    start = SearchParams(0.0, _GUARD * quantizer.code.spread, 0.0)
-    usual = SearchParams(float(np.quantile(needed, 0.9)), -EVERY_BLOCK, 0.0)
-    depth = hits.shape[1]
+    scanner: Scanner, routing: Routing, table: Table, validation: ValidationQueries, threads: int
+) -> Calibration:
+    """Measure the recall curves of a scanner, whose router is that of `routing`."""
+    depth, slacks = validation.rows.shape[1], _slack_axis(scanner, table)
+    beams = _axis(beam=np.array(_BEAMS if len(scanner.blocks.sketches.lists) else [0], float))
+    start = SearchParams(0.0, _GUARD * scanner.quantizer.code.spread, 0.0)
     tasks = [_Task(scanner, table, validation, min(k, depth), 0, threads) for k in KS]
-    tasks[-1] = replace(tasks[-1], validation=validation.first(1000))
-    curves = [
-        t.curve(_Axis.of(needed[:, : t.k], visited), "probe_threshold", start, usual) for t in tasks
-    ]
-    filtered = replace(tasks[1], skip=depth - tasks[1].k, validation=validation.first(600))
-    curves.append(filtered.curve(_Axis.of(reaches, reached), "bound_slack", start, usual))
+    tasks[-1] = replace(tasks[-1], validation=validation.first(_DEEP_QUERIES))
+    curves = [task.curve(start, [_routing_axis(routing, task.k), slacks, beams]) for task in tasks]
+    k = tasks[1].k
+    filtered = replace(tasks[1], skip=depth - k, validation=validation.first(_FILTERED_QUERIES))
+    bounds = _axis(bound_slack=np.maximum(_levels(routing.bound_slacks), start.bound_slack))
+    curves.append(filtered.curve(start._replace(group_threshold=EVERY_BLOCK), [bounds, slacks]))
 
     # A scan of every block misses by the codes' noise alone, which no two answers share.
-    rerank_slack = 1.3 * max(curve[-1, -1] for curve in curves)
-    sweep = SearchParams(EVERY_BLOCK, start.bound_slack, float(rerank_slack))
+    slack = _SWEEP_SLACK * max(SearchParams(*curve[-1, PARAMS:]).rerank_slack for curve in curves)
+    sweep = SearchParams(EVERY_BLOCK, start.bound_slack, slack, EVERY_BLOCK)
     if table.store.has_vectors:
-        tops = [replace(tasks[-1], validation=validation.first(100)).measure(sweep, True)] * len(
-            curves
-        )
+        task = replace(tasks[-1], validation=validation.first(_SWEPT_QUERIES))
+        tops = [task.point(sweep, task.run(sweep), True)] * len(curves)
     else:
-        tops = [task.measure(sweep) for task in (*tasks, filtered)]
+        tops = [task.point(sweep, task.run(sweep)) for task in (*tasks, filtered)]
     *plain, filtered_curve = (_rising(np.vstack(pair)) for pair in zip(curves, tops, strict=True))
-    thresholds = validation.scores[:_WATCHED, tasks[1].k - 1].copy()
+    thresholds = validation.scores[:_WATCHED, k - 1].copy()
     measured = RecallCurves(tuple(plain), filtered_curve)
-    return scanner, Calibration(measured, validation.queries, bool(validation.own.size), thresholds)
+    return Calibration(measured, validation.queries, bool(validation.own.size), thresholds)
 
 
 def _rising(curve: Array) -> Array:

@@ -67,4 +67,9 @@ def _row_at(curve: Array, recall: float) -> Array:
     if above in (0, len(curve)) or curve[above, PARAMS] >= EVERY_BLOCK:
         return curve[min(above, len(curve) - 1)]
     low, high = curve[above - 1], curve[above]
-    return low + (high - low) * (recall - low[BOUND]) / (high[BOUND] - low[BOUND])
+    # The misses fall by about the same factor for each equal step of the parameters.
+    (first, second), wanted = np.log(1 + _ROUNDING - curve[[above - 1, above], :BLOCKS]), np.log(1 + _ROUNDING - recall)
+    share = (wanted - first[BOUND]) / (second[BOUND] - first[BOUND])
+    row = low + share * (high - low)
+    row[:BLOCKS] = recall, max(1 - np.exp(first[RECALL] + share * (second - first)[RECALL]), recall)
+    return row

@@ -97,7 +97,9 @@ class RecallPolicy:
         point = self._point(self._curves, k, recall, eligible is not None or self.stale)
         eligible = len(table) if eligible is None else eligible
         blocks = min(point.blocks * (len(table) / max(eligible, 1)) ** 0.5, scanner.blocks.count)
-        cost = costs.scan(table.dimensions, scanner.quantizer.bits, blocks, point.rows)
+        cost = costs.search(
+            table.dimensions, scanner.quantizer.bits, len(table), (0, blocks, 0, 0, point.rows)
+        )
         quicker = cost + costs.ranking(k) < _EXACT_PREFERENCE * costs.exact(
             table.dimensions, eligible
         )

@@ -69,7 +69,10 @@ class ValidationQueries:
         return cls(*held, rows, higher_is_better(vectors.metric, scores))
 
     def first(self, count: int) -> "ValidationQueries":
-        return ValidationQueries(*(array[:count] for array in vars(self).values()))
+        return self.some(slice(count))
+
+    def some(self, numbers: Array | slice) -> "ValidationQueries":
+        return ValidationQueries(*(array[numbers] for array in vars(self).values()))
 
     def renumbered(self, new_rows: Array) -> "ValidationQueries":
         return replace(self, own=new_rows[self.own], rows=new_rows[self.rows])

@@ -1,29 +1,59 @@
-"""Rough nanoseconds for each part of a query, on one AVX2 core.
+"""Rough nanoseconds for each part of a lone query, on one core. `bench.profile` measures them.
 
 The build compares designs by these, and never by a clock, so that a seed always gives one index.
 """
 
 from typing import Any
 
+import numpy as np
 
-def block(bits: int) -> float:
-    """Scanning one block."""
-    return 90 + 0.5 * bits
+_CACHED_BITS = 1 << 26  # 8 MiB, a core's share of a last-level cache
+_LIST = 100  # following one neighbour list, mostly the wait for its sketches
+_RATING = 4  # the blocks of one centre
+
+
+def columns(dimensions: int, count: Any) -> Any:
+    """Multiplying a query by so many centres, or columns of the decoder."""
+    return count * (1 + 0.012 * dimensions)
+
+
+def rated_centres(cells: int, visits: float) -> float:
+    """The centres that a query multiplies where cells are in groups: all of the groups', and those
+    of about as many groups as it visits blocks."""
+    each = max((cells / 6) ** 0.5, 32)
+    return min(cells / each + each * (3 + visits / 2), cells)
+
+
+def usual_bits(dimensions: int) -> int:
+    """A length of code that is seldom far from the best."""
+    return int(np.clip(dimensions, 128, 384))
+
+
+def weights(dimensions: int, bits: int) -> float:
+    """Projecting a query, and rounding its weights."""
+    return columns(dimensions, bits) + bits
+
+
+def block(bits: int, items: int) -> float:
+    """Scanning one block of an index, whose codes may be too many to stay in cache."""
+    return 100 + bits * (0.6 if items * bits <= _CACHED_BITS else 1.4)
+
+
+def sketch(dimensions: int) -> float:
+    """Scoring one sketch, with the shortlisting of those around it that are then ruled out."""
+    return 22 + 0.045 * dimensions
 
 
 def row(dimensions: int) -> float:
-    """Rescoring one row, with the shortlisting of those around it that are then ruled out."""
-    return 60 + 0.27 * dimensions
+    """Scoring one vector, likewise."""
+    return 30 + 0.2 * dimensions
 
 
-def setup(dimensions: int, bits: int, cells: int, blocks: int) -> float:
-    """Projecting a query, rounding its weights and rating the blocks."""
-    return 900 + 0.017 * dimensions * (bits + cells) + bits + 1.3 * blocks
-
-
-def scan(dimensions: int, bits: int, blocks: Any, rows: Any) -> Any:
-    """Scanning so many blocks and rescoring so many rows."""
-    return blocks * block(bits) + rows * row(dimensions)
+def search(dimensions: int, bits: int, items: int, counts: Any) -> Any:
+    """A search that reads the `COUNTS` of the kernel, less what every search costs."""
+    centres, blocks, sketches, lists, rows = counts
+    reading = sketches * sketch(dimensions) + lists * _LIST + rows * row(dimensions)
+    return columns(dimensions, centres) + _RATING * centres + blocks * block(bits, items) + reading
 
 
 def ranking(k: int) -> float:
@@ -33,4 +63,4 @@ def ranking(k: int) -> float:
 
 def exact(dimensions: int, count: int) -> float:
     """Scoring `count` rows by a matrix product, in a batch."""
-    return 1000 + count * (0.6 + 0.035 * dimensions)
+    return 1000 + count * (0.5 + 0.025 * dimensions)

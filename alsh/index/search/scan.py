@@ -8,20 +8,37 @@ import numpy as np
 from alsh.index.data.blocks import Blocks
 from alsh.index.data.filter import Selection
 from alsh.index.model.quantizer import Quantizer
-from alsh.index.model.router import Router
+from alsh.index.model.router import Router, RouteTable
 from alsh.index.search.requests import excluding, in_spans
 from alsh.index.search.workspace import workspace
 from alsh.kernels.common.counters import BLOCK, WORDS
+from alsh.kernels.common.frozen import Freezer, Frozen
 from alsh.kernels.common.scoring import Items, Request
 from alsh.kernels.jit import specialized
-from alsh.kernels.search.scan import search_blocks
-from alsh.kernels.search.workspace import Admission, Layout, SearchParams
-from alsh.support.checks import Array
+from alsh.kernels.search.scan import REFUSED, search_blocks
+from alsh.kernels.search.workspace import COUNTS, STAGES, Admission, Call, Layout, SearchParams
+from alsh.support.checks import Array, readonly
+
+LoneSearch = Callable[[Array], tuple[Array, Array] | None]
 
 _NOTHING = np.empty(0, np.int64)
-_MAX_PAIRS = 1 << 19  # of a query and a block or a result in one call: 24 MiB of workspace
+_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
+_CONTIGUOUS = (_FLOAT32.itemsize,)
+_MAX_PAIRS = 1 << 18  # of a query and a block or a result in one call: 15 MiB of workspace
 _MIN_SPAN, _MAX_SPAN = 16, 256  # queries in one call: enough to share blocks, few enough for L2
 _SPANS_A_THREAD = 4  # so that threads finish together
+
+
+class _Compiled:
+    """The kernel for one dtype of vectors, and the means to freeze its arguments."""
+
+    def __init__(self, layout: Layout, call: Call) -> None:
+        self.layout, self.call = Freezer(layout), Freezer(call)
+        flat = readonly(np.empty(0, _FLOAT32)), np.empty(0, _FLOAT32), np.empty(0, _INT64)
+        self.kernel = specialized(search_blocks, self.layout, self.call, *flat, *workspace.arrays)
+
+
+_compiled: dict[Any, _Compiled] = {}
 
 
 class Scanner:
@@ -29,36 +46,47 @@ class Scanner:
 
     def __init__(self, quantizer: Quantizer, router: Router, blocks: Blocks, items: Items) -> None:
         self.quantizer, self.router, self.blocks = quantizer, router, blocks
-        self._terms = np.zeros((3, len(blocks.cells)), np.float32)
-        self._terms[:, : blocks.count] = router.terms(blocks, np.arange(blocks.count))
-        self._kernel: Callable[..., Any] | None = None
-        self.refresh(_NOTHING, items)
+        self._table, self._dimensions = RouteTable(router, blocks), items.vectors.shape[1]
+        self._freeze(items)
 
     @property
     def nbytes(self) -> int:
         """The bytes that grow with the items."""
-        return self.blocks.nbytes + self._terms.nbytes + self.router.centres.nbytes
+        return self.blocks.nbytes + self._table.nbytes
 
     def refresh(self, slots: Array, items: Items) -> None:
         """Take account of new items, and of changes in some slots."""
-        blocks, quantizer, changed = self.blocks, self.quantizer, np.unique(slots // BLOCK)
-        blocks.summarize(changed)
-        self._terms[:, changed] = self.router.terms(blocks, changed)
-        routes = self.router.routes(blocks, self._terms)
-        self._layout = Layout(quantizer.space, quantizer.projection, routes, blocks.codes, items)
-        self._everything = Admission(blocks.summary[0, : blocks.padded], _NOTHING)
+        changed = np.unique(slots // BLOCK)
+        self.blocks.summarize(changed)
+        self._table.refresh(changed)
+        self._freeze(items)
+
+    def _freeze(self, items: Items) -> None:
+        blocks, space, weights = self.blocks, self.quantizer.space, self.quantizer.projection
+        layout = Layout(space, weights, self._table.routes, blocks.codes, blocks.sketches, items)
+        self._everything = self._table.admit(blocks.summary[0], _NOTHING)
+        if items.vectors.dtype not in _compiled:
+            _compiled[items.vectors.dtype] = _Compiled(
+                layout, self._plain(1, SearchParams(0, 0, 0))
+            )
+        self._compiled = _compiled[items.vectors.dtype]
+        self._layout = self._compiled.layout(layout)
+
+    def _plain(self, k: int, params: SearchParams) -> Call:
+        params = SearchParams(*map(float, params))
+        return Call(self._everything, params, k, -np.inf, _NOTHING, _NOTHING, _NOTHING)
 
     def admit(self, selection: Selection) -> Admission:
         """The slots of the rows that a filter leaves to all queries."""
         if selection.rows is None:
             return self._everything
-        count, slots = self.blocks.padded, self.blocks.slots[selection.rows].astype(np.int64)
+        count, slots = len(self.blocks.cells), self.blocks.slots[selection.rows].astype(np.int64)
         marks = np.zeros(count * WORDS, np.int64)
         np.add.at(marks, slots // 64, 1 << slots % 64)
         fills = (np.bincount(slots // BLOCK, minlength=count) / BLOCK).astype(np.float32)
         if selection.inclusive:
-            return Admission(fills, marks)
-        return Admission(self._everything.fills - fills, ~marks)
+            return self._table.admit(fills, marks)
+        return self._table.admit(self.blocks.summary[0] - fills, ~marks)
 
     def search(
         self,
@@ -67,26 +95,62 @@ class Scanner:
         params: SearchParams,
         threads: int,
         admission: Admission | None = None,
+        tallied: bool = False,
     ) -> tuple[Any, ...]:
-        """Scores, ids, and the number of blocks and of rows read."""
-        admitted, count = admission or self._everything, len(request.queries)
+        """Scores and ids; and if `tallied`, a row for each span with its `COUNTS` and `STAGES`."""
+        call, count = self._plain(k, params), len(request.queries)
+        call = call._replace(admission=admission or self._everything, floor=float(request.floor))
         if len(request.excluded):
             numbers = np.repeat(np.arange(count), np.diff(request.starts))
             request = excluding(request, numbers, self.blocks.slots[request.excluded])
-        if count == 1:
-            return self._run(request, k, params, admitted)
+
+        def run(some: Request) -> tuple[Array, ...]:
+            shape = len(some.queries), k
+            scores, ids = np.empty(shape, _FLOAT32), np.empty(shape, _INT64)
+            tally = np.zeros((len(COUNTS) + len(STAGES) + 1) * tallied, np.int64)
+            told = call._replace(starts=some.starts, excluded=some.excluded, tally=tally)
+            if not self._run(
+                self._compiled.call(told), some.queries.ravel(), scores.ravel(), ids.ravel()
+            ):
+                raise ValueError(
+                    "a query has a value out of range; was it changed during the call?"
+                )
+            return (scores, ids, tally[None, :-1]) if tallied else (scores, ids)
+
         even = count // (_SPANS_A_THREAD * threads) // 4 * 4  # four are projected together
         span = _MAX_SPAN if threads == 1 else min(max(even, _MIN_SPAN), _MAX_SPAN)
-        span = min(span, 1 + _MAX_PAIRS // (len(admitted.fills) + k))
-        return in_spans(lambda some: self._run(some, k, params, admitted), request, span, threads)
+        span = min(span, 1 + _MAX_PAIRS // (len(call.admission.fills) + k))
+        return in_spans(run, request, span, threads)
 
-    def _run(self, request: Request, k: int, params: SearchParams, admitted: Admission) -> Any:
-        shape = len(request.queries), k
-        scores, ids = np.empty(shape, np.float32), np.empty(shape, np.int64)
-        arguments = self._layout, admitted, params, request, scores, ids
-        if self._kernel is None:
-            self._kernel = specialized(search_blocks, *arguments, workspace.memory)
-        lacking, blocks, rows = self._kernel(*arguments, workspace.memory)
-        if lacking:
-            _, blocks, rows = self._kernel(*arguments, workspace.enlarged(lacking))
-        return scores, ids, blocks, rows
+    def _run(self, call: Frozen, queries: Array, scores: Array, ids: Array) -> bool:
+        """Run the kernel on flat arrays. Returns whether it took the queries."""
+        arguments = self._layout.address, call.address, queries, scores, ids
+        needed = self._compiled.kernel(*arguments, *workspace.arrays)
+        if needed > 0:
+            arrays = workspace.enlarged(needed, len(self.blocks.sketches.lists))
+            needed = self._compiled.kernel(*arguments, *arrays)
+        return needed != REFUSED
+
+    def lone(self, k: int, params: SearchParams) -> LoneSearch:
+        """A search for one vector, with no filter and nothing left to decide.
+
+        It takes any array, and returns None for one that needs checks or an error message. It
+        serves until the next `refresh`.
+        """
+        layout, call = self._layout, self._compiled.call(self._plain(k, params))
+        kernel, empty, vector = self._compiled.kernel, np.empty, (self._dimensions,)
+
+        def search(query: Array) -> tuple[Array, Array] | None:
+            if query.shape != vector:
+                found = search(query[0]) if query.shape == (1, *vector) else None
+                return found and (found[0][None], found[1][None])
+            if query.dtype is not _FLOAT32 or query.strides != _CONTIGUOUS:
+                if query.dtype.kind != "f":
+                    return None
+                with np.errstate(over="ignore"):
+                    query = query.astype(_FLOAT32)
+            scores, ids, (memory, seen) = empty(k, _FLOAT32), empty(k, _INT64), workspace.arrays
+            failed = kernel(layout.address, call.address, query, scores, ids, memory, seen)
+            return (scores, ids) if not failed or self._run(call, query, scores, ids) else None
+
+        return search

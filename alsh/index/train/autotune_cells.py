@@ -1,151 +1,175 @@
 """Choosing the cells by trying a few kinds, and counting the blocks that held-out queries need."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from alsh.index.data.blocks import arrange, summarize
 from alsh.index.data.store import VectorStore
-from alsh.index.model.centres import centre_lengths
+from alsh.index.model.centres import UNUSED, Centres, centre_lengths
+from alsh.index.model.projection import narrowest_projection, root_mean_product
 from alsh.index.model.rating import Rating, block_traits
-from alsh.index.model.space import item_places, query_directions
+from alsh.index.model.space import query_directions
 from alsh.index.recall.validation import HeldOut, ValidationQueries
 from alsh.index.search import costs
-from alsh.index.train.kmeans import Clusterer
+from alsh.index.train.kmeans import Clusterer, cell_means
+from alsh.index.train.training import SPAN, Training
 from alsh.kernels.common.counters import BLOCK
-from alsh.kernels.common.projection import Space
 from alsh.support.checks import Array
 from alsh.support.threads import map_spans
 
-_TRIAL_ITEMS = 20_000
+_ROUNDS, _TRIAL_ROUNDS = 8, 4  # of k-means; a trial only has to rank the metrics
+# Metrics are tried on a third of the items, so that three trials cost less than the clustering
+# that follows. With fewer than the least, a query visits most blocks whatever the metric.
+_TRIAL_SHARE, _MIN_TRIAL_ITEMS, _MAX_TRIAL_ITEMS = 1 / 3, 4000, 20_000
+_TRIAL_QUERIES, _TRIAL_DEPTH = 400, 5
+# Cells are put in groups if they are more, or if there are some and their centres take more values.
+_MAX_FLAT_CELLS, _MIN_GROUPED_CELLS, _MAX_FLAT_VALUES = 600, 200, 1 << 18
+_SIZE_STEP, _STEP_SAVING = 4, 0.6  # cells a quarter the size have saved at most 40% of the visits
+_RECALLS = (0.9, 0.95, 0.98, 0.99)  # the blocks that these need are averaged
+_FEW = 256  # queries or items that suffice for a root mean square
+_TINY = 1e-15
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Cells, and the number of blocks that a query must visit."""
+    """Each item's cell, and the cells' centres in the subspace. `group_cells` may be 0."""
 
+    training: Training
     affinity: Array
     cells: Array
     centres: Array
-    visits: float
+    group_cells: int
 
+    @classmethod
+    def fit(
+        cls, training: Training, affinity: Array, size: int, rounds: int = _ROUNDS
+    ) -> "Partition":
+        """Cells of `size` blocks."""
+        places, held_out, count = training.places, training.held_out, len(training)
+        clusterer = Clusterer(places, held_out, affinity, training.rng, rounds, training.threads)
+        if _are_grouped(count // BLOCK // size, len(training.space.gains)):
+            cells, each = clusterer.split_in_groups(size * BLOCK)
+        else:
+            cells, each = clusterer.split(np.arange(count), size * BLOCK), 0
+        total = cells.max() + 1
+        centres = cell_means(places, cells, held_out, total + -total % (each or 1))
+        return cls(training, affinity, cells, centres, each)
 
-@dataclass(frozen=True)
-class CellTuner:
-    """`metric` is the queries' second moments in the space."""
+    def residuals(self, rows: Array) -> Array:
+        return self.training.places(rows) - self.centres[self.cells[rows]]
 
-    vectors: VectorStore
-    held_out: Array
-    space: Space
-    metric: Array
-    validation: ValidationQueries
-    rng: np.random.Generator
-    threads: int
+    @cached_property
+    def visits(self) -> float:
+        """The number of blocks that a query must visit, were it to see every true score there."""
+        training, moments = self.training, self.training.moments
 
-    def places(self, rows: Array) -> Array:
-        return item_places(self.space, self.vectors.read(rows))
+        def lengths(residuals: Array) -> Array:
+            return np.sqrt(np.maximum(np.einsum("ij,ij->i", residuals @ moments, residuals), 0))
 
-    def residuals(self, cells: Array, centres: Array, count: int) -> Array:
-        """Those of `count` random items, or of all if there are fewer."""
-        rows = self.rng.choice(len(cells), min(count, len(cells)), replace=False)
-        return self.places(rows) - centres[cells[rows]]
+        def distances(start: int, stop: int) -> Array:
+            return lengths(self.residuals(np.arange(start, stop)))
 
-    def best_partition(self) -> Partition:
-        """The cells that cost least: first their geometry, then their size."""
-        dimensions = len(self.metric)
-        # Queries unlike the items want cells in their own metric. Queries like the items each look
-        # along their own direction, and then the plain or even the inverse metric may do better.
-        evened = self.metric + np.trace(self.metric) / dimensions * np.eye(
-            dimensions, dtype=np.float32
-        )
-        options = [
-            self.metric,
-            np.eye(dimensions, dtype=np.float32),
-            np.linalg.inv(evened) / dimensions,
-        ]
-        small = self._subsample()
-        squares = small._squares()
-        visits = [small._partition(option, 1, squares, 5).visits for option in options]
-        affinity = options[int(np.argmin(visits))]
-
-        squares, blocks = self._squares(), len(self.vectors) // BLOCK
-        size = 1
-        while blocks > 600 * size:
-            size *= 4
-        best = self._partition(affinity, size, squares, 9)
-        # Smaller cells are worth a try while their centres cost less than they could save.
-        while size > 1 and self._cost(best, 4, 0.6) < self._cost(best):
-            size //= 4
-            finer = self._partition(affinity, size, squares, 9)
-            if self._cost(finer) >= self._cost(best):
-                break
-            best = finer
-        return best
-
-    def _cost(self, partition: Partition, more_cells: int = 1, fewer_visits: float = 1) -> float:
-        dimensions, cells = len(self.metric), more_cells * len(partition.centres)
-        blocks = fewer_visits * partition.visits
-        return costs.setup(dimensions, 0, cells, 0) + blocks * costs.block(max(dimensions, 128))
-
-    def _subsample(self) -> "CellTuner":
-        if len(self.vectors) <= _TRIAL_ITEMS:
-            return self
-        others = np.setdiff1d(np.arange(len(self.vectors)), self.held_out)
-        rows = np.sort(self.rng.permutation(others)[:_TRIAL_ITEMS])
-        vectors = VectorStore(self.vectors.metric, self.vectors.read(rows))
-        held = HeldOut.foreign(self.validation.queries[:500])
-        validation = ValidationQueries.answered(vectors, held, 5, self.threads)
-        return replace(self, vectors=vectors, held_out=rows[:0], validation=validation)
-
-    def _per_item(self, work: Callable[[slice, Array], Array]) -> Array:
-        def run(start: int, stop: int) -> Array:
-            return work(
-                slice(start, stop), item_places(self.space, self.vectors.read(slice(start, stop)))
-            )
-
-        return np.concatenate(map_spans(run, len(self.vectors), 2048, self.threads))
-
-    def _squares(self) -> Array:
-        return self._per_item(lambda _, places: np.einsum("ij,ij->i", places @ self.metric, places))
-
-    def _partition(self, affinity: Array, size: int, squares: Array, rounds: int) -> Partition:
-        rows = np.arange(len(self.vectors))
-        held_out = np.isin(rows, self.held_out)
-        clusterer = Clusterer(self.places, held_out, affinity, self.rng, self.threads)
-        cells = clusterer.split(rows, size * BLOCK, rounds)
-        centres = clusterer.centres(rows, cells)
-        pulls, lengths = centres @ self.metric, centre_lengths(centres, self.metric)
-        products = self._per_item(
-            lambda span, places: np.einsum("ij,ij->i", places, pulls[cells[span]])
-        )
-        distances = np.sqrt(np.maximum(squares - 2 * products + lengths[cells, 1] ** 2, 0))
-
-        slots, block_cells = arrange(cells, distances)
-        scales = np.full((len(block_cells), BLOCK), -1, np.float32)
-        scales.reshape(-1)[slots] = distances
+        spreads = np.concatenate(map_spans(distances, len(training), SPAN, training.threads))
+        slots, cells = arrange(self.cells, spreads)
+        scales = np.full((len(cells), BLOCK), -1, np.float32)
+        scales.reshape(-1)[slots] = spreads
         summary = summarize(scales, scales >= 0)
-        traits = block_traits(summary, lengths[block_cells])
-        validation = self.validation.first(max(256, (1 << 20) // len(block_cells)))
-        directions = query_directions(self.space, validation.queries)
-        spreads = self._spreads(directions, self.residuals(cells, centres, 512))
-        bases = (directions @ centres.T / spreads[:, None])[:, block_cells]
-        hits = slots[validation.rows[:, :10]] // BLOCK
-        probe_thresholds = Rating.fit(traits, summary[0], bases, hits).probe_thresholds(
-            traits, summary[0], bases
+        traits = block_traits(summary, centre_lengths(self.centres, moments)[cells])
+        validation = training.validation.first(_TRIAL_QUERIES)
+        directions = training.directions(validation.queries)
+        # The router sees bases in units of a query's product with a residual of length 1.
+        some = self.residuals(training.random_rows(2 * _FEW))
+        products = directions @ some.T / np.maximum(lengths(some), _TINY)
+        units = np.maximum(np.sqrt(np.mean(products**2, axis=1, keepdims=True)), _TINY**0.4)
+        bases, hits = (
+            (directions @ self.centres.T / units)[:, cells],
+            slots[validation.rows[:, :10]],
         )
-        needed = np.quantile(
-            np.take_along_axis(probe_thresholds, hits, axis=1), [0.9, 0.95, 0.98, 0.99]
+        rating = Rating.fit(traits, summary[0], bases, hits // BLOCK)
+        thresholds = rating.probe_thresholds(traits, summary[0], bases)
+        needed = np.quantile(np.take_along_axis(thresholds, hits // BLOCK, axis=1), _RECALLS)
+        return float(
+            np.exp(np.mean([np.log(np.sum(thresholds <= one) / len(bases)) for one in needed]))
         )
-        visits = [
-            np.count_nonzero(probe_thresholds <= probe_threshold) / len(bases)
-            for probe_threshold in needed
-        ]
-        return Partition(affinity, cells, centres, float(np.exp(np.mean(np.log(visits)))))
 
-    def _spreads(self, directions: Array, residuals: Array) -> Array:
-        """For each query, the root mean square of its product with a residual of length 1."""
-        lengths = np.sqrt(
-            np.maximum(np.einsum("ij,ij->i", residuals @ self.metric, residuals), 1e-30)
+    def rounded(self, code_metric: Array) -> Centres:
+        """The centres as the index keeps them, in the whole space."""
+        training, subspace, centres = self.training, self.training.subspace, self.centres
+        if subspace.basis.size:
+            centres = cell_means(training.whole_places, self.cells, training.held_out, len(centres))
+        rows, sizes = training.random_rows(_FEW), np.bincount(self.cells, minlength=len(centres))
+        queries = query_directions(training.space, training.queries[:_FEW])
+        deviation = root_mean_product(
+            queries, training.whole_places(rows) - centres[self.cells[rows]]
         )
-        return np.maximum(np.sqrt(np.mean((directions @ residuals.T / lengths) ** 2, axis=1)), 1e-6)
+
+        def level(centres: Array, groups: Centres | None = None) -> Centres:
+            lengths = centre_lengths(subspace.reduce(centres), code_metric, self.affinity)
+            projection = narrowest_projection(centres, queries, deviation)
+            return Centres(self.affinity, projection, lengths, groups)
+
+        if not self.group_cells:
+            return level(centres)
+        shares = sizes.reshape(-1, 1, self.group_cells).astype(np.float32)
+        means = shares / shares.sum(axis=2, keepdims=True) @ centres.reshape(*shares.shape[::2], -1)
+        rounded = level(centres, level(means[:, 0]))
+        rounded.lengths[sizes == 0] = UNUSED
+        return rounded
+
+
+def best_partition(training: Training, walks: bool) -> Partition:
+    """The cells that cost least: first their metric, then their size.
+
+    A search that `walks` only starts from its cells, and the smallest give it the best start.
+    """
+    affinity, size = _best_affinity(training), 1
+    while not walks and len(training) // BLOCK > _MAX_FLAT_CELLS * size:
+        size *= _SIZE_STEP
+    best = Partition.fit(training, affinity, size)
+    while size > 1 and _cost(best, _SIZE_STEP, _STEP_SAVING) < _cost(best):
+        size //= _SIZE_STEP
+        finer = Partition.fit(training, affinity, size)
+        if _cost(finer) >= _cost(best):
+            break
+        best = finer
+    return best
+
+
+def _are_grouped(cells: int, dimensions: int) -> bool:
+    wide = cells >= _MIN_GROUPED_CELLS and cells * dimensions > _MAX_FLAT_VALUES
+    return wide or cells > _MAX_FLAT_CELLS
+
+
+def _cost(partition: Partition, more_cells: int = 1, fewer_visits: float = 1) -> float:
+    cells, visits = more_cells * len(partition.centres), fewer_visits * partition.visits
+    dimensions = len(partition.training.space.gains)
+    rated = costs.rated_centres(cells, visits) if _are_grouped(cells, dimensions) else cells
+    return costs.columns(dimensions, rated) + visits * costs.block(
+        costs.usual_bits(dimensions), len(partition.training)
+    )
+
+
+def _best_affinity(training: Training) -> Array:
+    """Queries unlike the items want cells in their own metric. Queries like the items each look
+    along their own direction, and then the plain or even the inverse metric may do better."""
+    moments, count = training.moments, min(int(_TRIAL_SHARE * len(training)), _MAX_TRIAL_ITEMS)
+    if count < _MIN_TRIAL_ITEMS:
+        return moments
+    small, plain = _subsample(training, count), np.eye(len(moments), dtype=np.float32)
+    own, plainly = (Partition.fit(small, one, 1, _TRIAL_ROUNDS).visits for one in (moments, plain))
+    if own <= plainly:
+        return moments
+    inverse = np.linalg.inv(len(moments) * moments + np.trace(moments) * plain)
+    return inverse if Partition.fit(small, inverse, 1, _TRIAL_ROUNDS).visits < plainly else plain
+
+
+def _subsample(training: Training, count: int) -> Training:
+    rows = np.sort(training.rng.permutation(np.flatnonzero(~training.held_out))[:count])
+    vectors = VectorStore(training.vectors.metric, training.vectors.read(rows))
+    held = HeldOut.foreign(training.validation.queries[:_TRIAL_QUERIES])
+    validation = ValidationQueries.answered(vectors, held, _TRIAL_DEPTH, training.threads)
+    return replace(
+        training, vectors=vectors, held_out=training.held_out[rows], validation=validation
+    )

@@ -1,6 +1,7 @@
 """Fitting an index to its items, from autotuning to calibration."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.model.centres import Centres
 from alsh.index.model.quantizer import Quantizer
-from alsh.index.model.space import fit_space, query_directions, second_moments
-from alsh.index.recall.calibration import calibrate
+from alsh.index.model.space import fit_space, item_places, query_directions
+from alsh.index.model.subspace import Subspace
+from alsh.index.recall.calibration import Calibration, calibrate
 from alsh.index.recall.policy import Drift
+from alsh.index.recall.routing import Routing
 from alsh.index.recall.validation import (
     DEPTH,
     MAX_SAMPLE,
@@ -21,18 +24,43 @@ from alsh.index.recall.validation import (
     ValidationQueries,
     draw_validation,
 )
+from alsh.index.search.scan import Scanner
 from alsh.index.state import Settings, State
-from alsh.index.train.autotune_cells import CellTuner
+from alsh.index.train.autotune_cells import Partition, best_partition
 from alsh.index.train.autotune_code import CodeTuner
+from alsh.index.train.graph import MIN_TO_WALK, add_lists, add_sketches, answers_are_linked
+from alsh.index.train.training import Training
 from alsh.support.checks import Array
 from alsh.support.progress import Report, progress
 from alsh.support.threads import serial_blas
 
 MIN_TO_SCAN = 4096  # below this a matrix product is about as fast, and exact
-_SPACE_ITEMS = 8192  # enough for the mean and the scale of each coordinate
+NO_ROWS = np.empty(0, np.int64)
+_SPACE_ITEMS = 4096  # enough for the mean and the scale of each coordinate, and for the subspace
+_MIN_SKETCHED_BYTES = 768  # of a vector. A shorter one costs little more than its wait for memory.
+_MIN_VISITS_TO_WALK = 6  # blocks; a walk takes as long as scanning so many
 # Without vectors no true score mends the estimates, so codes get this many bits a dimension.
 _BARE_BITS, _MAX_BARE_BITS = 4, 2048
-NO_ROWS = np.empty(0, np.int64)
+_FEW_QUERIES = 256  # that judge the decoder's rounding
+
+
+class Extras(NamedTuple):
+    """What an index keeps for each item beside its code."""
+
+    sketches: bool
+    lists: bool
+
+    @classmethod
+    def of(cls, blocks: Blocks) -> "Extras":
+        return cls(len(blocks.sketches.values) > 0, len(blocks.sketches.lists) > 0)
+
+
+class _Model(NamedTuple):
+    quantizer: Quantizer
+    centres: Centres
+    cells: Array
+    validation: ValidationQueries
+    extras: Extras
 
 
 def shuffled_sample(queries: Array, seed: int) -> Array:
@@ -59,8 +87,8 @@ def fit_index(
         return State(settings, table, drift, next_id)
     with serial_blas(), progress(f"indexing {len(vectors):,} items") as report:
         learnt = _learn(settings, vectors, held_out, model, threads, report)
-        quantizer, centres, cells, validation = learnt
-        report("encoding", 0.6)
+        quantizer, centres, cells, validation, extras = learnt
+        report("encoding", 0.45)
         encoded = quantizer.encode(vectors, centres, threads, cells)
         slots, block_cells = arrange(cells, encoded.scales)
         order, rows = number_rows(slots)
@@ -69,13 +97,15 @@ def fit_index(
         del learnt, encoded, cells, slots, rows  # the copy of the vectors sets the peak of memory
         table = Table(settings.store.gather(vectors, order), IdMap(ids[order]))
         del order
-        report("calibrating", 0.87)
-        calibrated = calibrate(quantizer, centres, blocks, table, validation, threads)
-        return State(settings, table, drift, next_id, *calibrated)
+        finished = _finish(quantizer, centres, blocks, table, validation, extras, threads, report)
+        return State(settings, table, drift, next_id, *finished)
 
 
-def recalibrated(state: State, queries: Array | None, threads: int) -> State:
-    """The state with its router and curves measured again, on new `queries` or as before."""
+def recalibrated(state: State, queries: Array | None, extras: Extras, threads: int) -> State:
+    """The state with its router and curves measured again, on new `queries` or as before.
+
+    Its blocks first get the `extras`, for which they must be new.
+    """
     scanner, table, previous = state.scanner, state.table, state.calibration
     if scanner is None or previous is None:
         return state
@@ -85,12 +115,34 @@ def recalibrated(state: State, queries: Array | None, threads: int) -> State:
         _, held = draw_validation(table.store, held.queries[:0], rng)
     with serial_blas(), progress("calibrating") as report:
         validation = ValidationQueries.answered(table.store, held, DEPTH, threads)
-        report("measuring recall", 0.3)
-        scanner, calibration = calibrate(
-            scanner.quantizer, scanner.router.centres, scanner.blocks, table, validation, threads
+        model = scanner.quantizer, scanner.router.centres
+        scanner, calibration = _finish(
+            *model, scanner.blocks, table, validation, extras, threads, report
         )
     drift = state.drift._replace(unchecked=0, churn=0.0)
     return replace(state, scanner=scanner, calibration=calibration, drift=drift)
+
+
+def _finish(
+    quantizer: Quantizer,
+    centres: Centres,
+    blocks: Blocks,
+    table: Table,
+    validation: ValidationQueries,
+    extras: Extras,
+    threads: int,
+    report: Report,
+) -> tuple[Scanner, Calibration]:
+    """Fit the router to filled blocks, add the `extras`, and calibrate."""
+    if extras.sketches:
+        add_sketches(blocks, table, quantizer.space, threads)
+    routing = Routing.fit(quantizer, centres, blocks, validation)
+    scanner = Scanner(quantizer, routing.router, blocks, table.items)
+    if extras.lists:
+        report("finding neighbours", 0.6)
+        add_lists(scanner, routing, table, threads)
+    report("measuring recall", 0.9)
+    return scanner, calibrate(scanner, routing, table, validation, threads)
 
 
 def _learn(
@@ -100,27 +152,48 @@ def _learn(
     model: Quantizer | None,
     threads: int,
     report: Report,
-) -> tuple[Quantizer, Centres, Array, ValidationQueries]:
-    rng = np.random.default_rng(settings.seed)
+) -> _Model:
+    rng, count, stored = (
+        np.random.default_rng(settings.seed),
+        len(vectors),
+        settings.store.has_vectors,
+    )
     report("answering sample queries", 0.0)
     fitted, held = draw_validation(vectors, settings.sample, rng)
     validation = ValidationQueries.answered(vectors, held, DEPTH, threads)
-    some = vectors.read(rng.choice(len(vectors), min(len(vectors), _SPACE_ITEMS), replace=False))
-    space = model.space if model else fit_space(settings.metric, some, fitted)
-    directions = query_directions(space, fitted)
-    metric = second_moments(directions)
-    tuner = CellTuner(
-        vectors, np.append(held_out, held.own), space, metric, validation, rng, threads
-    )
+    linked = stored and count >= MIN_TO_WALK and answers_are_linked(vectors, validation, threads)
+    if model:
+        space, subspace = model.space, model.subspace
+    else:
+        some = vectors.read(rng.choice(count, min(count, _SPACE_ITEMS), replace=False))
+        # Lists join items that are near in the space, so it must then keep their geometry.
+        space = fit_space(settings.metric, some, fitted, evened=not linked)
+        subspace = Subspace.whole(len(space.gains))
+        if stored:
+            subspace = Subspace.fit(
+                item_places(space, some), query_directions(space, fitted), count, rng
+            )
+    marks = np.zeros(count, bool)
+    marks[held_out] = marks[held.own] = True
     report("clustering", 0.1)
-    partition = tuner.best_partition()
-    if model is None:
-        report("choosing the code", 0.35)
-        codes = CodeTuner(tuner, partition, directions)
-        power, bits = codes.best(settings.bits)
-        if not (settings.bits or settings.store.has_vectors):
-            bits = max(bits, min(64 * -(-len(metric) * _BARE_BITS // 64), _MAX_BARE_BITS))
-        report("factorizing and refining", 0.5)
-        model = Quantizer.of(space, codes.final(power, bits))
-    centres = Centres.of(partition.centres, model.code.metric, partition.affinity)
-    return model, centres, partition.cells, validation
+    training = Training(vectors, marks, fitted, validation, space, subspace, rng, threads)
+    partition = best_partition(training, linked)
+    walks = linked and partition.visits >= _MIN_VISITS_TO_WALK
+    extras = Extras(
+        walks or settings.store.row_bytes(vectors.dimensions) >= _MIN_SKETCHED_BYTES, walks
+    )
+    report("choosing the code", 0.3)
+    quantizer = model or _fit_quantizer(settings, partition, extras)
+    return _Model(
+        quantizer, partition.rounded(quantizer.code.metric), partition.cells, validation, extras
+    )
+
+
+def _fit_quantizer(settings: Settings, partition: Partition, extras: Extras) -> Quantizer:
+    training, tuner = partition.training, CodeTuner(partition, *extras)
+    power, bits = tuner.best(settings.bits)
+    if not (settings.bits or settings.store.has_vectors):
+        bare = _BARE_BITS * training.subspace.rank
+        bits = max(bits, min(bare + -bare % 64, _MAX_BARE_BITS))
+    queries = query_directions(training.space, training.queries[:_FEW_QUERIES])
+    return Quantizer.of(training.space, training.subspace, tuner.final(power, bits), queries)

@@ -5,19 +5,29 @@ affinity, and only a bounded number of items is lifted into memory at a time.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from alsh.kernels.build.assignment import auction, best_columns, cell_sums
+from alsh.kernels.common.projection import PANEL
 from alsh.support.checks import Array
 from alsh.support.threads import map_spans
 
-_FILL = 0.97
-_CHOICES = 8
-_MAX_AT_ONCE = 520  # cells; more are found within larger groups
+_FILL = 0.97  # of a cell on average. Fuller ones push too many items into their second choice.
+_GROUP_FILL = 0.85  # of a group. Its spare room costs only unused centres, so it can have more.
+_CHOICES = 8  # the nearest cells, for which an item bids
+_MAX_AT_ONCE = 520  # cells; more are found within larger regions
+_MIN_REGIONS, _REGION_ROOM = 8, 1.4  # a region may hold so many times its share of the items
 _MAX_VALUES = 1 << 26  # held in memory to train on
-_SPAN = 2048
+# Items for each cell in the early rounds, and in the last ones.
+_EARLY_ITEMS, _LATE_ITEMS, _LATE_ROUNDS = 64, 256, 2
+_IDLE_SHARE = 1 / 16  # of its room. A centre that draws fewer items starts again from a random one.
+# A bid rises by this share of the gap between an item's first and last choice, which ends the
+# auction quickly and near its optimum; and by a share of the largest value, in case of outliers.
+_INCREMENT, _OUTLIER_INCREMENT, _MIN_INCREMENT = 0.02, 1e-6, 1e-30
+_OPENED_GROUPS = 6  # by a typical query, for which the size of a group is chosen
+_SPAN = 2048  # items whose products with the centres stay in cache
 
 
 @dataclass(frozen=True)
@@ -28,57 +38,69 @@ class Clusterer:
     held_out: Array
     affinity: Array
     rng: np.random.Generator
+    rounds: int
     threads: int
 
-    def split(self, rows: Array, size: int, rounds: int = 8) -> Array:
+    def split(self, rows: Array, size: int) -> Array:
         """A cell for each of `rows`, numbered from 0 without gaps. No cell has more than `size`."""
         count = int(np.ceil(len(rows) / (size * _FILL)))
         if count <= _MAX_AT_ONCE:
-            cells = self._balanced(rows, count, size, rounds)
-        else:
-            groups = int(np.ceil(1.5 * count / _MAX_AT_ONCE))
-            groups = min(max(groups, 8), _MAX_AT_ONCE)
-            coarse = self._balanced(rows, groups, int(1.4 * len(rows) / groups), rounds)
-            cells, first = np.empty(len(rows), np.int64), 0
-            for group in np.unique(coarse):
-                members = np.flatnonzero(coarse == group)
-                cells[members] = first + self.split(rows[members], size, rounds)
-                first = cells[members].max() + 1
-        return np.unique(cells, return_inverse=True)[1]
+            return self._balanced(rows, count, size)
+        regions = int(
+            np.clip(np.ceil(_REGION_ROOM * count / _MAX_AT_ONCE), _MIN_REGIONS, _MAX_AT_ONCE)
+        )
+        region = self._balanced(rows, regions, int(_REGION_ROOM * len(rows) / regions))
+        cells = self._split_each(rows, region, size)
+        return _numbered(region * (cells.max() + 1) + cells)
 
-    def centres(self, rows: Array, cells: Array) -> Array:
-        """The mean of each cell."""
-        count = cells.max() + 1
-        sums = np.zeros((count, len(self.affinity)))
-        counted = ~self.held_out[rows]
-        counted |= np.bincount(cells, counted, count)[cells] == 0
-        rows, cells = rows[counted], cells[counted]
-        for start in range(0, len(rows), 8 * _SPAN):
-            span = slice(start, start + 8 * _SPAN)
-            sums += cell_sums(self.places(rows[span]), cells[span], count)
-        return (sums / np.bincount(cells, minlength=count)[:, None]).astype(np.float32)
+    def split_in_groups(self, size: int) -> tuple[Array, int]:
+        """A cell for every item, and the number of consecutive cells that make a group.
 
-    def _balanced(self, rows: Array, count: int, size: int, rounds: int) -> Array:
+        Some of each group's cells are unused. Rating the groups then costs a query about as much as
+        rating the cells of those that it opens.
+        """
+        rows = np.arange(len(self.held_out))
+        panels = np.sqrt(len(rows) / size / _OPENED_GROUPS) / PANEL
+        each = PANEL * max(round(panels), 1)
+        room = int(each * size * _FILL)
+        groups = self._balanced(rows, int(np.ceil(len(rows) / (room * _GROUP_FILL))), room)
+        return groups * each + self._split_each(rows, groups, size), each
+
+    def _split_each(self, rows: Array, parts: Array, size: int) -> Array:
+        """Each row's cell within its part."""
+        order = np.argsort(parts, kind="stable")
+        members = np.split(order, np.cumsum(np.bincount(parts))[:-1])
+        generators = self.rng.spawn(len(members))
+
+        def split(part: int, _: int) -> Array:
+            return replace(self, rng=generators[part], threads=1).split(rows[members[part]], size)
+
+        cells = np.empty(len(rows), np.int64)
+        cells[order] = np.concatenate(map_spans(split, len(members), 1, self.threads))
+        return cells
+
+    def _balanced(self, rows: Array, count: int, size: int) -> Array:
         """Lloyd's iteration with an auction for each assignment. Early rounds see fewer items."""
         if count == 1:
             return np.zeros(len(rows), np.int64)
-        shuffled = self.rng.permutation(rows)
-        shuffled = shuffled[np.argsort(self.held_out[shuffled], kind="stable")]
+        order = self.rng.permutation(len(rows))
+        order = order[np.argsort(self.held_out[rows[order]], kind="stable")]
         usable = max(np.count_nonzero(~self.held_out[rows]), count)
-        most = min(usable, 256 * count, max(_MAX_VALUES // len(self.affinity), count))
-        sample = self.places(shuffled[:most])
+        most = min(usable, _LATE_ITEMS * count, max(_MAX_VALUES // len(self.affinity), count))
+        sample = self.places(rows[order[:most]])
         centres = sample[:count].copy()
-        for number in range(rounds):
-            some = sample if number >= rounds - 2 else sample[: 96 * count]
+        for left in range(self.rounds, 0, -1):
+            some = sample if left <= _LATE_ROUNDS else sample[: _EARLY_ITEMS * count]
             room = -(-size * len(some) // len(rows))
             cells = self._assign(some.__getitem__, len(some), centres, room)
             sizes = np.bincount(cells, minlength=count)
             centres[sizes > 0] = cell_sums(some, cells, count)[sizes > 0] / sizes[sizes > 0, None]
-            # A centre that hardly anything chose starts again from an item.
-            idle = np.flatnonzero(sizes < room / 16)
-            if number < rounds - 2:
+            if left > _LATE_ROUNDS:
+                idle = np.flatnonzero(sizes < _IDLE_SHARE * room)
                 centres[idle] = some[self.rng.integers(len(some), size=len(idle))]
-        return self._assign(lambda some: self.places(rows[some]), len(rows), centres, size)
+        return _numbered(
+            self._assign(lambda some: self.places(rows[some]), len(rows), centres, size)
+        )
 
     def _assign(self, places: Callable[..., Array], total: int, centres: Array, size: int) -> Array:
         pulls = centres @ self.affinity
@@ -88,10 +110,9 @@ class Clusterer:
         while len(waiting := np.flatnonzero(cells < 0)):
             free = np.flatnonzero(room)
             values, choices = self._nearest(places, waiting, total, pulls[free], offsets[free])
-            spread = np.mean(values[::16, 0] - values[::16, -1], dtype=np.float64)
-            # The second term keeps bidding short where a few items are far from all the rest.
-            increment = 0.02 * spread + 1e-6 * float(np.abs(values).max()) + 1e-30
-            chosen = auction(values, choices, room[free], increment)
+            gap = np.mean(values[:, 0] - values[:, -1], dtype=np.float64)
+            increment = _INCREMENT * gap + _OUTLIER_INCREMENT * float(np.abs(values).max())
+            chosen = auction(values, choices, room[free], increment + _MIN_INCREMENT)
             cells[waiting[chosen >= 0]] = free[chosen[chosen >= 0]]
             room[free] -= np.bincount(chosen[chosen >= 0], minlength=len(free))
         return cells
@@ -105,3 +126,24 @@ class Clusterer:
 
         values, choices = zip(*map_spans(nearest, len(waiting), _SPAN, self.threads), strict=True)
         return np.concatenate(values), np.concatenate(choices)
+
+
+def cell_means(
+    places: Callable[[Array], Array], cells: Array, held_out: Array, count: int
+) -> Array:
+    """The mean place of each of `count` cells, or zeros for one that is unused."""
+    counted = ~held_out
+    counted |= np.bincount(cells, counted, count)[cells] == 0
+    rows = np.flatnonzero(counted)
+    rows = rows[np.argsort(cells[rows], kind="stable")]
+    sums = np.zeros((count, places(rows[:1]).shape[1]))
+    for start in range(0, len(rows), _SPAN):
+        some = rows[start : start + _SPAN]
+        first, last = cells[some[[0, -1]]]
+        sums[first : last + 1] += cell_sums(places(some), cells[some] - first, last + 1 - first)
+    return (sums / np.maximum(np.bincount(cells[rows], minlength=count), 1)[:, None]).astype("f4")
+
+
+def _numbered(cells: Array) -> Array:
+    """Cells numbered from 0 without gaps, in the same order."""
+    return (np.cumsum(np.bincount(cells) > 0) - 1)[cells]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from alsh.kernels.common.heaps import replace_worst, sort_best_first
-from alsh.kernels.jit import kernel, step
 from alsh.kernels.common.lanes import lanes_at_least, largest, load, maximum, splat, trailing_zeros
+from alsh.kernels.jit import kernel, step
 from alsh.support.checks import Array
 
 

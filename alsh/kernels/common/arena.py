@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -18,26 +17,43 @@ def carve(typing: Any, memory: Any, start: Any, shape: Any, dtype: Any) -> Any:
     Nothing is read or written, so a kernel can lay out all its arrays and then see if they fit.
     The array holds no reference to `memory`.
     """
-    element = dtype.dtype
-    kind = types.Array(element, len(shape), "C")
+    kind = types.Array(dtype.dtype, len(shape), "C")
     result = types.Tuple([kind, types.intp])
-    sizes = types.UniTuple(types.intp, len(shape))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        number = ir.IntType(8 * context.get_abi_sizeof(context.get_value_type(types.intp)))
-        item = context.get_data_type(element)
-        lengths = cgutils.unpack_tuple(builder, values[2])
-        strides: list[Any] = []
-        itemsize = size = number(context.get_abi_sizeof(item))
-        for length in reversed(lengths):
-            strides.insert(0, size)
-            size = builder.mul(size, length)
-        first = context.make_array(memory)(context, builder, values[0]).data
-        data = builder.bitcast(builder.gep(first, [values[1]]), item.as_pointer())
-        array = context.make_array(kind)(context, builder)
-        populate_array(array, data, lengths, strides, itemsize, None)
-        end = builder.add(builder.add(values[1], size), number(_CACHE_LINE - 1))
-        end = builder.and_(end, number(-_CACHE_LINE))
-        return context.make_tuple(builder, result, [array._getvalue(), end])
+        data = builder.gep(
+            context.make_array(memory)(context, builder, values[0]).data, [values[1]]
+        )
+        array, size = _view(context, builder, kind, data, cgutils.unpack_tuple(builder, values[2]))
+        end = builder.add(builder.add(values[1], size), size.type(_CACHE_LINE - 1))
+        return context.make_tuple(
+            builder, result, [array, builder.and_(end, size.type(-_CACHE_LINE))]
+        )
 
-    return result(memory, types.intp, sizes, dtype), emit
+    return result(memory, types.intp, types.UniTuple(types.intp, len(shape)), dtype), emit
+
+
+@intrinsic
+def as_rows(typing: Any, flat: Any, length: Any) -> Any:
+    """`flat.reshape(-1, length)`, without the checks that need numba's runtime."""
+    kind = flat.copy(ndim=2)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(flat)(context, builder, values[0])
+        shape = [builder.udiv(array.nitems, values[1]), values[1]]
+        return _view(context, builder, kind, array.data, shape)[0]
+
+    return kind(flat, types.intp), emit
+
+
+def _view(context: Any, builder: Any, kind: Any, data: Any, shape: Any) -> tuple[Any, Any]:
+    """A contiguous array at `data`, and its size in bytes."""
+    item = context.get_data_type(kind.dtype)
+    itemsize = size = context.get_constant(types.intp, context.get_abi_sizeof(item))
+    strides: list[Any] = []
+    for length in reversed(shape):
+        strides.insert(0, size)
+        size = builder.mul(size, length)
+    array = context.make_array(kind)(context, builder)
+    populate_array(array, builder.bitcast(data, item.as_pointer()), shape, strides, itemsize, None)
+    return array._getvalue(), size

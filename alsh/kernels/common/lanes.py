@@ -20,6 +20,7 @@ _I1, _I8, _I16, _I32, _I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
 # The 32-bit lanes of a machine register, for loops that keep many sums in registers.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTER = 16 if "+avx512bw" in _FEATURES else 8
+HALVES, BYTES = 2 * REGISTER, 4 * REGISTER  # its lanes of 16 and of 8 bits
 
 # For each byte, the places of its set bits and then those of the others.
 SET_BITS = np.array([sorted(range(8), key=lambda i: ~byte >> i & 1) for byte in range(256)], "u1")
@@ -393,22 +394,25 @@ def _ternary_logic(builder: Any, a: Any, b: Any, c: Any, table: int) -> Any:
 
 
 @_instruction
-def pair_products(typing: Any, left: Any, right: Any) -> Any:
-    """Each int32 lane holds two int16: multiply them pairwise, and add the two products."""
+def add_pair_products(typing: Any, sums: Any, left: Any, right: Any) -> Any:
+    """Each int32 lane holds two int16: multiply them pairwise, and add both products to `sums`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.get_value_type(left)
-        x, y = (builder.bitcast(value, ir.VectorType(_I16, 2 * left.count)) for value in values)
+        x, y = (builder.bitcast(value, ir.VectorType(_I16, 2 * left.count)) for value in values[1:])
+        # With VNNI, LLVM joins either instruction and the addition into one vpdpwssd.
         if left.count == 16 and _has(context, "avx512bw"):
-            return _call(builder, "llvm.x86.avx512.pmaddw.d.512", kind, x, y)
+            return builder.add(
+                values[0], _call(builder, "llvm.x86.avx512.pmaddw.d.512", kind, x, y)
+            )
         if left.count == 8 and _has(context, "avx2"):
-            return _call(builder, "llvm.x86.avx2.pmadd.wd", kind, x, y)
+            return builder.add(values[0], _call(builder, "llvm.x86.avx2.pmadd.wd", kind, x, y))
         wide = ir.VectorType(_I32, 2 * left.count)
         products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
         even, odd = (_pick(builder, products, products, range(i, wide.count, 2)) for i in (0, 1))
-        return builder.add(even, odd)
+        return builder.add(values[0], builder.add(even, odd))
 
-    return left(left, left), emit
+    return left(left, left, left), emit
 
 
 @_instruction
@@ -459,3 +463,13 @@ def count_ones(typing: Any, word: Any) -> Any:
         return builder.ctpop(values[0])
 
     return types.int64(types.int64), emit
+
+
+@intrinsic
+def ticks(typing: Any) -> Any:
+    """The processor's time stamp, for profiles."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, "llvm.readcyclecounter", _I64)
+
+    return types.int64(), emit

@@ -1,6 +1,6 @@
 """From vectors to the space where every metric is an inner product, and on to query weights.
 
-Queries are projected in 16-bit integers. That is twice as fast as float32, and exact, so a query
+Queries are projected in 16-bit integers, by a matrix of 8 or 16 bits. That is exact, so a query
 gets the same weights in any batch and on any machine.
 """
 
@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alsh.kernels.common.lanes import (
+    BYTES,
+    HALVES,
     REGISTER,
+    add_pair_products,
     convert,
     load,
-    pair_products,
     peek,
+    reinterpret,
     splat,
     store,
     total,
@@ -23,6 +26,7 @@ from alsh.kernels.jit import kernel, stage, step
 from alsh.support.checks import Array
 
 PANEL = 32
+NARROW, WIDE = 2 * PANEL, 4 * PANEL  # the bytes in a row of a panel
 # Queries and columns are scaled to this length, so that no sum of products overflows int32.
 LENGTH = 32000.0
 _LARGEST = 1e12  # of a place, so that its square fits float32
@@ -42,9 +46,10 @@ class Space(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """Column j of a matrix is `steps[j]` times the int16 `panels[j // PANEL, :, j % PANEL]`.
+    """Column j of a matrix is `steps[j]` times integers in `panels[j // PANEL]`.
 
-    Each int32 of `panels` holds the int16 of two consecutive rows.
+    A row of a panel has two consecutive rows of the matrix: for each column in turn, a pair of
+    int16, or in a panel of half the width a pair of int8. Its own dtype is int8 either way.
     """
 
     panels: Array
@@ -59,9 +64,11 @@ def lift_items(space: Space, vectors: Array) -> Array:
     vector = np.empty(dimensions, np.float32)
     for row in range(count):
         prepare_query(space.metric, vectors, row, vector)
+        place, origin, gains = lifted[row], space.origin, space.gains
         for column in range(dimensions):
-            value: Any = (vector[column] - space.origin[column]) * space.gains[column]
-            lifted[row, column] = min(max(value, -_LARGEST), _LARGEST)
+            value: Any = (peek(vector, column) - peek(origin, column)) * peek(gains, column)
+            value = value if value < _LARGEST else _LARGEST
+            place[np.uint32(column)] = value if value > -_LARGEST else -_LARGEST
         if space.metric == L2:
             square = 0.0
             for column in range(dimensions):
@@ -102,67 +109,102 @@ def lift_query(space: Space, query: Array, lifted: Array, whole: Array) -> tuple
         lifted[column] /= space.gains[column]
     length = np.sqrt(_dot(lifted, lifted, size))
     scale = LENGTH / length if length > 0 else 1.0
-    whole[-1] = 0  # it fills up a pair if the size is odd
+    for column in range(size, len(whole)):
+        whole[column] = 0
     for column in range(size):
         whole[column] = np.int32(np.rint(lifted[column] * scale))
     return shift, factor / scale
 
 
 @step
-def _write(projection: Projection, weights: Array, row: int, column: int, sums: Any) -> None:
+def _write(projection: Projection, products: Array, start: int, column: int, sums: Any) -> None:
     values = convert(sums, np.float32) * load(projection.steps, column, REGISTER)
-    store(weights, row * weights.shape[1] + column, values)
+    store(products, start + column, values)
+
+
+@step
+def _columns(panels: Array, at: int, narrow: bool) -> Any:
+    """A register of pairs of int16, from the pair number `at` of the panels."""
+    if narrow:
+        return reinterpret(convert(load(panels, 2 * at, HALVES), np.int16), np.int32)
+    return reinterpret(load(panels, 4 * at, BYTES), np.int32)
 
 
 @step
 def _project_four(
-    projection: Projection, pairs: Array, row: int, column: int, weights: Array
+    projection: Projection, pairs: Array, row: int, column: int, products: Array, narrow: bool
 ) -> None:
-    height = pairs.shape[1]
+    panels, stride, height = projection.panels, pairs.shape[1], projection.panels.shape[1]
     start = column // PANEL * height * PANEL + column % PANEL
     a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(np.int32(0), REGISTER)
     for pair in range(height):
-        left = load(projection.panels, start + pair * PANEL, REGISTER)
-        right = load(projection.panels, start + pair * PANEL + REGISTER, REGISTER)
-        query = splat(peek(pairs, row * height + pair), REGISTER)
-        a0, a1 = a0 + pair_products(query, left), a1 + pair_products(query, right)
-        query = splat(peek(pairs, (row + 1) * height + pair), REGISTER)
-        b0, b1 = b0 + pair_products(query, left), b1 + pair_products(query, right)
-        query = splat(peek(pairs, (row + 2) * height + pair), REGISTER)
-        c0, c1 = c0 + pair_products(query, left), c1 + pair_products(query, right)
-        query = splat(peek(pairs, (row + 3) * height + pair), REGISTER)
-        d0, d1 = d0 + pair_products(query, left), d1 + pair_products(query, right)
+        left = _columns(panels, start + pair * PANEL, narrow)
+        right = _columns(panels, start + pair * PANEL + REGISTER, narrow)
+        query = splat(peek(pairs, row * stride + pair), REGISTER)
+        a0, a1 = add_pair_products(a0, query, left), add_pair_products(a1, query, right)
+        query = splat(peek(pairs, (row + 1) * stride + pair), REGISTER)
+        b0, b1 = add_pair_products(b0, query, left), add_pair_products(b1, query, right)
+        query = splat(peek(pairs, (row + 2) * stride + pair), REGISTER)
+        c0, c1 = add_pair_products(c0, query, left), add_pair_products(c1, query, right)
+        query = splat(peek(pairs, (row + 3) * stride + pair), REGISTER)
+        d0, d1 = add_pair_products(d0, query, left), add_pair_products(d1, query, right)
     sums = (a0, a1, b0, b1, c0, c1, d0, d1)
     for place in range(8):
-        _write(projection, weights, row + place // 2, column + place % 2 * REGISTER, sums[place])
+        first = (row + place // 2) * products.shape[1]
+        _write(projection, products, first, column + place % 2 * REGISTER, sums[place])
+
+
+@step
+def _add_row(panels: Array, start: int, pairs: Array, pair: int, sums: Any, narrow: bool) -> Any:
+    query, at = splat(peek(pairs, pair), REGISTER), start + pair * PANEL
+    left = add_pair_products(sums[0], query, _columns(panels, at, narrow))
+    return left, add_pair_products(sums[1], query, _columns(panels, at + REGISTER, narrow))
 
 
 @step
 def _project_one(
-    projection: Projection, pairs: Array, row: int, column: int, weights: Array
+    projection: Projection, pairs: Array, column: int, products: Array, narrow: bool
 ) -> None:
-    height = pairs.shape[1]
-    start = column // PANEL * height * PANEL + column % PANEL
-    left = right = splat(np.int32(0), REGISTER)
-    for pair in range(height):
-        query = splat(peek(pairs, row * height + pair), REGISTER)
-        at = start + pair * PANEL
-        left = left + pair_products(query, load(projection.panels, at, REGISTER))
-        right = right + pair_products(query, load(projection.panels, at + REGISTER, REGISTER))
-    _write(projection, weights, row, column, left)
-    _write(projection, weights, row, column + REGISTER, right)
+    """Four rows of a panel at a time, whose sums do not wait for each other."""
+    panels, height = projection.panels, projection.panels.shape[1]
+    start, quarter = column // PANEL * height * PANEL + column % PANEL, height // 4
+    a = b = c = d = splat(np.int32(0), REGISTER), splat(np.int32(0), REGISTER)
+    for pair in range(0, 4 * quarter, 4):
+        a = _add_row(panels, start, pairs, pair, a, narrow)
+        b = _add_row(panels, start, pairs, pair + 1, b, narrow)
+        c = _add_row(panels, start, pairs, pair + 2, c, narrow)
+        d = _add_row(panels, start, pairs, pair + 3, d, narrow)
+    for pair in range(4 * quarter, height):
+        a = _add_row(panels, start, pairs, pair, a, narrow)
+    _write(projection, products, 0, column, a[0] + b[0] + c[0] + d[0])
+    _write(projection, products, 0, column + REGISTER, a[1] + b[1] + c[1] + d[1])
 
 
 @stage
-def project(projection: Projection, pairs: Array, weights: Array) -> None:
+def project_columns(
+    projection: Projection, pairs: Array, columns: tuple[int, int], products: Array
+) -> None:
+    """Multiply one rounded query by a range of whole panels, into those places of `products`."""
+    for column in range(columns[0], columns[1], 2 * REGISTER):
+        if projection.panels.shape[2] == NARROW:
+            _project_one(projection, pairs, column, products, True)
+        else:
+            _project_one(projection, pairs, column, products, False)
+
+
+@stage
+def project(projection: Projection, pairs: Array, products: Array) -> None:
     """Multiply rounded queries, as pairs of int16, by the matrix."""
-    for first in range(0, len(pairs), _TILE):
-        stop = min(first + _TILE, len(pairs))
-        for column in range(0, len(projection.steps), 2 * REGISTER):
-            for row in range(first, stop - 3, 4):
-                _project_four(projection, pairs, row, column, weights)
-            for row in range(stop - stop % 4, stop):
-                _project_one(projection, pairs, row, column, weights)
+    fours, columns = len(pairs) - len(pairs) % 4, len(projection.steps)
+    for first in range(0, fours, _TILE):
+        for column in range(0, columns, 2 * REGISTER):
+            for row in range(first, min(first + _TILE, fours), 4):
+                if projection.panels.shape[2] == NARROW:
+                    _project_four(projection, pairs, row, column, products, True)
+                else:
+                    _project_four(projection, pairs, row, column, products, False)
+    for row in range(fours, len(pairs)):
+        project_columns(projection, pairs[row], (0, columns), products[row])
 
 
 @kernel

@@ -22,6 +22,7 @@ from alsh.kernels.jit import kernel, stage, step
 from alsh.support.checks import Array
 
 INNER_PRODUCT, COSINE, L2 = range(3)
+LARGEST_VALUE = 1e16  # of a coordinate, so that no score overflows float32
 
 
 class Items(NamedTuple):
@@ -164,7 +165,7 @@ def prepare_query(metric: int, queries: Array, number: int, query: Array) -> Non
 
 
 @step
-def exclusions_from(request: Request, number: int, row: int) -> tuple[int, int]:
+def exclusions_from(request: Any, number: int, row: int) -> tuple[int, int]:
     """The span of `excluded` that holds a query's exclusions from `row` on."""
     if len(request.starts) == 0:
         return 0, 0

@@ -25,18 +25,20 @@ def _fetch_row(items: Items, row: int) -> None:
 
 @step
 def _insert(scores: Array, ids: Array, found: int, value: np.float32, label: int) -> int:
-    """Add a result to a ranking of `found`. Results come nearly in order, so few have to move."""
+    """Add a result to a ranking of `found`, unless it is there: a walk may find an item again.
+
+    Results come nearly in order, so few have to move.
+    """
     place = found
-    if found == len(scores):
-        place -= 1
-        if not is_worse(scores[place], ids[place], value, label):
-            return found
     while place > 0 and is_worse(peek(scores, place - 1), peek(ids, place - 1), value, label):
-        scores[np.uint32(place)], ids[np.uint32(place)] = (
-            peek(scores, place - 1),
-            peek(ids, place - 1),
-        )
         place -= 1
+    if place == len(scores) or (place > 0 and peek(ids, place - 1) == label):
+        return found
+    for moved in range(min(found, len(scores) - 1), place, -1):
+        scores[np.uint32(moved)], ids[np.uint32(moved)] = (
+            peek(scores, moved - 1),
+            peek(ids, moved - 1),
+        )
     scores[place], ids[place] = value, label
     return min(found + 1, len(scores))
 

@@ -1,6 +1,7 @@
 """Which blocks a query visits, and in what order.
 
-Arrays with one entry for each block are filled up to a multiple of 16 with empty blocks.
+A large index has its cells in groups. A query rates the groups first, and then only the blocks of
+the best. The blocks of one group are a run, which is filled up to a multiple of 16 with empty ones.
 """
 
 from typing import Any, NamedTuple
@@ -33,53 +34,75 @@ MIN_LENGTH, MIN_LENGTH_SHARE = 1e-20, 1e-6
 
 
 class Routes(NamedTuple):
-    """The centres, and for each block its cell, its range of scales and its priority's terms.
+    """`top` has the groups' centres, with `group_cells` of the `centres` in each. Without groups
+    that number is 0, and `top` has all the centres.
 
-    With g the query's product with the cell's centre and `best` the largest g, both in lengths of
-    the query's weights, the priority is `slope * g + pull * best + bias`.
+    Group i has the run from `starts[i]` to `starts[i + 1]` of the `blocks`, and of their `cells`,
+    greatest scales (`spreads`) and `terms`. `least` and `greatest` are scales by a block's number.
+
+    `terms` and the `groups`' terms have three rows. With g the query's product with the centre and
+    `best` the largest g, both in lengths of the query's weights, a priority is
+    `terms[0] * g + terms[1] * best + terms[2]`.
     """
 
+    top: Projection
     centres: Projection
+    group_cells: int
+    groups: Array
+    starts: Array
+    blocks: Array
     cells: Array
+    spreads: Array
+    terms: Array
     least: Array
     greatest: Array
-    slopes: Array
-    pulls: Array
-    biases: Array
 
 
 @step
-def gather_bases(routes: Routes, products: Array, bases: Array) -> tuple[float, float]:
-    """Copy each block's product with its centre. Returns the largest, and the largest size."""
-    for block in range(len(bases)):
-        bases[block] = peek(products, peek(routes.cells, block))
-    high = low = load(bases, 0, 16)
-    zero = splat(np.float32(0), 16)
-    for block in range(0, len(bases), 16):
-        values = load(bases, block, 16)
-        high, low = maximum(high, values), maximum(low, zero - values)
+def gather_bases(cells: Array, start: int, stop: int, products: Array, bases: Array) -> None:
+    """Copy the product with its centre for each block of a run."""
+    for index in range(stop - start):
+        bases[np.uint32(index)] = peek(products, peek(cells, start + index))
+
+
+@step
+def extremes(values: Array, count: int) -> tuple[float, float]:
+    """The largest of a multiple of 16 values, and the largest size."""
+    high = low = splat(np.float32(CLOSED), 16)
+    for start in range(0, count, 16):
+        some = load(values, start, 16)
+        high, low = maximum(some, high), maximum(splat(np.float32(0), 16) - some, low)
     return largest(high), largest(maximum(high, low))
 
 
 @step
-def rate_blocks(
-    routes: Routes, fills: Array, bases: Array, best: float, length: float, priorities: Array
-) -> tuple[float, float]:
-    """Write each block's priority. Returns the largest, and log2 of Σ fill * 2**priority."""
+def rate_run(
+    terms: Array,
+    fills: Array,
+    start: int,
+    stop: int,
+    bases: Array,
+    best: float,
+    length: float,
+    priorities: Array,
+) -> None:
+    """Write the priorities of a run, from its `bases`."""
     inverse, pull = splat(np.float32(1 / length), 16), splat(np.float32(best / length), 16)
-    high = splat(np.float32(CLOSED), 16)
-    for block in range(0, len(bases), 16):
-        values = load(routes.slopes, block, 16) * (load(bases, block, 16) * inverse)
-        values = values + load(routes.pulls, block, 16) * pull + load(routes.biases, block, 16)
-        values = _if_open(fills, block, values)
-        store(priorities, block, values)
-        high = maximum(high, values)
-    top = largest(high)
+    for at in range(start, stop, 16):
+        values = load(terms, at, 16) * (load(bases, at - start, 16) * inverse)
+        values = values + load(terms, terms.shape[1] + at, 16) * pull
+        values = values + load(terms, 2 * terms.shape[1] + at, 16)
+        store(priorities, at - start, _if_open(fills, at, values))
+
+
+@step
+def total_rating(priorities: Array, fills: Array, count: int, top: float) -> float:
+    """log2 of Σ fill * 2**priority, given the largest priority."""
     sums = splat(np.float32(0), 16)
-    for block in range(0, len(bases), 16):
-        powers = _power_of_two(load(priorities, block, 16) - splat(top, 16))
-        sums = sums + powers * load(fills, block, 16)
-    return top, top + np.log2(total(sums))
+    for start in range(0, count, 16):
+        powers = _power_of_two(load(priorities, start, 16) - splat(np.float32(top), 16))
+        sums = sums + powers * load(fills, start, 16)
+    return top + np.log2(total(sums))
 
 
 @step
@@ -96,13 +119,13 @@ def _power_of_two(exponents: Any) -> Any:
 
 
 @step
-def bound_blocks(
-    routes: Routes, fills: Array, bases: Array, bound_slack: float, priorities: Array
+def bound_run(
+    spreads: Array, fills: Array, start: int, stop: int, bases: Array, slack: float, bounds: Array
 ) -> None:
-    """Write `base + reach * greatest scale` for each block."""
-    for block in range(0, len(bases), 16):
-        spread = load(routes.greatest, block, 16) * splat(np.float32(bound_slack), 16)
-        store(priorities, block, _if_open(fills, block, load(bases, block, 16) + spread))
+    """Write `base + slack * greatest scale` for each block of a run."""
+    for at in range(start, stop, 16):
+        values = load(bases, at - start, 16) + load(spreads, at, 16) * splat(np.float32(slack), 16)
+        store(bounds, at - start, _if_open(fills, at, values))
 
 
 @stage

@@ -27,7 +27,7 @@ from alsh.kernels.common.lanes import (
     trailing_zeros,
     where_bits,
 )
-from alsh.kernels.common.scoring import Request, exclusions_from
+from alsh.kernels.common.scoring import exclusions_from
 from alsh.kernels.jit import stage, step
 from alsh.support.checks import Array
 
@@ -40,13 +40,17 @@ STATE = np.dtype(
         ("factor", "f8"),
         ("threshold", "f4"),
         ("rerank_slack", "f4"),
-        ("bound_slack", "f4"),
         ("size", "i4"),  # of the shortlist
         ("rising", "i4"),  # the floors that have passed the threshold since it was raised
         ("found", "i4"),  # results
         ("led", "i4"),  # where its visits of the first round end
         ("rest", "i4"),  # and those of the second
-        ("blocks", "i4"),  # read so far
+        ("candidates", "i4"),  # the blocks that it has rated
+        ("trail", "i4"),  # the slots that its walk has seen
+        ("centres", "i4"),  # read so far, as are the rest
+        ("blocks", "i4"),
+        ("sketches", "i4"),
+        ("lists", "i4"),
         ("rows", "i4"),
     ],
     align=True,
@@ -94,10 +98,10 @@ def mark_survivors(
 
 
 @step
-def unmark_excluded(request: Request, number: int, block: int, marks: Array) -> None:
-    first, stop = exclusions_from(request, number, block * BLOCK)
+def unmark_excluded(call: Any, number: int, block: int, marks: Array) -> None:
+    first, stop = exclusions_from(call, number, block * BLOCK)
     for index in range(first, stop):
-        slot = request.excluded[index] - block * BLOCK
+        slot = call.excluded[index] - block * BLOCK
         if slot >= BLOCK:
             break
         marks[slot >> 4] &= ~(1 << (slot & 15))

@@ -10,23 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from alsh.kernels.common.lanes import peek
+from alsh.kernels.common.counters import BLOCK
+from alsh.kernels.common.lanes import load, peek, store
+from alsh.kernels.common.projection import project_columns
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.routing import (
     CLOSED,
     MIN_LENGTH,
     MIN_LENGTH_SHARE,
     OPEN,
-    bound_blocks,
+    bound_run,
+    extremes,
     gather_bases,
-    rate_blocks,
+    rate_run,
     select,
+    total_rating,
 )
 from alsh.kernels.search.weights import plan_weights
-from alsh.kernels.search.workspace import Batch, Layout, Scratch, SearchParams
+from alsh.kernels.search.workspace import Batch, Call, Layout, Scratch
 from alsh.support.checks import Array
 
-_GROUPED_FROM = 256  # bits. Shorter codes gain more from visiting the best blocks first.
+_SHARED_FROM = 256  # bits. Shorter codes gain more from visiting the best blocks first.
 _RESULTS_A_BLOCK, _LEADING = 32, 8  # the first round has a block for so many results, or visits
 
 
@@ -35,41 +39,87 @@ def _set_visit(visit: Any, number: int, block: int, base: float, bound: float) -
     visit.number, visit.block, visit.base, visit.bound = number, block, base, bound
 
 
+@step
+def _length(plan: Any, extent: float) -> float:
+    return max(plan.length, MIN_LENGTH_SHARE * extent, MIN_LENGTH)
+
+
+@step
+def _open_groups(layout: Layout, call: Call, batch: Batch, scratch: Scratch, number: int) -> int:
+    """List in `scratch.opened` the groups whose cells a query rates, and count them."""
+    groups, fills, priorities = layout.routes.groups, call.admission.groups, scratch.priorities
+    count, bases = len(fills), batch.tops[number]
+    best, extent = extremes(bases, count)
+    rate_run(groups, fills, 0, count, bases, best, _length(batch.plans[number], extent), priorities)
+    top = extremes(priorities, count)[0]
+    level = total_rating(priorities, fills, count, top)
+    cut = max(min(top, level - call.params.group_threshold), OPEN)
+    opened, items = select(priorities, count, cut, scratch.opened, scratch.sorting), 0.0
+    for group in scratch.opened[:opened]:
+        items += BLOCK * fills[group]
+    if len(call.starts):
+        items -= call.starts[number + 1] - call.starts[number]
+    if items < call.k:
+        return select(priorities, count, OPEN, scratch.opened, scratch.sorting)
+    return opened
+
+
+@step
+def _rate_blocks(layout: Layout, call: Call, batch: Batch, scratch: Scratch, number: int) -> int:
+    """Fill a query's row of candidates with the blocks of its groups, and count them."""
+    routes, state, fills = layout.routes, batch.states[number], call.admission.fills
+    bases, blocks, bounds = batch.bases[number], batch.blocks[number], batch.bounds[number]
+    size, products, opened = routes.group_cells, batch.tops[number], 1
+    scratch.opened[0] = count = 0
+    if size:
+        products, opened = scratch.centres, _open_groups(layout, call, batch, scratch, number)
+    for group in scratch.opened[:opened]:
+        if size:
+            cells = group * size, (group + 1) * size
+            project_columns(routes.centres, batch.pairs[number], cells, products)
+        start, stop = routes.starts[group], routes.starts[group + 1]
+        gather_bases(routes.cells, start, stop, products, bases[count:])
+        for offset in range(0, stop - start, 16):
+            store(blocks, count + offset, load(routes.blocks, start + offset, 16))
+            store(scratch.fills, count + offset, load(fills, start + offset, 16))
+        count += stop - start
+    state.centres = batch.tops.shape[1] + opened * size
+    best, extent = extremes(bases, count)
+    length, count = _length(batch.plans[number], extent), 0
+    state.rerank_slack = call.params.rerank_slack * length
+    for group in scratch.opened[:opened]:
+        start, stop = routes.starts[group], routes.starts[group + 1]
+        own, slack = bases[count:], call.params.bound_slack * length
+        rate_run(routes.terms, fills, start, stop, own, best, length, scratch.priorities[count:])
+        bound_run(routes.spreads, fills, start, stop, own, slack, bounds[count:])
+        count += stop - start
+    return count
+
+
 @stage
 def route(
-    layout: Layout,
-    fills: Array,
-    params: SearchParams,
-    batch: Batch,
-    scratch: Scratch,
-    leading: Array,
-    others: Array,
+    layout: Layout, call: Call, batch: Batch, scratch: Scratch, leading: Array, others: Array
 ) -> None:
     """Round each query's weights, and list its visits of the first two rounds."""
     bits, k = layout.codes.planes.shape[1] - 1, batch.scores.shape[1]
-    bases, priorities, order = scratch.bases, scratch.priorities, scratch.order
+    priorities, order = scratch.priorities, scratch.order
     led = rest = 0
     for number in range(len(batch.states)):
-        state, plan = batch.states[number], batch.plans[number]
-        plan_weights(batch.weights[number], bits, plan, batch.offsets[number])
-        best, extent = gather_bases(layout.routes, batch.centres[number], bases)
-        length = max(plan.length, MIN_LENGTH_SHARE * extent, MIN_LENGTH)
-        state.rerank_slack, state.bound_slack = (
-            params.rerank_slack * length,
-            params.bound_slack * length,
-        )
-        top, level = rate_blocks(layout.routes, fills, bases, best, length, priorities)
-        cut = max(min(top, level - params.probe_threshold), OPEN)
-        count = select(priorities, len(bases), cut, order, scratch.sorting)
-        first = (
-            min(max(1 + k // _RESULTS_A_BLOCK, count // _LEADING), count)
-            if bits >= _GROUPED_FROM
-            else count
-        )
+        state, bases, bounds = batch.states[number], batch.bases[number], batch.bounds[number]
+        plan_weights(batch.weights[number], bits, batch.plans[number], batch.offsets[number])
+        state.candidates = rated = _rate_blocks(layout, call, batch, scratch, number)
+        top = extremes(priorities, rated)[0]
+        level = total_rating(priorities, scratch.fills, rated, top)
+        cut = max(min(top, level - call.params.probe_threshold), OPEN)
+        count = select(priorities, rated, cut, order, scratch.sorting)
+        first = count
+        if bits >= _SHARED_FROM:
+            first = min(max(1 + k // _RESULTS_A_BLOCK, count // _LEADING), count)
         for index in range(count):
-            block = peek(order, index)
+            chosen = np.uint32(peek(order, index))
             visit = leading[led + index] if index < first else others[rest + index - first]
-            _set_visit(visit, number, block, peek(bases, block), np.inf)
+            _set_visit(visit, number, batch.blocks[number, chosen], bases[chosen], np.inf)
+            bounds[chosen] = CLOSED
         state.led = led = led + first
         state.rest = rest = rest + count - first
 
@@ -77,6 +127,13 @@ def route(
 @stage
 def sort_by_block(visits: Array, ends: Array, result: Array) -> None:
     """A stable sort into `result`. `ends` is scratch, with one place more than there are blocks."""
+    if len(visits) * len(visits) < len(ends):
+        for index in range(len(visits)):
+            place, visit = 0, visits[index]
+            for other in range(len(visits)):
+                place += visits[other].block < visit.block + (other < index)
+            _set_visit(result[place], visit.number, visit.block, visit.base, visit.bound)
+        return
     for block in range(len(ends)):
         ends[block] = 0
     for visit in visits:
@@ -88,29 +145,13 @@ def sort_by_block(visits: Array, ends: Array, result: Array) -> None:
         ends[visit.block] += 1
 
 
-@stage
-def route_more(
-    layout: Layout,
-    fills: Array,
-    batch: Batch,
-    scratch: Scratch,
-    made: tuple[Array, Array],
-    visits: Array,
-) -> int:
-    """List the visits of the last round, given those `made` before, and count them."""
-    bases, priorities, order = scratch.bases, scratch.priorities, scratch.order
-    total = led = rest = 0
-    for number in range(len(batch.states)):
-        state = batch.states[number]
-        gather_bases(layout.routes, batch.centres[number], bases)
-        bound_blocks(layout.routes, fills, bases, state.bound_slack, priorities)
-        for visit in made[0][led : state.led]:
-            priorities[visit.block] = CLOSED
-        for visit in made[1][rest : state.rest]:
-            priorities[visit.block] = CLOSED
-        led, rest = state.led, state.rest
-        count = select(priorities, len(bases), max(state.threshold, OPEN), order, scratch.sorting)
-        for block in order[:count]:
-            _set_visit(visits[total], number, block, peek(bases, block), peek(priorities, block))
-            total += 1
-    return total
+@step
+def route_more(batch: Batch, scratch: Scratch, number: int, visits: Array) -> int:
+    """List one query's visits of the last round, and count them."""
+    state, bounds, order = batch.states[number], batch.bounds[number], scratch.order
+    count = select(bounds, state.candidates, max(state.threshold, OPEN), order, scratch.sorting)
+    for index in range(count):
+        chosen = np.uint32(peek(order, index))
+        block, base = batch.blocks[number, chosen], batch.bases[number, chosen]
+        _set_visit(visits[index], number, block, base, bounds[chosen])
+    return count

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.build.signs import pack_signs, write_planes
+from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.support.checks import readonly
 
 lengths, seeds = st.integers(1, 130), st.integers(0, 2**32)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from alsh.index.model.projection import pack_projection, projection_columns
-from alsh.kernels.common.projection import Space, lift_items, project_queries
+from alsh.kernels.common.projection import NARROW, Space, lift_items, project_queries
 from alsh.support.checks import readonly
 from tests.kernels.naive import naive_scores
 
@@ -48,3 +48,21 @@ def test_products_with_lifted_items_lead_back_to_their_scores(
     assert (project_queries(space, projection, queries[-1:])[0] == products[-1]).all()
     unpacked = projection_columns(projection, np.arange(columns), places.shape[1])
     np.testing.assert_allclose(unpacked, places, atol=2e-4 * np.abs(places).max())
+
+
+@given(sizes, sizes, sizes, seeds)
+def test_a_matrix_of_8_bits_gives_the_products_with_its_rounded_columns(
+    dimensions, count, columns, seed
+):
+    rng = np.random.default_rng(seed)
+    matrix, queries = (rng.standard_normal((n, dimensions), "f4") for n in (columns, count))
+    projection, space = (
+        pack_projection(matrix, NARROW),
+        Space(0, np.zeros(dimensions), np.ones(dimensions)),
+    )
+    rounded = projection_columns(projection, np.arange(columns), dimensions)
+    assert (np.abs(rounded - matrix) <= np.abs(matrix).max(axis=1, keepdims=True) / 253).all()
+    products, units = project_queries(space, projection, readonly(queries))
+    wholes = np.rint(queries / units[:, 1:])
+    np.testing.assert_allclose(products[:, :columns], wholes @ rounded.T, rtol=1e-5, atol=0.2)
+    assert (project_queries(space, projection, readonly(queries[:1]))[0] == products[0]).all()

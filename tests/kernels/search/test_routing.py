@@ -3,7 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from alsh.kernels.jit import kernel
-from alsh.kernels.search.routing import BUCKETS, CLOSED, Routes, gather_bases, rate_blocks, select
+from alsh.kernels.search.routing import (
+    BUCKETS,
+    CLOSED,
+    extremes,
+    gather_bases,
+    rate_run,
+    select,
+    total_rating,
+)
 
 seeds = st.integers(0, 2**32)
 
@@ -15,10 +23,13 @@ def run_select(values, count, floor):
 
 
 @kernel
-def rate(routes, fills, products, length):
-    bases, priorities = np.empty(len(fills), np.float32), np.empty(len(fills), np.float32)
-    best, _ = gather_bases(routes, products, bases)
-    return priorities, rate_blocks(routes, fills, bases, best, length, priorities)
+def rate(cells, terms, fills, start, products, length):
+    count = len(fills) - start
+    bases, priorities = np.empty(count, np.float32), np.empty(count, np.float32)
+    gather_bases(cells, start, len(fills), products, bases)
+    rate_run(terms, fills, start, len(fills), bases, extremes(bases, count)[0], length, priorities)
+    top = extremes(priorities, count)[0]
+    return priorities, top, total_rating(priorities, fills[start:], count, top)
 
 
 @given(st.integers(0, 100), st.sampled_from([-np.inf, -1.0, 0.0, 9.0]), st.booleans(), seeds)
@@ -34,12 +45,12 @@ def test_select_keeps_what_reaches_the_floor_nearly_in_order(count, floor, tied,
 @given(st.integers(1, 5), seeds)
 def test_rate_blocks(sixteens, seed):
     rng, count = np.random.default_rng(seed), 16 * sixteens
-    routes = Routes(0, rng.integers(9, size=count, dtype="i4"), *rng.random((5, count), "f4"))
-    fills = rng.choice(np.float32([0, 0.5, 1]), count)
-    fills[0], products = 1, rng.standard_normal(9, np.float32)
-    priorities, (top, level) = rate(routes, fills, products, 0.5)
-    bases = products[routes.cells] / 0.5
-    expected = routes.slopes * bases + routes.pulls * bases.max() + routes.biases
+    cells, terms = rng.integers(9, size=16 + count, dtype="i4"), rng.random((3, 16 + count), "f4")
+    fills = rng.choice(np.float32([0, 0.5, 1]), 16 + count)
+    fills[16], products = 1, rng.standard_normal(9, np.float32)
+    priorities, top, level = rate(cells, terms, fills, 16, products, 0.5)
+    bases, fills = products[cells[16:]] / 0.5, fills[16:]
+    expected = terms[0, 16:] * bases + terms[1, 16:] * bases.max() + terms[2, 16:]
     np.testing.assert_allclose(priorities, np.where(fills > 0, expected, CLOSED), 1e-5, 1e-5)
     assert top == priorities.max()
     assert -1e-4 <= level - np.log2(fills @ np.exp2(expected)) <= 0.09

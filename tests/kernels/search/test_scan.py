@@ -1,19 +1,24 @@
-"""The whole scan against a naive twin, on random codes."""
+"""The whole search against a naive twin, on random codes."""
 
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from alsh.index.data.blocks import Blocks, Encoded, arrange
+from alsh.index.data.neighbours import blank_sketches, sketch
+from alsh.index.model.centres import Centres
 from alsh.index.model.projection import pack_projection
+from alsh.index.model.router import Router
 from alsh.index.search.requests import excluding, part, plain_request
+from alsh.index.search.scan import Scanner
+from alsh.index.search.workspace import workspace
 from alsh.kernels.common.counters import BLOCK
-from alsh.kernels.common.projection import Space, project_queries
-from alsh.kernels.search.routing import Routes
-from alsh.kernels.search.scan import search_blocks
-from alsh.kernels.search.workspace import Admission, Layout, SearchParams
+from alsh.kernels.common.projection import NARROW, PANEL, WIDE, Space, lift_items, project_queries
+from alsh.kernels.common.sketches import DEGREE
+from alsh.kernels.search.workspace import COUNTS, SearchParams
 from alsh.support.checks import readonly
 from tests.kernels.naive import as_items, naive_products, naive_scores
 
@@ -24,8 +29,17 @@ seeds = st.integers(0, 2**32)
 ALL = 1e9
 
 
-def random_case(rng, count, bits, *, metric=0, stored=True, copies=False):
-    dimensions, cells = rng.choice([1, 5, 16, 37]), rng.integers(1, 20)
+def random_level(rng, count, size, groups=None):
+    """Centres, and a rating that gives each block or group random terms."""
+    columns = pack_projection(rng.standard_normal((count, size)), rng.choice([NARROW, WIDE]))
+    terms = rng.uniform(0, 2, (3, 200)).astype(np.float32)
+    rating = SimpleNamespace(terms=lambda traits: terms[:, : len(traits)])
+    return Centres(None, columns, np.ones((count, 3)), groups), rating, terms
+
+
+def random_case(rng, count, bits, *, metric=0, stored=True, copies=False, groups=0, lists=None):
+    """`lists` asks for sketches, and says how many of each item's neighbours are not itself."""
+    dimensions, cells = rng.choice([1, 5, 16, 37, 64, 600]), groups * PANEL or rng.integers(1, 20)
     size = dimensions + (metric == 2)
     vectors = rng.standard_normal((count, dimensions), np.float32)
     signs, scales = rng.random((count, bits)) < 0.5, rng.uniform(0.5, 2, count) / bits**0.5
@@ -33,57 +47,63 @@ def random_case(rng, count, bits, *, metric=0, stored=True, copies=False):
     if copies:
         vectors[:], signs[:], scales[:], chosen[:] = vectors[0], signs[0], 1, 0
     slots, block_cells = arrange(chosen, scales)
-    codes = np.packbits(signs, axis=1)
-    blocks = Blocks.filled(
-        bits, np.arange(count), slots, block_cells, Encoded(chosen, codes, scales)
-    )
-    terms = rng.uniform(0, 2, (3, len(blocks.cells))).astype(np.float32)
-    fills, least, greatest, _ = blocks.summary
-    layout = Layout(
-        Space(metric, np.zeros(size), np.ones(size)),
-        pack_projection(rng.standard_normal((bits, size))),
-        Routes(
-            pack_projection(rng.standard_normal((cells, size))),
-            blocks.cells,
-            least,
-            greatest,
-            *terms,
-        ),
-        blocks.codes,
-        as_items(metric, vectors[: count * stored], rng.permutation(count) * 3),
-    )
+    encoded = Encoded(chosen, np.packbits(signs, axis=1), scales)
+    blocks = Blocks.filled(bits, np.arange(count), slots, block_cells, encoded)
+    space, decoder = Space(metric, np.zeros(size), np.ones(size)), rng.standard_normal((bits, size))
+    if lists is not None:
+        values, factors, _ = blocks.sketches = blank_sketches(blocks.count * BLOCK, dimensions)
+        values[slots], factors[slots] = sketch(lift_items(space, readonly(vectors)), dimensions)
+    if lists:
+        links = np.arange(len(values), dtype=np.int32)[:, None].repeat(DEGREE, axis=1)
+        neighbours = rng.integers(count, size=(count, lists))
+        links[slots, :lists] = slots[neighbours]
+        blocks.sketches = blocks.sketches._replace(lists=links)
+    top, top_rating, top_terms = random_level(rng, groups, size) if groups else (None, None, None)
+    centres, rating, terms = random_level(rng, cells, size, top)
+    quantizer = SimpleNamespace(space=space, projection=pack_projection(decoder))
+    items = as_items(metric, vectors[: count * stored], rng.permutation(count) * 3)
+    scanner = Scanner(quantizer, Router(centres, rating, top_rating), blocks, items)
     queries = readonly(rng.standard_normal((rng.integers(1, 7), dimensions), np.float32))
-    everything = Admission(fills, np.empty(0, np.int64))
     scales = blocks.scales(slice(None)).ravel()[slots]
     return SimpleNamespace(**locals())
 
 
-def search(layout, admission, params, request, k):
-    """The kernel's results, from a workspace that is full of rubbish and no larger than it asks."""
-    scores, ids = (np.empty((len(request.queries), k), dtype) for dtype in ("f4", "i8"))
-    arguments = layout, admission, params, request, scores, ids
-    size = search_blocks(*arguments, np.empty(0, np.uint8))[0]
-    memory = np.full(size + 4096, 0xFF, np.uint8)
-    lacking, *read = search_blocks(*arguments, memory[:size])
-    assert not lacking and (memory[size:] == 0xFF).all()
-    return scores, ids, *read
+def search(case, params, k, request=None, admission=None):
+    """Results and counts, from a workspace that is full of rubbish and no larger than it asks."""
+    guarded, seen = [], np.zeros(len(case.blocks.sketches.lists) // 64, np.int64)
+
+    def enlarged(size, _):
+        guarded.append((np.full(size + 4096, 0xFF, np.uint8), size))
+        return guarded[-1][0][:size], seen
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(workspace, "arrays", (np.empty(0, np.uint8), seen))
+        patch.setattr(workspace, "enlarged", enlarged)
+        request = request or plain_request(case.queries)
+        scores, ids, tally = case.scanner.search(request, k, params, 1, admission, tallied=True)
+    assert guarded and all((memory[size:] == 0xFF).all() for memory, size in guarded)
+    assert not seen.any()
+    return scores, ids, dict(zip(COUNTS, tally.sum(axis=0).tolist(), strict=False))
+
+
+def products(case, projection):
+    return project_queries(case.space, projection, case.queries)[0].astype(np.float64)
+
+
+def naive_priorities(case, terms, bases):
+    weights = products(case, case.quantizer.projection)[:, : case.bits]
+    bases = bases / np.linalg.norm(weights, axis=1, keepdims=True)
+    slopes, pulls, biases = terms[:, : bases.shape[1]]
+    return slopes * bases + pulls * bases.max(axis=1, keepdims=True) + biases
 
 
 def naive_estimates(case):
-    """Each query's estimate of each item, and its priority for each block."""
-    routes, bits = case.layout.routes, case.bits
-    products, units = project_queries(case.layout.space, case.layout.projection, case.queries)
-    each_centres = project_queries(case.layout.space, routes.centres, case.queries)[0].astype(float)
-    estimates, priorities = [], []
-    for row, centres, (shift, factor) in zip(
-        products.astype(float), each_centres, units, strict=True
-    ):
-        length = np.linalg.norm(row[:bits])
-        residuals = case.scales * naive_products(row[:bits], case.signs)
-        estimates.append(shift + factor * (centres[case.chosen] + residuals))
-        bases = centres[routes.cells] / length
-        priorities.append(routes.slopes * bases + routes.pulls * bases.max() + routes.biases)
-    return np.array(estimates), np.where(case.fills > 0, priorities, -np.inf)
+    """Each query's estimate of each item."""
+    units = project_queries(case.space, case.quantizer.projection, case.queries)[1]
+    weights = products(case, case.quantizer.projection)[:, : case.bits]
+    residuals = [case.scales * naive_products(row, case.signs) for row in weights]
+    bases = products(case, case.centres.projection)[:, case.chosen]
+    return units[:, :1] + units[:, 1:] * (bases + residuals)
 
 
 def assert_best(case, found, values, k, sign=1):
@@ -91,66 +111,102 @@ def assert_best(case, found, values, k, sign=1):
     scores, ids = sign * found[0], found[1]
     expected = np.full(scores.shape, -np.inf)
     expected[:, : case.count] = -np.sort(-values)[:, :k]
-    np.testing.assert_allclose(scores, expected, rtol=1e-4, atol=1e-4)
+    tolerance = {"rtol": 1e-4, "atol": 1e-4 * max(case.dimensions / 40, 1)}
+    np.testing.assert_allclose(scores, expected, **tolerance)
     assert ((ids == -1) == np.isinf(expected)).all()
-    rows = np.argsort(case.layout.items.ids)[ids // 3]
-    own = np.take_along_axis(values, rows, axis=1)
-    np.testing.assert_allclose(own[ids >= 0], scores[ids >= 0], rtol=1e-4, atol=1e-4)
+    own = np.take_along_axis(values, np.argsort(case.items.ids)[ids // 3], axis=1)
+    np.testing.assert_allclose(own[ids >= 0], scores[ids >= 0], **tolerance)
     assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in ids)
 
 
-@given(counts, lengths, ks, st.booleans(), seeds)
-@example(600, 4096, 10, False, 0)
-def test_without_vectors_the_best_estimates_are_returned(count, bits, k, by_bound, seed):
-    case = random_case(np.random.default_rng(seed), count, bits, stored=False)
-    params = SearchParams(0.0, ALL, 0.0) if by_bound else SearchParams(ALL, 0.0, 0.0)
-    found = search(case.layout, case.everything, params, plain_request(case.queries), k)
-    assert_best(case, found, naive_estimates(case)[0], k)
-    assert found[2:] == (len(case.queries) * case.blocks.count, 0)
+@given(counts, lengths, ks, st.booleans(), st.integers(0, 3), seeds)
+@example(600, 4096, 10, False, 0, 0)
+def test_without_vectors_the_best_estimates_are_returned(count, bits, k, by_bound, groups, seed):
+    case = random_case(np.random.default_rng(seed), count, bits, stored=False, groups=groups)
+    found = search(
+        case, SearchParams(0, ALL, 0, ALL) if by_bound else SearchParams(ALL, 0, 0, ALL), k
+    )
+    assert_best(case, found, naive_estimates(case), k)
+    assert (found[2]["blocks"], found[2]["rows"]) == (len(case.queries) * case.blocks.count, 0)
 
 
 @given(lengths, seeds)
-def test_the_least_effort_visits_the_block_of_the_highest_priority(bits, seed):
+def test_the_least_search_visits_the_block_of_the_highest_priority(bits, seed):
     case = random_case(np.random.default_rng(seed), 1500, bits, stored=False)
-    request, params = plain_request(case.queries), SearchParams(0.0, -ALL, 0.0)
-    found = search(case.layout, case.everything, params, request, 1)
-    estimates, priorities = naive_estimates(case)
-    inside = case.slots // BLOCK == priorities.argmax(axis=1)[:, None]
-    assert_best(case, found, np.where(inside, estimates, -np.inf), 1)
-    assert found[2] == len(case.queries)
+    found = search(case, SearchParams(0, -ALL, 0), 1)
+    bases = products(case, case.centres.projection)[:, case.block_cells]
+    inside = (
+        case.slots // BLOCK == naive_priorities(case, case.terms, bases).argmax(axis=1)[:, None]
+    )
+    assert_best(case, found, np.where(inside, naive_estimates(case), -np.inf), 1)
+    assert found[2]["blocks"] == len(case.queries)
 
 
-@given(counts, lengths, ks, st.integers(0, 2), st.booleans(), seeds)
-def test_with_a_wide_margin_the_search_is_exact(count, bits, k, metric, filtered, seed):
+@given(lengths, seeds)
+def test_only_the_best_group_is_opened_unless_it_has_too_few_items(bits, seed):
+    case = random_case(np.random.default_rng(seed), 1500, bits, stored=False, groups=3)
+    found, estimates = search(case, SearchParams(ALL, 0, 0, 0), 5), naive_estimates(case)
+    priorities = naive_priorities(case, case.top_terms, products(case, case.top.projection))
+    inside = case.chosen // PANEL == priorities[:, :3].argmax(axis=1)[:, None]
+    assert_best(case, found, np.where(inside, estimates, -np.inf), 5)
+    assert found[2]["centres"] == len(case.queries) * 2 * PANEL
+    assert_best(case, search(case, SearchParams(ALL, 0, 0, 0), 900), estimates, 900)
+
+
+@given(counts, lengths, ks, st.integers(0, 2), st.booleans(), st.sampled_from([None, 0, 9]), seeds)
+def test_with_a_wide_slack_the_search_is_exact(count, bits, k, metric, filtered, lists, seed):
     rng = np.random.default_rng(seed)
-    case = random_case(rng, count, bits, metric=metric)
+    case = random_case(rng, count, bits, metric=metric, lists=lists, groups=seed % 3)
     values = naive_scores(metric, case.queries, case.vectors)
-    request, admission = plain_request(case.queries), case.everything
+    request, admission = plain_request(case.queries), None
     if filtered:
         allowed, barred = rng.random(count) < 0.5, rng.random(values.shape) < 0.3
-        marks = np.zeros((len(case.fills), BLOCK), bool)
-        marks.ravel()[case.slots[allowed]] = True
-        plane = np.packbits(marks, bitorder="little").view(np.int64)
-        admission = Admission(marks.mean(axis=1, dtype=np.float32), plane)
-        numbers, rows = np.nonzero(barred)
-        request = excluding(request._replace(floor=-0.7), numbers, case.slots[rows])
+        admission = case.scanner.admit(
+            SimpleNamespace(rows=np.flatnonzero(allowed), inclusive=True)
+        )
+        request = excluding(request._replace(floor=-0.7), *np.nonzero(barred))
         values[barred | ~allowed | (values < -0.7)] = -np.inf
-    found = search(case.layout, admission, SearchParams(ALL, 0.0, 1e6), request, k)
+    found = search(case, SearchParams(ALL, 0, 1e6, ALL, 40), k, request, admission)
     assert_best(case, found, values, k, -1 if metric == 2 else 1)
 
 
-def test_more_ties_than_a_shortlist_holds_go_to_the_smaller_ids():
-    case = random_case(np.random.default_rng(0), 3000, 256, copies=True)
-    request = plain_request(case.queries)
-    ids = search(case.layout, case.everything, SearchParams(ALL, 0.0, 1e3), request, 5)[1]
-    assert (ids == [0, 3, 6, 9, 12]).all()
+@given(st.integers(0, 2), st.sampled_from([1, 10]), st.sampled_from([1, 3, DEGREE]), seeds)
+def test_a_wide_walk_finds_the_best_that_can_be_reached_from_the_first_block(
+    metric, k, lists, seed
+):
+    rng = np.random.default_rng(seed)
+    case = random_case(rng, 1500, 64, metric=metric, lists=lists)
+    values = naive_scores(metric, case.queries, case.vectors)
+    barred = rng.random(values.shape) < 0.1
+    request = excluding(plain_request(case.queries), *np.nonzero(barred))
+    bases = products(case, case.centres.projection)[:, case.block_cells]
+    first = naive_priorities(case, case.terms, bases).argmax(axis=1)[:, None]
+    for row, reached, closed in zip(values, case.slots // BLOCK == first, barred, strict=True):
+        reached &= ~closed
+        while (
+            fresh := np.setdiff1d(case.neighbours[reached], np.flatnonzero(reached | closed))
+        ).size:
+            reached[fresh] = True
+        row[~reached] = -np.inf
+    found = search(case, SearchParams(0, -ALL, 1e6, 0, 1500), k, request)
+    assert_best(case, found, values, k, -1 if metric == 2 else 1)
+    assert found[2]["sketches"] == found[2]["lists"] == np.isfinite(values).sum()
 
 
-@given(lengths, ks, st.floats(0, 8), st.floats(0, 2), seeds)
-def test_a_query_gets_the_same_results_in_any_batch(bits, k, probe_threshold, rerank_slack, seed):
-    case = random_case(np.random.default_rng(seed), 1500, bits)
-    request, params = plain_request(case.queries), SearchParams(probe_threshold, 1.0, rerank_slack)
-    scores, ids, _, _ = search(case.layout, case.everything, params, request, k)
-    for row in range(len(ids)):
-        alone = search(case.layout, case.everything, params, part(request, row, row + 1), k)
-        assert (alone[0] == scores[row]).all() and (alone[1] == ids[row]).all()
+@pytest.mark.parametrize("lists", [None, 0, 20])
+def test_more_ties_than_a_shortlist_holds_go_to_the_smaller_ids(lists):
+    case = random_case(np.random.default_rng(0), 3000, 256, copies=True, lists=lists)
+    assert (search(case, SearchParams(ALL, 0, 1e3, 0, 500), 5)[1] == [0, 3, 6, 9, 12]).all()
+
+
+@given(lengths, ks, st.floats(0, 8), st.floats(0, 2), st.sampled_from([None, 9]), seeds)
+def test_a_query_gets_the_same_results_in_any_batch(bits, k, threshold, slack, lists, seed):
+    case = random_case(np.random.default_rng(seed), 1500, bits, lists=lists, groups=seed % 3)
+    request, params = plain_request(case.queries), SearchParams(threshold, 1, slack, threshold, 7)
+    scores, ids, _ = search(case, params, k)
+    for row, query in enumerate(case.queries):
+        for alone in (
+            search(case, params, k, part(request, row, row + 1)),
+            case.scanner.lone(k, params)(query),
+        ):
+            assert (alone[0] == scores[row]).all() and (alone[1] == ids[row]).all()

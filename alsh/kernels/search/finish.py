@@ -1,0 +1,91 @@
+"""The end of one query's search: tighten its shortlist, walk from it, and rerank."""
+
+import numpy as np
+
+from alsh.kernels.common.lanes import ticks
+from alsh.kernels.common.scoring import L2
+from alsh.kernels.jit import stage, step
+from alsh.kernels.search.rerank import rerank
+from alsh.kernels.search.shortlist import Shortlist
+from alsh.kernels.search.walk import Refiner, has_room, tighten, walk
+from alsh.kernels.search.workspace import COUNTS, STAGES, Batch, Call, Layout, Scratch, beam_width
+from alsh.support.checks import Array
+
+PROJECT, ROUTE, SCAN, SKETCH, WALK, RERANK = range(len(COUNTS), len(COUNTS) + len(STAGES))
+# A sketch's bounds lie so many deviations from its estimate, and further with the rerank slack.
+_SKETCH_SLACK = 2.5
+
+
+@step
+def clock(call: Call, ended: int) -> None:
+    """Charge the ticks since the last call to a stage. The tally's last entry has their start."""
+    if len(call.tally):
+        now = ticks()
+        call.tally[ended] += now - call.tally[-1]
+        call.tally[-1] = now
+
+
+@step
+def shortlist_of(batch: Batch, number: int) -> Shortlist:
+    return Shortlist(batch.floors[number], batch.ceilings[number], batch.slots[number])
+
+
+@step
+def _mark(slots: Array, seen: Array) -> None:
+    for slot in slots:
+        seen[np.uint32(slot >> 6)] |= 1 << (slot & 63)
+
+
+@step
+def _unmark(slots: Array, seen: Array) -> None:
+    for slot in slots:
+        seen[np.uint32(slot >> 6)] = 0
+
+
+@stage
+def finish(
+    layout: Layout, call: Call, batch: Batch, scratch: Scratch, number: int, seen: Array
+) -> None:
+    """Empty a query's shortlist into its results.
+
+    If there is a `seen`, which is all zeros before and after, the query also walks on from its best
+    items. A walk avoids the query's own exclusions, but takes no account of the admission.
+    """
+    state, shortlist = batch.states[number], shortlist_of(batch, number)
+    results, sorting = (batch.scores[number], batch.ids[number]), (scratch.order, scratch.sorting)
+    width, scanned = beam_width(layout, call.params) if len(seen) else 0, state.threshold
+    pairs, last = batch.pairs[number], 0.0
+    if layout.items.metric == L2:
+        last = pairs.view(np.int16)[batch.queries.shape[1]]
+    slack, size = _SKETCH_SLACK + call.params.rerank_slack, max(call.k, width)
+    refiner = Refiner(
+        layout.sketches, layout.codes.rows, pairs, last, slack, scratch.beam, size, call.k
+    )
+    scored, excluded = 0, call.excluded[:0]
+    if len(layout.sketches.values):
+        least = (max(call.floor, results[0][-1]) - state.shift) / state.factor
+        scored = tighten(refiner, least, state, shortlist, *sorting)
+        clock(call, SKETCH)
+    if width:
+        if len(call.starts):
+            excluded = call.excluded[call.starts[number] : call.starts[number + 1]]
+        state.trail = scored
+        for index in range(scored):
+            scratch.trail[index] = scratch.order[index]
+        _mark(scratch.trail[:scored], seen)
+        _mark(excluded, seen)
+    paused = True
+    while paused:
+        if width:
+            walk(refiner, width, state, shortlist, seen, scratch.trail)
+            clock(call, WALK)
+        paused = width > 0 and not has_room(state, shortlist)
+        query = batch.queries[number]
+        rerank(
+            layout.items, layout.codes.rows, query, call.floor, state, shortlist, sorting, results
+        )
+        clock(call, RERANK)
+    if width:
+        _unmark(scratch.trail[: state.trail], seen)
+        _unmark(excluded, seen)
+    state.threshold = max(state.threshold, scanned)
