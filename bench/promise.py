@@ -1,92 +1,148 @@
 """Delivered against asked recall: python -m bench.promise [SET ...] [--seeds N]
 
-Each set is built with its whole sample of queries, with 200 of them, and with none, once for each
-seed, and searched with test queries that no build has seen. The promise is a shortfall of at most
-0.015 in 95% of builds. Without a sample it covers only queries that resemble the items, so those
-builds are then given `tune(sample)` and measured again.
+Each set is built with its whole sample of queries, with 200 of them, with none, and with a sample
+of the wrong kind, and searched with test queries that no build has seen. The build without a sample
+is also searched under filters and by thresholds. The promise is a shortfall of at most 0.015 in 95%
+of the checks.
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 
 import alsh
-from alsh.evaluation import Truth
+from alsh.evaluation import Truth, best_time
+from alsh.index.recall.validation import higher_is_better, measured_recall
 from bench import common, sets
 
 RECALLS = [0.8, 0.9, 0.95, 0.99]
 KS = [1, 10, 100]
-SAMPLES = ["large", "200", "none"]
+SAMPLES = ["large", "200", "none", "wrong"]
+SHARES = [0.5, 0.1, 0.01]
 ALLOWED = 0.015
+OTHER_HEAD = {"gpt2-attn-64": "gpt2-attn2-64", "gpt2-attn2-64": "gpt2-attn-64"}
 
 
-def check(index, truth):
-    """Asked, expected and delivered recall, for every k and recall."""
-    return [
-        {
-            "k": k,
-            "asked": recall,
-            "expected": float(index.expected_recall(k, recall=recall)),
-            "delivered": truth.recall(index.search(truth.queries, k, recall=recall)[1]),
-        }
-        for k, recall in itertools.product(KS, RECALLS)
-    ]
+def sample_of(kind, workload, seed):
+    """The wrong kind is another head's queries for attention keys, and otherwise the items."""
+    rng = np.random.default_rng(seed)
+    if kind == "wrong" and workload.name in OTHER_HEAD:
+        return sets.load(OTHER_HEAD[workload.name]).sample
+    if kind == "wrong":
+        return workload.items[rng.choice(len(workload.items), 4000, replace=False)]
+    if kind == "200":
+        return rng.permutation(workload.sample)[:200]
+    return workload.sample if kind == "large" else None
 
 
-def run_set(workload, seeds, samples, count):
-    truth = Truth(workload, max(KS), count)
-    builds = []
-    for kind, seed in itertools.product(samples, range(seeds)):
-        if kind != "none" and workload.sample is None:
+def check_plain(index, truth):
+    for k, recall in itertools.product(KS, RECALLS):
+        found = index.search(truth.queries, k, recall=recall)[1]
+        yield {"case": f"k={k}", "asked": recall, "delivered": truth.recall(found)}
+
+
+def rankings(workload):
+    """Orders of the items, of which a filter admits the first."""
+    items, rng = workload.items, np.random.default_rng(0)
+    centres = items[rng.choice(len(items), 200, replace=False)]
+    halves = np.einsum("ij,ij->i", centres, centres) / 2
+    spans = np.array_split(items, len(items) // 20_000 + 1)
+    yield "random", rng.random(len(items))
+    yield "norm", np.einsum("ij,ij->i", items, items)
+    yield "cluster", np.concatenate([np.argmax(s @ centres.T - halves, axis=1) for s in spans])
+    yield "against the mean", items @ workload.queries.mean(axis=0)
+
+
+def check_filters(index, workload, queries):
+    """`exclude` must give what `allow` gives for the same items, so it has the same recall."""
+    for (name, keys), share in itertools.product(rankings(workload), SHARES):
+        allow, exclude = np.split(np.argsort(keys, kind="stable"), [int(share * len(keys))])
+        search = partial(index.search, queries)
+        exact = search(max(KS), recall=1.0, allow=allow)
+        if not np.array_equal(search(allow=allow)[1], search(exclude=exclude)[1]):
+            raise AssertionError(f"allow and exclude differ for {name}, {share}")
+        for k, recall in itertools.product(KS, RECALLS):
+            found = search(k, recall=recall, allow=allow)
+            delivered = measured_recall(index.metric, found, [part[:, :k] for part in exact])
+            yield {"case": f"{name} {share:.0%}, k={k}", "asked": recall, "delivered": delivered}
+
+
+def check_thresholds(index, queries):
+    """Thresholds that nine queries in ten miss with their best 1, 10 or 100, as others do not."""
+    best = index.search(queries, max(KS), recall=1.0)[0]
+    for k in KS:
+        good = np.quantile(higher_is_better(index.metric, best[:, k - 1]), 0.9)
+        search = partial(index.search_within, queries, higher_is_better(index.metric, good))
+        true = np.diff(search(recall=1.0)[0])
+        for recall in RECALLS:
+            found = np.diff(search(recall=recall)[0])
+            shares = {
+                "query": np.mean(found[true > 0] / true[true > 0]),
+                "pair": found.sum() / true.sum(),
+            }
+            for name, share in shares.items():
+                yield {"case": f"rank {k}, by {name}", "asked": recall, "delivered": float(share)}
+
+
+def speeds(indexes, queries):
+    """Batches at 0.95 with no sample, as multiples of that with one and of exact search."""
+    calls = [(indexes["none"], 0.95), (indexes["large"], 0.95), (indexes["none"], 1.0)]
+    own, *others = (
+        best_time(partial(index.search, queries, recall=recall, threads=1), 3 if recall < 1 else 1)
+        for index, recall in calls
+    )
+    return [other / own for other in others]
+
+
+def run_set(workload, options):
+    truth, checks, indexes = Truth(workload, max(KS), options.queries), {}, {}
+    for kind, seed in itertools.product(options.samples, range(options.seeds)):
+        if workload.sample is None and kind in ("large", "200"):
             continue
-        sample = None if kind == "none" else workload.sample
-        if kind == "200":
-            sample = np.random.default_rng(seed).permutation(sample)[:200]
+        sample = sample_of(kind, workload, seed)
         index = alsh.Index.build(workload.items, queries=sample, metric=workload.metric, seed=seed)
-        builds.append({"sample": kind, "seed": seed, "checks": check(index, truth)})
-        if kind == "none" and workload.sample is not None:
-            index.tune(workload.sample)
-            builds.append({"sample": "none, tuned", "seed": seed, "checks": check(index, truth)})
-    return {"set": workload.name, "queries": len(truth.queries), "builds": builds}
+        checks.setdefault(kind, []).extend(check_plain(index, truth))
+        if kind in ("large", "none"):
+            indexes[kind] = index
+    result = {"set": workload.name, "queries": len(truth.queries), "checks": checks}
+    if "none" in indexes:
+        some = truth.queries[: options.filtered]
+        checks["filters"] = list(check_filters(indexes["none"], workload, some))
+        checks["thresholds"] = list(check_thresholds(indexes["none"], truth.queries))
+    if len(indexes) == 2:
+        result["speeds"] = speeds(indexes, truth.queries[:500])
+    return result
 
 
 def summary(result):
-    """One row for each kind of sample."""
-    for kind in dict.fromkeys(build["sample"] for build in result["builds"]):
-        checks = [c for b in result["builds"] if b["sample"] == kind for c in b["checks"]]
-        gaps = np.array([c["delivered"] - c["asked"] for c in checks])
-        worst = checks[gaps.argmin()]
-        at_ten = {
-            recall: [c["delivered"] for c in checks if c["k"] == 10 and c["asked"] == recall]
-            for recall in RECALLS
-        }
-        yield [
-            result["set"],
-            kind,
-            *(f"{np.mean(delivered):.3f}" for delivered in at_ten.values()),
-            f"{np.sum(gaps >= -ALLOWED - 1e-9)} of {len(gaps)}",
-            f"{gaps.min():+.3f} (k={worst['k']}, {worst['asked']})",
-            f"{max(max(delivered) - recall for recall, delivered in at_ten.items()):+.3f}",
-            f"{max(abs(c['delivered'] - c['expected']) for c in checks):.3f}",
-        ]
+    """A row with the checks of each kind that passed, and the worst difference."""
+    row = [result["set"]]
+    for kind in (*SAMPLES, "filters", "thresholds"):
+        gaps = np.array([one["delivered"] - one["asked"] for one in result["checks"].get(kind, [])])
+        passed = f"{np.sum(gaps >= -ALLOWED - 1e-9)}/{len(gaps)}"
+        row.append(f"{passed}, {gaps.min():+.3f}" if len(gaps) else "–")
+    large = result["checks"].get("large", [])
+    usual = [one["delivered"] for one in large if (one["case"], one["asked"]) == ("k=10", 0.9)]
+    ratios = [f"{ratio:.2f}×" for ratio in result.get("speeds", [])] or ["–", "–"]
+    return [*row, f"{np.mean(usual):.3f}" if usual else "–", *ratios]
 
 
 def main():
     parser = sets.parser_for(__doc__)
-    parser.add_argument("--seeds", type=int, default=20, help="builds of each kind (20)")
+    parser.add_argument("--seeds", type=int, default=5, help="builds of each kind (5)")
     parser.add_argument("--samples", nargs="+", choices=SAMPLES, default=SAMPLES)
-    parser.add_argument("--queries", type=int, default=5000, help="test queries at most (5000)")
+    parser.add_argument("--queries", type=int, default=2000, help="test queries at most (2000)")
+    parser.add_argument("--filtered", type=int, default=500, help="of those, for filters (500)")
     common.add_results_option(parser)
     options = parser.parse_args()
     rows = []
     for name in options.sets:
-        workload = sets.load(name, options.data)
-        result = run_set(workload, options.seeds, options.samples, options.queries)
-        common.save(options.results / "promise" / f"{workload.name}.json", result)
-        rows += summary(result)
-    header = ["Set", "Sample", *(f"k=10, {recall}" for recall in RECALLS)]
-    header += [f"Within {ALLOWED}", "Worst", "Most over, k=10", "`expected_recall` off by"]
-    print(common.table(header, rows))
+        result = run_set(sets.load(name, options.data), options)
+        common.save(options.results / "promise" / f"{result['set']}.json", result)
+        rows.append(summary(result))
+    header = ["Set", "Large sample", "200", "None", "Wrong kind", "Filters", "Thresholds"]
+    print(common.table([*header, "0.9 gives", "No sample: speed", "Over exact"], rows))
 
 
 if __name__ == "__main__":

@@ -97,7 +97,11 @@ def build_shards(
     if (np.sort(least)[1:] <= np.sort(greatest)[:-1]).any():
         _require_distinct(shards)
     exact = not bits.any()
-    calibration = Calibration.exact() if exact else Calibration.measure(shards, validation, threads)
+    calibration = (
+        Calibration.exact()
+        if exact
+        else Calibration.measure(shards, validation, held is None, threads)
+    )
     return Built(shards, calibration, dimensions, columns, [*surveys, model])
 
 

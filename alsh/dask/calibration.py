@@ -32,11 +32,12 @@ MAX_VALIDATION = 1000
 @dataclass(frozen=True)
 class Calibration:
     """For each of `KS` and each of the `levels` asked of the shards: the merged recall, and a
-    lower confidence bound on it."""
+    lower confidence bound on it. `of_items` says that items stood in for queries."""
 
     levels: Array
     recalls: Array
     bounds: Array
+    of_items: bool = False
 
     @classmethod
     def exact(cls) -> Self:
@@ -44,7 +45,7 @@ class Calibration:
         return cls(np.ones(1), np.ones((len(KS), 1)), np.ones((len(KS), 1)))
 
     @classmethod
-    def measure(cls, shards: Shards, validation: Future, threads: int) -> Self:
+    def measure(cls, shards: Shards, validation: Future, of_items: bool, threads: int) -> Self:
         """`validation`, a `HeldOut`, stays on the workers, since its queries may be items."""
         cluster, most = shards.cluster, max(KS)
         exact = shards.each(_exact, validation, threads)
@@ -55,7 +56,7 @@ class Calibration:
         found = _total(cluster.gather(cluster.narrowed(_total, counts)))
         shares = [np.minimum(rows / k, 1, dtype=float) for k, rows in zip(KS, found, strict=True)]
         bounds = [[lower_bound(row, k) for row in rows] for k, rows in zip(KS, shares, strict=True)]
-        return cls(np.array(LEVELS), np.mean(shares, axis=2), np.array(bounds))
+        return cls(np.array(LEVELS), np.mean(shares, axis=2), np.array(bounds), of_items)
 
     def level(self, k: int, recall: float, filtered: bool) -> float:
         """The recall to ask of each shard.

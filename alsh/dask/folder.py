@@ -59,6 +59,7 @@ def save_manifest(folder: str, manifest: Manifest) -> None:
     fields = {key: getattr(manifest, key) for key in ("tag", "metric", "store", "dimensions")}
     fields |= {"columns": manifest.columns} if manifest.columns else {}
     arrays = {"counts": manifest.counts, **vars(manifest.calibration)}
+    fields |= {"of_items": True} if arrays.pop("of_items") else {}
     save_archive(os.path.join(folder, _MANIFEST), _KIND, fields, arrays)
     for name in filter(_SHARD.fullmatch, present - names):
         if not is_served(os.path.join(folder, re.sub(r"[0-9]+\.alsh$", "0.alsh", name))):
@@ -82,7 +83,7 @@ def load_manifest(folder: str) -> Manifest:
         archive.choice("store", STORES),
         dimensions,
         counts,
-        Calibration(levels, recalls, bounds),
+        Calibration(levels, recalls, bounds, archive.has("of_items")),
         archive.names("columns", dimensions),
     )
 

@@ -21,7 +21,9 @@ from alsh.index.sharding import (
     as_range_search,
     as_sample,
     as_search,
+    measured_recall,
     warn_of_positions,
+    warn_unmeasured,
 )
 from alsh.support.atomic import FilePath
 from alsh.support.checks import (
@@ -144,8 +146,8 @@ class ShardedIndex(Sealed):
             queries, self.dimensions, self._manifest.columns, k, recall, allow, exclude
         )
         warn_of_positions(exclude, len(self), self._last_ids)
-        level = self._level(k, recall, only.restricts)
-        scores, ids = self._shards.best(queries, k, only, level, self._threads(threads))
+        level, cautious = self._level(k, recall, only.restricts), self._level(k, recall, True)
+        scores, ids = self._shards.best(queries, k, only, level, self._threads(threads), cautious)
         return (scores[0], ids[0]) if single else (scores, ids)
 
     def search_within(
@@ -169,7 +171,28 @@ class ShardedIndex(Sealed):
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall of the merged answers to held-out queries, with no filter."""
         k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
+        if self._manifest.calibration.of_items and recall < 1:
+            warn_unmeasured("the index had no sample; it holds for queries like the items")
         return self._manifest.calibration.expected(k, self._level(k, recall, False))
+
+    def measure_recall(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        recall: float = 0.95,
+        allow: Any = None,
+        exclude: Any = None,
+    ) -> float:
+        """The share of the true best k that `search` finds for these queries and arguments.
+
+        It searches exactly as well, so a few hundred queries are a good number.
+        """
+        found, exact = (
+            self.search(queries, k, recall=one, allow=allow, exclude=exclude)
+            for one in (recall, 1.0)
+        )
+        return measured_recall(self.metric, found, exact)
 
     def _level(self, k: int, recall: float, filtered: bool) -> float:
         return self._manifest.calibration.level(k, recall, filtered)

@@ -41,12 +41,21 @@ class Shards:
         depth = max(int(share + 4 * np.sqrt(share)) + 1, _LEAST_DEPTH)
         return depth if 2 * depth <= k else k
 
-    def best(self, queries: Array, k: int, only: Filter, recall: float, threads: int) -> Answers:
-        """The best k of the answers that the shards give when each is asked for `recall`."""
+    def best(
+        self,
+        queries: Array,
+        k: int,
+        only: Filter,
+        recall: float,
+        threads: int,
+        otherwise: float | None = None,
+    ) -> Answers:
+        """The best k of the answers that the shards give when each is asked for `recall`, or
+        for `otherwise` by a query that is unlike the validation queries."""
         scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         size = int(np.clip(_MAX_RESULTS // k, 1, _MAX_QUERIES))
         shared = self._shared(only)
-        batches = _batches(queries, only, size, recall, threads)
+        batches = _batches(queries, only, size, recall, threads, otherwise)
         for start, parts in self._in_turn(batches, lambda batch: self._best(batch, shared, k)):
             span = slice(start, start + size)
             scores[span], ids[span] = merged(parts, self.metric, k)
@@ -102,10 +111,18 @@ def _thresholds(parts: list[Answers], metric: str, k: int) -> Array:
 
 
 def _batches(
-    queries: Array, only: Filter, size: int, recall: float, threads: int
+    queries: Array,
+    only: Filter,
+    size: int,
+    recall: float,
+    threads: int,
+    otherwise: float | None = None,
 ) -> Iterator[tuple[int, Batch]]:
     """Each batch with its first query's number. No queries make one empty batch."""
     each = Filter(pairs=only.pairs)
     for start in range(0, max(len(queries), 1), size):
         some = queries[start : start + size]
-        yield start, Batch(some, each.for_queries(start + np.arange(len(some))), recall, threads)
+        yield (
+            start,
+            Batch(some, each.for_queries(start + np.arange(len(some))), recall, threads, otherwise),
+        )

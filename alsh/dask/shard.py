@@ -20,6 +20,7 @@ class Batch:
     each: Filter
     recall: float
     threads: int
+    otherwise: float | None = None  # the recall for a query that calibration does not cover
 
     @property
     def rows(self) -> Array:
@@ -58,7 +59,9 @@ class Shard:
     def search(self, batch: Batch, shared: Filter, k: int) -> Answers:
         """The best k, in fewer columns if the shard has fewer items."""
         k, only = min(k, len(self.index)), self._filter(batch, shared)
-        return search_shard(self.index, batch.rows, k, only, batch.recall, batch.threads)
+        return search_shard(
+            self.index, batch.rows, k, only, batch.recall, batch.threads, batch.otherwise
+        )
 
     def deepen(
         self, batch: Batch, shared: Filter, k: int, own: Answers, thresholds: Array

@@ -19,6 +19,7 @@ from alsh.index.inputs import (
     warn_of_positions,
 )
 from alsh.index.limits import MAX_BITS, MAX_ID, MAX_K, MAX_SEED, require_items_fit
+from alsh.index.recall.validation import measured_recall, warn_unmeasured
 from alsh.index.state import Settings, State
 from alsh.index.train.build import NO_ROWS, Extras, fit_index, recalibrated, shuffled_sample
 from alsh.index.updates import Change, Patch, prepare
@@ -82,8 +83,8 @@ class Index(Saveable, Sealed):
     ) -> Self:
         """Index the rows of `items`, which has shape (n, dimensions) and may have n = 0.
 
-        `queries` is a sample of the queries to come, best a few thousand. Give one unless they
-        resemble the items: the codes are fitted to it, and the recall is calibrated on it.
+        `queries` is a sample of the queries to come, best a few thousand. The recall holds without
+        one, but queries that are unlike the items are then several times slower.
         If `items` is a data frame, the columns of every later one are matched to its by name.
 
         `ids` are distinct non-negative integers, by default the row numbers. `metric` is "ip"
@@ -185,13 +186,39 @@ class Index(Saveable, Sealed):
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall that `search` had on held-out queries, with these arguments and no filter.
 
-        It is below `recall` only where `store=None` puts that out of reach.
+        It is below `recall` only where `store=None` puts that out of reach. It warns if it was
+        not measured on a sample of queries.
         """
         k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
         state = self._state
         if not state.table.store.has_vectors:
             recall = min(recall, _ALMOST_ALL)
-        return state.policy.plan(k, recall).recall
+        plan = state.policy.plan(k, recall)
+        if plan.recall is None:
+            warn_unmeasured("calibration does not cover this search; it is the recall asked for")
+        elif plan.scanner and state.calibration and state.calibration.of_items:
+            warn_unmeasured("the index had no sample; it holds for queries like the items")
+        return recall if plan.recall is None else plan.recall
+
+    def measure_recall(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        recall: float = 0.95,
+        allow: Any = None,
+        exclude: Any = None,
+    ) -> float:
+        """The share of the true best k that `search` finds for these queries and arguments.
+
+        It searches exactly as well, so a few hundred queries are a good number.
+        """
+        self._require_vectors("measure_recall")
+        found, exact = (
+            self.search(queries, k, recall=one, allow=allow, exclude=exclude)
+            for one in (recall, 1.0)
+        )
+        return measured_recall(self.metric, found, exact)
 
     def tune(self, queries: Any) -> None:
         """Calibrate on a new sample of queries, when they have drifted from the last one.

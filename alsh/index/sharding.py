@@ -13,7 +13,13 @@ from alsh.index.inputs import as_range_search, as_sample, as_search, as_vectors,
 from alsh.index.limits import MAX_BITS, MAX_DIMENSIONS, MAX_K, MAX_SEED
 from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.curves import KS, nearest_ks
-from alsh.index.recall.validation import HeldOut, higher_is_better, split_sample
+from alsh.index.recall.validation import (
+    HeldOut,
+    higher_is_better,
+    measured_recall,
+    split_sample,
+    warn_unmeasured,
+)
 from alsh.support.checks import Array
 
 __all__ = [
@@ -33,10 +39,12 @@ __all__ = [
     "build_shard",
     "higher_is_better",
     "lower_bound",
+    "measured_recall",
     "nearest_ks",
     "search_shard",
     "search_shard_within",
     "split_sample",
+    "warn_unmeasured",
     "warn_of_positions",
 ]
 
@@ -47,10 +55,16 @@ def build_shard(model: Index, vectors: Array, ids: Array, held: HeldOut, threads
 
 
 def search_shard(
-    shard: Index, queries: Array, k: int, only: Filter, recall: float, threads: int
+    shard: Index,
+    queries: Array,
+    k: int,
+    only: Filter,
+    recall: float,
+    threads: int,
+    otherwise: float | None,
 ) -> tuple[Array, Array]:
     """`search` on checked arguments, for an index that never changes."""
-    return answers.best(shard._state, queries, k, only, recall, threads)
+    return answers.best(shard._state, queries, k, only, recall, threads, otherwise)
 
 
 def search_shard_within(

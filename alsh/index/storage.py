@@ -15,6 +15,7 @@ from alsh.index.data.store import STORES
 from alsh.index.data.table import Table
 from alsh.index.limits import MAX_BITS, MAX_DIMENSIONS, MAX_ID, MAX_ITEMS, MAX_SEED
 from alsh.index.model.centres import Centres
+from alsh.index.model.gauges import fit_gauges
 from alsh.index.model.projection import panels_shape
 from alsh.index.model.quantizer import Quantizer
 from alsh.index.model.rating import FEATURES, TRAITS, Rating
@@ -30,12 +31,14 @@ from alsh.kernels.common.projection import NARROW, PANEL, WIDE, Projection, Spac
 from alsh.kernels.common.scoring import L2
 from alsh.kernels.common.sketches import DEGREE, Sketches
 from alsh.kernels.search.shortlist import Codes
+from alsh.kernels.search.stopping import GAUGES, Gauges
 from alsh.support.archive import Archive
 from alsh.support.buffers import resized
 from alsh.support.checks import METRICS, Array
 from alsh.support.saving import Contents
+from alsh.support.threads import serial_blas
 
-_CURVES = [f"ladder_{k}" for k in KS] + ["ladder_wary"]
+_CURVES = [f"ladder_{k}" for k in KS]
 _COUNTERS = ("fitted", "added", "removed", "unchecked")
 _FIRST_COLUMNS = 7  # of a curve in version 1, which had neither groups nor walks
 _MAX_BLOCKS = 2**31 // BLOCK - 16  # so that a slot's number fits int32
@@ -76,7 +79,12 @@ def contents(state: State) -> Contents:
             "decoder": code.decoder,
             **_projection_arrays("decoder", quantizer.projection),
             **_router_arrays(state.scanner.router),
-            **dict(zip(_CURVES, (*curves.plain, curves.filtered), strict=True)),
+            **dict(zip(_CURVES, curves.each, strict=True)),
+            **_projection_arrays("likeness", state.scanner.gauges.likeness),
+            "likeness_offsets": state.scanner.gauges.offsets,
+            "likeness_limits": state.scanner.gauges.limits,
+            **_projection_arrays("error", state.scanner.gauges.errors),
+            "fingerprints": blocks.fingerprints,
             "probes": calibration.queries,
             "bars": calibration.thresholds,
             "cells": blocks.cells[: blocks.padded],
@@ -144,8 +152,25 @@ def restore(archive: Archive) -> State:
     router = _router(archive, size, quantizer.subspace.rank)
     blocks = _blocks(archive, bits, len(router.centres), len(ids))
     blocks.sketches = _sketches(archive, blocks, dimensions)
-    scanner = Scanner(quantizer, router, blocks, table.items)
-    return State(settings, table, drift, next_id, scanner, _calibration(archive, dimensions))
+    blocks.fingerprints = archive.array("fingerprints", np.int64, (None,))
+    archive.require(len(blocks.fingerprints) < 2**32, "it has too many fingerprints")
+    calibration = _calibration(archive, dimensions)
+    if archive.has("likeness_limits"):
+        gauges = _gauges(archive, size)
+    else:
+        with serial_blas():
+            gauges = fit_gauges(quantizer, router.centres, blocks, table, calibration.queries)
+    scanner = Scanner(quantizer, router, gauges, blocks, table.items)
+    return State(settings, table, drift, next_id, scanner, calibration)
+
+
+def _gauges(archive: Archive, size: int) -> Gauges:
+    return Gauges(
+        _projection(archive, "likeness", size, PANEL),
+        _reals(archive, "likeness_offsets", PANEL),
+        _reals(archive, "likeness_limits", 4),
+        _projection(archive, "error", size, 2 * GAUGES),
+    )
 
 
 def _from_version_1(archive: Archive, size: int, bits: int) -> Archive:
@@ -157,6 +182,7 @@ def _from_version_1(archive: Archive, size: int, bits: int) -> Archive:
     added = (0, 0), (0, COLUMNS - _FIRST_COLUMNS)
     return archive.with_arrays(
         basis=Subspace.whole(size).basis,
+        fingerprints=np.zeros(0, np.int64),
         sketch_values=np.zeros((0, 0), np.int8),
         sketch_factors=np.zeros((0, 2), np.float32),
         sketch_lists=np.zeros((0, DEGREE), np.int32),
@@ -271,4 +297,4 @@ def _calibration(archive: Archive, dimensions: int) -> Calibration:
         0 < len(thresholds) <= len(queries), "its queries and their scores do not match"
     )
     of_items = archive.choice("probes_are_items", (False, True))
-    return Calibration(RecallCurves(tuple(curves[:-1]), curves[-1]), queries, of_items, thresholds)
+    return Calibration(RecallCurves(tuple(curves)), queries, of_items, thresholds)

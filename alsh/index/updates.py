@@ -16,16 +16,18 @@ import numpy as np
 
 from alsh.index.data import neighbours
 from alsh.index.data.blocks import Blocks, Encoded, arrange, number_rows
+from alsh.index.data.fingerprints import keys_of
 from alsh.index.data.store import VectorStore
 from alsh.index.recall.policy import Drift
 from alsh.index.search.linking import sketch_new
 from alsh.index.search.scan import Scanner
 from alsh.index.state import State
 from alsh.index.train.build import MIN_TO_SCAN, Extras, fit_index, recalibrated
+from alsh.kernels.common.fingerprints import enter_fingerprints
 from alsh.support.checks import Array
 from alsh.support.threads import serial_blas
 
-_REPACK_SHARE = 0.25  # of the items changed: the codes' summaries and the curves age this fast
+_REPACK_SHARE = 1 / 8  # of the items changed: the codes' summaries and the curves age this fast
 _REFIT_FACTOR = 2  # by which the items have grown or shrunk: the cells then have the wrong size
 _LINK_K, _LINK_RECALL = 10, 0.9  # the search that finds a new item's neighbours, as a build does
 
@@ -44,6 +46,7 @@ class Placement(NamedTuple):
     encoded: Encoded
     slots: Array
     new_cells: Array
+    keys: Array
     sketches: neighbours.NewSketches | None
 
 
@@ -64,6 +67,7 @@ class Patch(NamedTuple):
             if scanner and placement:
                 freed = scanner.blocks.delete(change.leaving, *moves)
                 scanner.blocks.insert(rows, placement.slots, placement.new_cells, placement.encoded)
+                enter_fingerprints(scanner.blocks.fingerprints, placement.keys, placement.slots)
                 if placement.sketches:
                     neighbours.insert(scanner.blocks.sketches, placement.slots, placement.sketches)
                 scanner.refresh(np.append(freed, placement.slots), table.items)
@@ -109,13 +113,15 @@ def prepare(state: State, change: Change, threads: int) -> Patch:
     slots, new_cells = scanner.blocks.find_room(encoded, change.leaving)
     sketches = None
     if Extras.of(scanner.blocks).sketches:
-        params = state.calibration.curves.point(_LINK_K, _LINK_RECALL, False).params
+        params = state.calibration.curves.point(_LINK_K, _LINK_RECALL).params
         sketches = sketch_new(scanner, state.table, change.vectors, slots, params, threads)
     blocks = scanner.blocks.with_room(scanner.blocks.count + len(new_cells), table.capacity)
     if blocks is not scanner.blocks:
-        scanner = Scanner(scanner.quantizer, scanner.router, blocks, table.items)
+        scanner = scanner.around(blocks, table.items)
     after = replace(after, table=table, scanner=scanner, drift=drift)
-    return Patch(after, change, Placement(encoded, slots, new_cells, sketches))
+    return Patch(
+        after, change, Placement(encoded, slots, new_cells, keys_of(change.vectors), sketches)
+    )
 
 
 def _kept(state: State, change: Change) -> Array:
@@ -138,5 +144,5 @@ def _repacked(state: State, scanner: Scanner, change: Change, encoded: Encoded) 
     order, rows = number_rows(slots)
     blocks = Blocks.filled(scanner.blocks.bits, rows, slots, block_cells, encoded)
     table = state.table.joined(kept, change.vectors, change.ids, order)
-    scanner = Scanner(scanner.quantizer, scanner.router, blocks, table.items)
+    scanner = scanner.around(blocks, table.items)
     return replace(state, table=table, scanner=scanner)

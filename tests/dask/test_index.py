@@ -70,6 +70,14 @@ def test_shards_of_mixed_items_are_asked_for_less(index):
     assert index._level(10, 0.9, False) < 0.9
 
 
+def test_queries_unlike_the_sample_get_their_recall(index):
+    queries = np.random.default_rng(0).standard_normal(QUERIES.shape) + 3
+    delivered = recall_of(index.search(queries, recall=0.9)[1], goodness(ITEMS, queries))
+    assert (
+        index.measure_recall(queries, recall=0.9) == pytest.approx(delivered) and delivered >= 0.9
+    )
+
+
 def test_the_recall_holds_when_a_filter_leaves_one_shard(index):
     ids = index.search(QUERIES, recall=0.9, allow=np.arange(11_000))[1]
     assert recall_of(ids, goodness(ITEMS[:11_000], QUERIES)) >= 0.9

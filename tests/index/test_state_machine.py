@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 import alsh
 from alsh.index.recall.curves import EVERY_BLOCK
-from alsh.index.search.scan import Scanner
+from alsh.index.search.scan import Method, Scanner
 from alsh.kernels.search.workspace import SearchParams
 from tests.index.helpers import goodness, scanning, walking
 
@@ -108,7 +108,10 @@ class Machine(RuleBasedStateMachine):
         if not index.store:
             return
         exact = index.search(queries, k, recall=1.0, **options)
-        scan, everything = Scanner.search, SearchParams(EVERY_BLOCK, 0.0, 1e4, EVERY_BLOCK, 20)
+        scan, everything = (
+            Scanner.search,
+            Method(SearchParams(EVERY_BLOCK, 0.0, 1e4, EVERY_BLOCK, 20)),
+        )
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Scanner, "search", lambda s, r, k, _, *a: scan(s, r, k, everything, *a))
             thorough = index.search(queries, k, recall=0.3, **options)

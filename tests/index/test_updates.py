@@ -151,7 +151,7 @@ def test_recall_survives_the_loss_of_the_most_returned(metric):
         assert recall_now(index) >= 0.95, len(index)
 
 
-@pytest.mark.parametrize("metric", ["ip", pytest.param("cosine", marks=pytest.mark.xfail), "l2"])
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
 def test_items_unlike_the_others_are_found(metric):
     index, strangers = shared(metric), 30 + gaussian(300)
     index.add(strangers[:150])
@@ -163,9 +163,10 @@ def test_items_unlike_the_others_are_found(metric):
 
 
 @pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
-def test_recall_survives_items_that_drift_between_calibrations(metric):
+@pytest.mark.parametrize("count", [800, 1800])
+def test_recall_survives_items_that_drift_between_calibrations(metric, count):
     index = shared(metric)
-    index.add(ITEMS[:1800, ::-1])  # they displace no more answers than chance would
+    index.add(ITEMS[:count, ::-1])  # they displace no more answers than chance would
     queries = synthetic_workload(1, DIMENSIONS, queries=2000, sample=0).queries
     for recall in (0.8, 0.9):
         assert recall_now(index, queries, recall=recall) >= recall

@@ -14,12 +14,12 @@ from scipy import linalg
 from alsh.codes.hyperplanes import hyperplanes
 from alsh.factor.product import product_maps
 from alsh.kernels.build.flips import flip_bits
+from alsh.kernels.search.weights import ROUNDING
 from alsh.support.checks import Array
 from alsh.support.metrics import unit_rows
 from alsh.support.threads import map_spans
 
 _SPAN = 1024
-_ROUNDING = 0.045  # the share of their square that weights lose by rounding to powers of two
 
 
 def leading_map(queries: Array, vectors: Array, steps: int) -> Array:
@@ -100,7 +100,7 @@ class ResidualCode:
             max(np.median(np.einsum("ij,ij->i", rows @ moments, rows)), 0) / weights
             for rows in (units, units - signs[scales > 0] @ self.decoder)
         )
-        return replace(self, spread=float(spread) ** 0.5, noise=float(noise + _ROUNDING) ** 0.5)
+        return replace(self, spread=float(spread) ** 0.5, noise=float(noise + ROUNDING) ** 0.5)
 
     def _refine(self, signs: Array, weighted: Array) -> tuple[Array, Array]:
         targets = weighted @ self.decoder.T

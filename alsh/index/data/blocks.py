@@ -78,7 +78,7 @@ class Blocks:
     """The first `count` blocks have a cell. `cells` and `summary` are `padded`.
 
     `slots` has each row's slot, and `summary` is `summarize` for every block. `sketches` has a row
-    for every slot, or none.
+    for every slot, or none. `fingerprints` is a table of slots, and may be empty.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class Blocks:
         slots: Array,
         sketches: Sketches = _NO_SKETCHES,
     ) -> None:
-        self.sketches = sketches
+        self.sketches, self.fingerprints = sketches, np.empty(0, np.int64)
         self.codes, self.cells, self.count, self.slots = codes, cells, count, slots
         self.summary = np.zeros((4, len(cells)), np.float32)
         for start in range(0, count, _SPAN):
@@ -122,7 +122,14 @@ class Blocks:
     def nbytes(self) -> int:
         return sum(
             array.nbytes
-            for array in (*self.codes, *self.sketches, self.cells, self.slots, self.summary)
+            for array in (
+                *self.codes,
+                *self.sketches,
+                self.fingerprints,
+                self.cells,
+                self.slots,
+                self.summary,
+            )
         )
 
     def used(self, blocks: Array | slice) -> Array:
@@ -176,7 +183,9 @@ class Blocks:
         codes = Codes(*(resized(array, capacity) for array in self.codes))
         slots = resized(self.slots, max(rows, len(self.slots)))
         sketches = neighbours.with_slots(self.sketches, capacity * BLOCK)
-        return Blocks(codes, resized(self.cells, padded(capacity)), self.count, slots, sketches)
+        roomy = Blocks(codes, resized(self.cells, padded(capacity)), self.count, slots, sketches)
+        roomy.fingerprints = self.fingerprints
+        return roomy
 
     def insert(self, rows: Array, slots: Array, new_cells: Array, encoded: Encoded) -> None:
         """Fill what `find_room` returned. The caller then summarizes the blocks of `slots`."""

@@ -55,14 +55,13 @@ class Quantizer:
         )
         return sum(array.nbytes for array in arrays)
 
-    def project(self, queries: Array, centres: Centres) -> tuple[Array, Array, Array]:
-        """As the scan sees queries: their products with the centres, in lengths of their weights;
-        and the shift and factor that lead from there to true scores."""
-        weights, units = project_queries(self.space, self.projection, readonly(queries))
+    def project(self, queries: Array, centres: Centres) -> Array:
+        """Queries' products with the centres, in lengths of their weights."""
+        weights = project_queries(self.space, self.projection, readonly(queries))[0]
         bases = project_queries(self.space, centres.projection, readonly(queries))[0]
         least = np.maximum(MIN_LENGTH_SHARE * np.abs(bases).max(axis=1), MIN_LENGTH)
         lengths = np.maximum(np.linalg.norm(weights[:, : self.bits], axis=1), least)
-        return bases[:, : len(centres)] / lengths[:, None], units[:, 0], units[:, 1] * lengths
+        return bases[:, : len(centres)] / lengths[:, None]
 
     def encode(
         self, vectors: VectorStore, centres: Centres, threads: int, cells: Array | None = None

@@ -66,9 +66,12 @@ class RouteTable:
         self._real = offsets < counts[run]
         places = (np.cumsum(counts) - counts)[run] + np.minimum(offsets, counts[run] - 1)
         order = np.argsort(groups, kind="stable").astype(np.int32)[places]
-        _, least, greatest, _ = blocks.summary
+        _, least, greatest, typical = blocks.summary
         terms = np.ascontiguousarray(self._terms[:, order])
-        runs = starts, order, blocks.cells[order], greatest[order], terms
+        scales = np.sqrt(greatest[order]) * np.sqrt(
+            typical[order]
+        )  # the best items have larger ones
+        runs = starts, order, blocks.cells[order], greatest[order], scales, terms
         self.routes = Routes(
             top.projection, centres.projection, size, group_terms, *runs, least, greatest
         )

@@ -14,20 +14,19 @@ import numpy as np
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.recall.confidence import lower_bound
-from alsh.index.recall.curves import BOUND, EVERY_BLOCK, KS, PARAMS, RecallCurves
+from alsh.index.recall.curves import BOUND, EVERY_BLOCK, KS, RecallCurves
 from alsh.index.recall.routing import Routing
 from alsh.index.recall.validation import ValidationQueries, higher_is_better
 from alsh.index.search import costs
 from alsh.index.search.exact import search_exactly
 from alsh.index.search.requests import plain_request
-from alsh.index.search.scan import Scanner
+from alsh.index.search.scan import Method, Scanner
 from alsh.kernels.search.workspace import COUNTS, SearchParams
 from alsh.support.checks import Array, readonly
 from alsh.support.metrics import TIE
 
 _WATCHED = 256  # validation queries against which each change is scored
-# A query's recall@100 varies little, so fewer queries bound it; the filtered curve has a margin.
-_DEEP_QUERIES, _FILTERED_QUERIES, _SWEPT_QUERIES = 400, 500, 48
+_DEEP_QUERIES = 400  # a query's recall@100 varies little, so fewer queries bound it
 _TRIED_QUERIES, _TRIED_ANSWERS = 160, 2400  # at most, on which each step is chosen
 # A query that found all its answers seldom loses one to a larger search. Of those queries, each
 # point searches only a random share, or so many, and these stand for the rest.
@@ -45,7 +44,6 @@ _BEYOND = 1.15  # the step of a threshold, once no validation answer lies beyond
 _SLACK_STEP, _SLACK_FACTOR, _SLACK_STEPS = 0.3, 1.2, 30
 _BEAMS = (0, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450)
 _GUARD = 1.0  # every search visits a block whose items score this many deviations short, or less
-_SWEEP_SLACK = 1.3  # of a scan of every block, over the widest that a curve reached
 
 Axis = Sequence[dict[str, float]]
 
@@ -82,36 +80,35 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True)
 class _Task:
-    """Finding each query's answers `skip` to `skip + k`, with those before them excluded."""
+    """Finding each validation query's best k."""
 
     scanner: Scanner
     table: Table
     validation: ValidationQueries
     k: int
-    skip: int
     threads: int
 
     def run(self, params: SearchParams) -> _Run:
-        validation, table, last = self.validation, self.table, self.skip + self.k
-        request = validation.request(self.skip)
+        validation, table, last = self.validation, self.table, self.k
+        request = validation.request()
         scores, ids, tally = self.scanner.search(
-            request, self.k, params, self.threads, tallied=True
+            request, self.k, Method(params), self.threads, tallied=True
         )
         if table.store.has_vectors:
             kth = validation.scores[:, last - 1, None]
             found = higher_is_better(table.metric, scores) >= kth - TIE * np.abs(kth)
         else:
-            answers = table.ids[validation.rows[:, self.skip : last]]
+            answers = table.ids[validation.rows[:, :last]]
             found = (ids[:, :, None] == answers[:, None]).any(axis=2)
         counts = tally[:, : len(COUNTS)].sum(axis=0) / len(ids)
         cost = costs.search(table.dimensions, self.scanner.quantizer.bits, len(table), counts)
         return _Run(found.mean(axis=1), counts, cost)
 
-    def point(self, params: SearchParams, run: _Run, independent: bool = False) -> Array:
+    def point(self, params: SearchParams, run: _Run) -> Array:
         """A row of a curve. What the search read besides blocks is priced as rows."""
         bits, dimensions, blocks = self.scanner.quantizer.bits, self.table.dimensions, run.counts[1]
         rows = costs.search(dimensions, bits, 0, (0, 0, *run.counts[2:])) / costs.row(dimensions)
-        bound = lower_bound(run.shares, self.k, independent)
+        bound = lower_bound(run.shares, self.k)
         return np.array([bound, run.shares.mean(), blocks, rows, *params])
 
     def _some(self, numbers: Array) -> "_Task":
@@ -212,25 +209,15 @@ def calibrate(
     depth, slacks = validation.rows.shape[1], _slack_axis(scanner, table)
     beams = _axis(beam=np.array(_BEAMS if len(scanner.blocks.sketches.lists) else [0], float))
     start = SearchParams(0.0, _GUARD * scanner.quantizer.code.spread, 0.0)
-    tasks = [_Task(scanner, table, validation, min(k, depth), 0, threads) for k in KS]
+    tasks = [_Task(scanner, table, validation, min(k, depth), threads) for k in KS]
     tasks[-1] = replace(tasks[-1], validation=validation.first(_DEEP_QUERIES))
     curves = [task.curve(start, [_routing_axis(routing, task.k), slacks, beams]) for task in tasks]
-    k = tasks[1].k
-    filtered = replace(tasks[1], skip=depth - k, validation=validation.first(_FILTERED_QUERIES))
-    bounds = _axis(bound_slack=np.maximum(_levels(routing.bound_slacks), start.bound_slack))
-    curves.append(filtered.curve(start._replace(group_threshold=EVERY_BLOCK), [bounds, slacks]))
-
-    # A scan of every block misses by the codes' noise alone, which no two answers share.
-    slack = _SWEEP_SLACK * max(SearchParams(*curve[-1, PARAMS:]).rerank_slack for curve in curves)
-    sweep = SearchParams(EVERY_BLOCK, start.bound_slack, slack, EVERY_BLOCK)
-    if table.store.has_vectors:
-        task = replace(tasks[-1], validation=validation.first(_SWEPT_QUERIES))
-        tops = [task.point(sweep, task.run(sweep), True)] * len(curves)
-    else:
-        tops = [task.point(sweep, task.run(sweep)) for task in (*tasks, filtered)]
-    *plain, filtered_curve = (_rising(np.vstack(pair)) for pair in zip(curves, tops, strict=True))
-    thresholds = validation.scores[:_WATCHED, k - 1].copy()
-    measured = RecallCurves(tuple(plain), filtered_curve)
+    if not table.store.has_vectors:  # A scan of every block is then the most that can be done.
+        sweep = SearchParams(EVERY_BLOCK, 0.0, 0.0, EVERY_BLOCK)
+        tops = (task.point(sweep, task.run(sweep)) for task in tasks)
+        curves = [np.vstack(pair) for pair in zip(curves, tops, strict=True)]
+    thresholds = validation.scores[:_WATCHED, tasks[1].k - 1].copy()
+    measured = RecallCurves(tuple(map(_rising, curves)))
     return Calibration(measured, validation.queries, bool(validation.own.size), thresholds)
 
 

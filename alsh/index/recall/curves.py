@@ -35,18 +35,13 @@ def nearest_ks(k: int) -> slice:
 
 @dataclass(frozen=True)
 class RecallCurves:
-    """A `plain` curve for each of `KS`, and a `filtered` one.
+    """A curve for each of `KS`."""
 
-    The plain curves rely on the router, which knows where the best items usually are. A filter can
-    void that, so the other visits blocks by a bound, and was measured with the best items excluded.
-    """
+    each: tuple[Array, ...]
 
-    plain: tuple[Array, ...]
-    filtered: Array
-
-    def point(self, k: int, recall: float, filtered: bool) -> OperatingPoint:
+    def point(self, k: int, recall: float) -> OperatingPoint:
         """The cheapest point that was shown to deliver `recall`, or else the last."""
-        row, *above = (_row_at(curve, recall) for curve in self.plain[nearest_ks(k)])
+        row, *above = (_row_at(curve, recall) for curve in self.each[nearest_ks(k)])
         if above:
             (high,), (first, second) = above, KS[nearest_ks(k)]
             share = np.log(k / first) / np.log(second / first)
@@ -54,9 +49,6 @@ class RecallCurves:
             lean = np.sqrt(np.where(high > row, share, 1 - share))
             lean[:BLOCKS] = 0
             row = np.minimum(row, high) + lean * np.abs(high - row)
-        if filtered or k > KS[-1]:
-            other = _row_at(self.filtered, recall)
-            row = np.concatenate([np.minimum(row, other)[:BLOCKS], np.maximum(row, other)[BLOCKS:]])
         bound, measured, blocks, rows, *params = row.tolist()
         suffices = bound >= recall - _ROUNDING
         return OperatingPoint(SearchParams(*params), measured, blocks, max(rows, k), suffices)
@@ -68,7 +60,10 @@ def _row_at(curve: Array, recall: float) -> Array:
         return curve[min(above, len(curve) - 1)]
     low, high = curve[above - 1], curve[above]
     # The misses fall by about the same factor for each equal step of the parameters.
-    (first, second), wanted = np.log(1 + _ROUNDING - curve[[above - 1, above], :BLOCKS]), np.log(1 + _ROUNDING - recall)
+    (first, second), wanted = (
+        np.log(1 + _ROUNDING - curve[[above - 1, above], :BLOCKS]),
+        np.log(1 + _ROUNDING - recall),
+    )
     share = (wanted - first[BOUND]) / (second[BOUND] - first[BOUND])
     row = low + share * (high - low)
     row[:BLOCKS] = recall, max(1 - np.exp(first[RECALL] + share * (second - first)[RECALL]), recall)

@@ -58,25 +58,22 @@ class Level:
 
 @dataclass(frozen=True)
 class Routing:
-    """A router, the levels that it was fitted on, and the bound slack that each answer needs."""
+    """A router, and the levels that it was fitted on."""
 
     router: Router
     blocks: Level
     groups: Level | None
-    bound_slacks: Array
 
     @classmethod
     def fit(
         cls, quantizer: Quantizer, centres: Centres, blocks: Blocks, validation: ValidationQueries
     ) -> "Routing":
         hits = blocks.slots[validation.rows] // BLOCK
-        bases, shifts, factors = quantizer.project(validation.queries, centres)
+        bases = quantizer.project(validation.queries, centres)
         level, groups = Level.of(blocks.summary, blocks.cells, centres, bases, hits), None
         if top := centres.groups:
-            bases, hits = quantizer.project(validation.queries, top)[0], blocks.cells[hits]
+            bases, hits = quantizer.project(validation.queries, top), blocks.cells[hits]
             summary, cells = group_summary(blocks, centres), np.arange(len(top))
             groups = Level.of(summary, cells, top, bases, hits // centres.group_cells)
         router = Router(centres, level.rating, groups.rating if groups else None)
-        scores = (validation.scores - shifts[:, None]) / factors[:, None]
-        gaps = scores - np.take_along_axis(level.bases, level.cells[level.hits], axis=1)
-        return cls(router, level, groups, gaps / level.summary[2, level.hits])
+        return cls(router, level, groups)

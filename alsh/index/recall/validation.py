@@ -1,5 +1,6 @@
 """Validation queries: held out from every fit, and answered exactly."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from alsh.index.search.exact import search_exactly
 from alsh.index.search.requests import excluding_matrix
 from alsh.kernels.common.scoring import L2, Request
 from alsh.support.checks import Array
+from alsh.support.metrics import TIE
 
 MAX_SAMPLE = 6000  # queries that are kept; more improve neither the codes nor the router
 MAX_VALIDATION = 1500  # bounds a recall@10 of 0.9 to about 0.01
@@ -19,6 +21,29 @@ DEPTH = 100  # exact answers for each: the largest k that is calibrated
 def higher_is_better(metric: int | str, scores: Array) -> Array:
     """Scores with their sign turned where the metric, by number or by name, is a distance."""
     return -scores if metric in (L2, "l2") else scores
+
+
+def measured_recall(
+    metric: int | str, found: tuple[Array, Array], exact: tuple[Array, Array]
+) -> float:
+    """The share of the `exact` scores and ids that were `found`. A tie with the last counts."""
+    scores, true = (np.atleast_2d(higher_is_better(metric, one[0])) for one in (found, exact))
+    real = np.atleast_2d(exact[1]) >= 0
+    if not len(real):
+        raise ValueError("queries has no rows; expected some to measure the recall on")
+    last = np.where(real, true, np.inf).min(axis=1, keepdims=True)
+    with np.errstate(invalid="ignore"):  # a query that no item is left for has no last score
+        right = (np.atleast_2d(found[1]) >= 0) & (scores >= last - TIE * np.abs(last))
+    return float(right.sum() / real.sum()) if real.any() else 1.0
+
+
+def warn_unmeasured(reason: str) -> None:
+    """For the caller of `expected_recall`."""
+    warnings.warn(
+        f"expected_recall was not measured on your queries, since {reason}. "
+        "Use measure_recall(queries) to check it.",
+        stacklevel=3,
+    )
 
 
 class HeldOut(NamedTuple):
@@ -77,6 +102,6 @@ class ValidationQueries:
     def renumbered(self, new_rows: Array) -> "ValidationQueries":
         return replace(self, own=new_rows[self.own], rows=new_rows[self.rows])
 
-    def request(self, skip: int = 0) -> Request:
-        """The queries, each excluding its own row and its best `skip` answers."""
-        return excluding_matrix(self.queries, np.hstack([self.own, self.rows[:, :skip]]))
+    def request(self) -> Request:
+        """The queries, each excluding its own row."""
+        return excluding_matrix(self.queries, self.own)

@@ -8,7 +8,7 @@ from alsh.index.data.table import Table
 from alsh.index.model.space import item_places
 from alsh.index.search.exact import search_exactly
 from alsh.index.search.requests import plain_request
-from alsh.index.search.scan import Scanner
+from alsh.index.search.scan import Method, Scanner
 from alsh.kernels.search.workspace import SearchParams
 from alsh.support.checks import Array, readonly
 
@@ -29,7 +29,7 @@ def sketch_new(
     values, factors = sketch(item_places(scanner.quantizer.space, rows), table.dimensions)
     candidates = slots.astype(np.int32)[:, None].repeat(_OLD + _NEW, axis=1)
     if len(scanner.blocks.sketches.lists) and len(slots):
-        ids = scanner.search(plain_request(rows), _OLD, params, threads)[1]
+        ids = scanner.search(plain_request(rows), _OLD, Method(params), threads)[1]
         found = scanner.blocks.slots[table.find(ids.ravel())].reshape(ids.shape)
         np.copyto(candidates[:, :_OLD], found, where=ids >= 0)
         for some in np.array_split(np.argsort(slots), -(-len(slots) // _SPAN)):

@@ -1,7 +1,7 @@
 """Blocks of codes with their quantizer and router, ready for the search kernel."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.frozen import Freezer, Frozen
 from alsh.kernels.common.scoring import Items, Request
 from alsh.kernels.jit import specialized
-from alsh.kernels.search.scan import REFUSED, search_blocks
+from alsh.kernels.search.search import REFUSED, UNLIKE, search_blocks
+from alsh.kernels.search.stopping import Gauges, Stopping
 from alsh.kernels.search.workspace import COUNTS, STAGES, Admission, Call, Layout, SearchParams
 from alsh.support.checks import Array, readonly
 
@@ -27,6 +28,18 @@ _CONTIGUOUS = (_FLOAT32.itemsize,)
 _MAX_PAIRS = 1 << 18  # of a query and a block or a result in one call: 15 MiB of workspace
 _MIN_SPAN, _MAX_SPAN = 16, 256  # queries in one call: enough to share blocks, few enough for L2
 _SPANS_A_THREAD = 4  # so that threads finish together
+
+
+class Method(NamedTuple):
+    """How to scan: by calibrated `params`, or by a `stopping` rule if that has any patience.
+
+    One that `screens` answers only queries like the validation queries. For another, it gives
+    `UNLIKE` as the first id.
+    """
+
+    params: SearchParams
+    stopping: Stopping = Stopping()
+    screens: bool = False
 
 
 class _Compiled:
@@ -44,8 +57,10 @@ _compiled: dict[Any, _Compiled] = {}
 class Scanner:
     """Searches `blocks`. After they or the items change, `refresh` must follow."""
 
-    def __init__(self, quantizer: Quantizer, router: Router, blocks: Blocks, items: Items) -> None:
-        self.quantizer, self.router, self.blocks = quantizer, router, blocks
+    def __init__(
+        self, quantizer: Quantizer, router: Router, gauges: Gauges, blocks: Blocks, items: Items
+    ) -> None:
+        self.quantizer, self.router, self.gauges, self.blocks = quantizer, router, gauges, blocks
         self._table, self._dimensions = RouteTable(router, blocks), items.vectors.shape[1]
         self._freeze(items)
 
@@ -63,18 +78,38 @@ class Scanner:
 
     def _freeze(self, items: Items) -> None:
         blocks, space, weights = self.blocks, self.quantizer.space, self.quantizer.projection
-        layout = Layout(space, weights, self._table.routes, blocks.codes, blocks.sketches, items)
+        # An equal item can only be scored if there are vectors.
+        equals = blocks.fingerprints if len(items.vectors) else _NOTHING
+        layout = Layout(
+            space,
+            weights,
+            self._table.routes,
+            blocks.codes,
+            blocks.sketches,
+            equals,
+            self.gauges,
+            items,
+        )
         self._everything = self._table.admit(blocks.summary[0], _NOTHING)
         if items.vectors.dtype not in _compiled:
             _compiled[items.vectors.dtype] = _Compiled(
-                layout, self._plain(1, SearchParams(0, 0, 0))
+                layout, self._call(1, Method(SearchParams(0, 0, 0)))
             )
         self._compiled = _compiled[items.vectors.dtype]
         self._layout = self._compiled.layout(layout)
 
-    def _plain(self, k: int, params: SearchParams) -> Call:
-        params = SearchParams(*map(float, params))
-        return Call(self._everything, params, k, -np.inf, _NOTHING, _NOTHING, _NOTHING)
+    def around(self, blocks: Blocks, items: Items) -> "Scanner":
+        """A scanner of other blocks or items, with the same model."""
+        return Scanner(self.quantizer, self.router, self.gauges, blocks, items)
+
+    def _call(self, k: int, method: Method) -> Call:
+        params, stopping = (
+            SearchParams(*map(float, method.params)),
+            Stopping(*map(float, method.stopping)),
+        )
+        return Call(
+            self._everything, params, stopping, bool(method.screens), int(k), *[_NOTHING] * 3
+        )
 
     def admit(self, selection: Selection) -> Admission:
         """The slots of the rows that a filter leaves to all queries."""
@@ -92,14 +127,14 @@ class Scanner:
         self,
         request: Request,
         k: int,
-        params: SearchParams,
+        method: Method,
         threads: int,
         admission: Admission | None = None,
         tallied: bool = False,
     ) -> tuple[Any, ...]:
         """Scores and ids; and if `tallied`, a row for each span with its `COUNTS` and `STAGES`."""
-        call, count = self._plain(k, params), len(request.queries)
-        call = call._replace(admission=admission or self._everything, floor=float(request.floor))
+        call, count = self._call(k, method), len(request.queries)
+        call = call._replace(admission=admission or self._everything)
         if len(request.excluded):
             numbers = np.repeat(np.arange(count), np.diff(request.starts))
             request = excluding(request, numbers, self.blocks.slots[request.excluded])
@@ -109,9 +144,8 @@ class Scanner:
             scores, ids = np.empty(shape, _FLOAT32), np.empty(shape, _INT64)
             tally = np.zeros((len(COUNTS) + len(STAGES) + 1) * tallied, np.int64)
             told = call._replace(starts=some.starts, excluded=some.excluded, tally=tally)
-            if not self._run(
-                self._compiled.call(told), some.queries.ravel(), scores.ravel(), ids.ravel()
-            ):
+            flat = some.queries.ravel(), scores.ravel(), ids.ravel()
+            if self._run(self._compiled.call(told), *flat) == REFUSED:
                 raise ValueError(
                     "a query has a value out of range; was it changed during the call?"
                 )
@@ -122,22 +156,22 @@ class Scanner:
         span = min(span, 1 + _MAX_PAIRS // (len(call.admission.fills) + k))
         return in_spans(run, request, span, threads)
 
-    def _run(self, call: Frozen, queries: Array, scores: Array, ids: Array) -> bool:
-        """Run the kernel on flat arrays. Returns whether it took the queries."""
+    def _run(self, call: Frozen, queries: Array, scores: Array, ids: Array) -> int:
+        """Run the kernel on flat arrays. Returns 0, `REFUSED` or `UNLIKE`."""
         arguments = self._layout.address, call.address, queries, scores, ids
         needed = self._compiled.kernel(*arguments, *workspace.arrays)
         if needed > 0:
             arrays = workspace.enlarged(needed, len(self.blocks.sketches.lists))
             needed = self._compiled.kernel(*arguments, *arrays)
-        return needed != REFUSED
+        return needed
 
-    def lone(self, k: int, params: SearchParams) -> LoneSearch:
+    def lone(self, k: int, method: Method, otherwise: LoneSearch | None = None) -> LoneSearch:
         """A search for one vector, with no filter and nothing left to decide.
 
         It takes any array, and returns None for one that needs checks or an error message. It
-        serves until the next `refresh`.
+        serves until the next `refresh`. A query that it screens out goes to `otherwise`.
         """
-        layout, call = self._layout, self._compiled.call(self._plain(k, params))
+        layout, call = self._layout, self._compiled.call(self._call(k, method))
         kernel, empty, vector = self._compiled.kernel, np.empty, (self._dimensions,)
 
         def search(query: Array) -> tuple[Array, Array] | None:
@@ -150,7 +184,11 @@ class Scanner:
                 with np.errstate(over="ignore"):
                     query = query.astype(_FLOAT32)
             scores, ids, (memory, seen) = empty(k, _FLOAT32), empty(k, _INT64), workspace.arrays
-            failed = kernel(layout.address, call.address, query, scores, ids, memory, seen)
-            return (scores, ids) if not failed or self._run(call, query, scores, ids) else None
+            status = kernel(layout.address, call.address, query, scores, ids, memory, seen)
+            if status > 0:
+                status = self._run(call, query, scores, ids)
+            if not status:
+                return scores, ids
+            return otherwise(query) if otherwise and status == UNLIKE else None
 
         return search

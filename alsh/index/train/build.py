@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from alsh.index.data.blocks import Blocks, arrange, number_rows
+from alsh.index.data.fingerprints import fingerprint_table
 from alsh.index.data.idmap import IdMap
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.model.centres import Centres
+from alsh.index.model.gauges import fit_gauges
 from alsh.index.model.quantizer import Quantizer
 from alsh.index.model.space import fit_space, item_places, query_directions
 from alsh.index.model.subspace import Subspace
@@ -136,8 +138,11 @@ def _finish(
     """Fit the router to filled blocks, add the `extras`, and calibrate."""
     if extras.sketches:
         add_sketches(blocks, table, quantizer.space, threads)
+    if not len(blocks.fingerprints):
+        blocks.fingerprints = fingerprint_table(table.store, blocks.slots)
     routing = Routing.fit(quantizer, centres, blocks, validation)
-    scanner = Scanner(quantizer, routing.router, blocks, table.items)
+    gauges = fit_gauges(quantizer, centres, blocks, table, validation.queries)
+    scanner = Scanner(quantizer, routing.router, gauges, blocks, table.items)
     if extras.lists:
         report("finding neighbours", 0.6)
         add_lists(scanner, routing, table, threads)

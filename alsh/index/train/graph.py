@@ -11,7 +11,7 @@ from alsh.index.recall.routing import Routing
 from alsh.index.recall.validation import ValidationQueries
 from alsh.index.search.exact import search_exactly
 from alsh.index.search.requests import plain_request
-from alsh.index.search.scan import Scanner
+from alsh.index.search.scan import Method, Scanner
 from alsh.kernels.build.graph import link_all, nearest_slots, prune, squared_lengths
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.projection import Space
@@ -100,11 +100,11 @@ def _scan_for_each(scanner: Scanner, routing: Routing, table: Table, threads: in
         _FIRST_SLACK * scanner.quantizer.code.noise,
         np.quantile(routing.groups.thresholds[:, :_K], _FIRST_GROUPS) if routing.groups else 0.0,
     )
-    unstored = Scanner(scanner.quantizer, scanner.router, blocks, table.store.first(0).items(slots))
+    unstored = scanner.around(blocks, table.store.first(0).items(slots))
     found = np.arange(len(blocks.sketches.values), dtype=np.int32)[:, None].repeat(_FIRST_LINKS, 1)
     for start in range(0, len(table), _SPAN):
         span = slice(start, start + _SPAN)
         request = plain_request(readonly(table.store.read(span)))
-        best = unstored.search(request, _FIRST_LINKS, params, threads)[1]
+        best = unstored.search(request, _FIRST_LINKS, Method(params), threads)[1]
         found[slots[span]] = np.where(best >= 0, best, slots[span, None])
     return found

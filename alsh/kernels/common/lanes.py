@@ -175,6 +175,18 @@ def splat(typing: Any, value: Any, count: Any) -> Any:
 
 
 @_instruction
+def like(typing: Any, lanes: Any, value: Any) -> Any:
+    """An integer `value`, cut to their width, in as many lanes as these integer ones."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        empty = ir.Constant(values[0].type, None)
+        first = builder.insert_element(empty, builder.trunc(values[1], empty.type.element), _I32(0))
+        return _pick(builder, first, first, [0] * lanes.count)
+
+    return lanes(lanes, types.int64), emit
+
+
+@_instruction
 def convert(typing: Any, lanes: Any, dtype: Any) -> Any:
     """The lanes' values as another dtype. Reals are cut towards zero, and must fit."""
     result = Lanes(dtype.instance_type, lanes.count)
@@ -226,6 +238,7 @@ def _define_operator(symbol: Any, integer: str, real: str = "") -> None:
 _define_operator(operator.add, "add", "fadd")
 _define_operator(operator.sub, "sub", "fsub")
 _define_operator(operator.mul, "mul", "fmul")
+_define_operator(operator.truediv, "sdiv", "fdiv")
 _define_operator(operator.and_, "and_")
 _define_operator(operator.or_, "or_")
 _define_operator(operator.xor, "xor")

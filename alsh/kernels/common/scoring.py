@@ -23,6 +23,8 @@ from alsh.support.checks import Array
 
 INNER_PRODUCT, COSINE, L2 = range(3)
 LARGEST_VALUE = 1e16  # of a coordinate, so that no score overflows float32
+# A cosine is taken in float64 where squares underflow, or where float32 could carry it past 1.
+_MIN_SQUARE, _MAX_COSINE = 1e-24, 0.9999
 
 
 class Items(NamedTuple):
@@ -37,7 +39,7 @@ class Request(NamedTuple):
     """Queries, and what they may not return: scores below `floor`, and their excluded rows.
 
     Query i excludes the ascending `excluded[starts[i]:starts[i + 1]]`, if there are any `starts`.
-    A scan takes slots there in place of rows.
+    A scan takes slots there in place of rows, and may also return scores below the floor.
     """
 
     queries: Array
@@ -126,18 +128,20 @@ def _finish_rest(
     if metric != COSINE:
         return value
     square += total(few_squares) + total(last_squares)
-    return value / np.sqrt(square) if square > 1e-24 else _tiny_cosine(items, row, query)
+    cosine = value / np.sqrt(square)
+    plain = square > _MIN_SQUARE and abs(cosine) < _MAX_COSINE
+    return cosine if plain else _careful_cosine(items, row, query)
 
 
 @step
-def _tiny_cosine(items: Items, row: int, query: Array) -> np.float32:
-    """The cosine for a row whose squares underflow float32. A zero row scores 0."""
-    value = square = 0.0
+def _careful_cosine(items: Items, row: int, query: Array) -> np.float32:
+    """The cosine in float64, so that it is 1 for equal vectors and never more. Zeros score 0."""
+    value = square = own = 0.0
     for column in range(len(query)):
-        entry = float(total(as_float32(load(items.vectors, row * len(query) + column, 1))))
-        value += np.float64(entry) * query[column]
-        square += np.float64(entry) ** 2
-    return np.float32(value / np.sqrt(square) if square > 0 else 0.0)
+        entry = np.float64(total(as_float32(load(items.vectors, row * len(query) + column, 1))))
+        value, square = value + entry * query[column], square + entry**2
+        own += np.float64(query[column]) ** 2
+    return np.float32(value / np.sqrt(square * own) if square * own > 0 else 0.0)
 
 
 @step

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from alsh.kernels.common.lanes import ticks
-from alsh.kernels.common.scoring import L2
+from alsh.kernels.common.counters import BLOCK, WORDS
+from alsh.kernels.common.fingerprints import home
+from alsh.kernels.common.lanes import peek, ticks
+from alsh.kernels.common.scoring import L2, exclusions_from, score
 from alsh.kernels.jit import stage, step
-from alsh.kernels.search.rerank import rerank
+from alsh.kernels.search.rerank import insert_result, rerank
 from alsh.kernels.search.shortlist import Shortlist
 from alsh.kernels.search.walk import Refiner, has_room, tighten, walk
 from alsh.kernels.search.workspace import COUNTS, STAGES, Batch, Call, Layout, Scratch, beam_width
@@ -57,13 +59,16 @@ def finish(
     pairs, last = batch.pairs[number], 0.0
     if layout.items.metric == L2:
         last = pairs.view(np.int16)[batch.queries.shape[1]]
-    slack, size = _SKETCH_SLACK + call.params.rerank_slack, max(call.k, width)
+    slack, size = (
+        _SKETCH_SLACK + call.params.rerank_slack + call.stopping.deviations / 2,
+        max(call.k, width),
+    )
     refiner = Refiner(
         layout.sketches, layout.codes.rows, pairs, last, slack, scratch.beam, size, call.k
     )
     scored, excluded = 0, call.excluded[:0]
     if len(layout.sketches.values):
-        least = (max(call.floor, results[0][-1]) - state.shift) / state.factor
+        least = (results[0][-1] - state.shift) / state.factor
         scored = tighten(refiner, least, state, shortlist, *sorting)
         clock(call, SKETCH)
     if width:
@@ -81,11 +86,33 @@ def finish(
             clock(call, WALK)
         paused = width > 0 and not has_room(state, shortlist)
         query = batch.queries[number]
-        rerank(
-            layout.items, layout.codes.rows, query, call.floor, state, shortlist, sorting, results
-        )
+        rerank(layout.items, layout.codes.rows, query, state, shortlist, sorting, results)
         clock(call, RERANK)
     if width:
         _unmark(scratch.trail[: state.trail], seen)
         _unmark(excluded, seen)
-    state.threshold = max(state.threshold, scanned)
+    state.threshold = max(state.threshold, scanned, (results[0][-1] - state.shift) / state.factor)
+
+
+@stage
+def offer_equals(layout: Layout, call: Call, batch: Batch, number: int, key: int) -> None:
+    """Score the admitted items whose fingerprint is the query's `key`."""
+    table, planes, allowed = layout.fingerprints, layout.codes.planes, call.admission.allowed
+    place = home(table, key)
+    for _ in range(len(table)):
+        entry, place = peek(table, place), place + 1 if place + 1 < len(table) else 0
+        slot = entry & 0xFFFFFFFF
+        if entry < 0:
+            break
+        if entry >> 32 != key or slot // BLOCK >= len(planes):
+            continue
+        word = planes[slot // BLOCK, -1, slot // 64 % WORDS] & (
+            allowed[slot // 64] if len(allowed) else -1
+        )
+        first, stop = exclusions_from(call, number, slot)
+        if word >> slot % 64 & 1 and not (first < stop and call.excluded[first] == slot):
+            row = peek(layout.codes.rows, slot)
+            value, label = score(layout.items, row, batch.queries[number]), layout.items.ids[row]
+            insert_result(
+                batch.scores[number], batch.ids[number], batch.states[number], value, label
+            )

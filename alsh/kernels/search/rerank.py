@@ -24,23 +24,23 @@ def _fetch_row(items: Items, row: int) -> None:
 
 
 @step
-def _insert(scores: Array, ids: Array, found: int, value: np.float32, label: int) -> int:
-    """Add a result to a ranking of `found`, unless it is there: a walk may find an item again.
+def insert_result(scores: Array, ids: Array, state: Any, value: np.float32, label: int) -> None:
+    """Add a result to a query's ranking, unless it is there: a walk may find an item again.
 
     Results come nearly in order, so few have to move.
     """
-    place = found
+    place = found = int(state.found)
     while place > 0 and is_worse(peek(scores, place - 1), peek(ids, place - 1), value, label):
         place -= 1
     if place == len(scores) or (place > 0 and peek(ids, place - 1) == label):
-        return found
+        return
     for moved in range(min(found, len(scores) - 1), place, -1):
         scores[np.uint32(moved)], ids[np.uint32(moved)] = (
             peek(scores, moved - 1),
             peek(ids, moved - 1),
         )
     scores[place], ids[place] = value, label
-    return min(found + 1, len(scores))
+    state.found, state.taken = min(found + 1, len(scores)), state.taken + 1
 
 
 @stage
@@ -48,7 +48,6 @@ def rerank(
     items: Items,
     rows: Array,
     query: Array,
-    floor: float,
     state: Any,
     shortlist: Shortlist,
     scratch: tuple[Array, Array],
@@ -60,7 +59,7 @@ def rerank(
     Without vectors, ceilings stand in for true scores.
     """
     (order, sorting), (scores, ids) = scratch, results
-    shift, factor, found = state.shift, state.factor, np.int64(state.found)
+    shift, factor = state.shift, state.factor
     ceilings, places = shortlist.ceilings, shortlist.slots
     for entry in range(state.size):
         places[entry] = peek(rows, places[entry])
@@ -87,6 +86,6 @@ def rerank(
             score_four(items, waiting, query, values)
             state.rows += taken
         for place in range(taken):
-            if values[place] >= max(peek(scores, last), floor):
-                found = _insert(scores, ids, found, values[place], peek(items.ids, waiting[place]))
-    state.size, state.found = 0, found
+            if values[place] >= peek(scores, last):
+                insert_result(scores, ids, state, values[place], peek(items.ids, waiting[place]))
+    state.size = 0

@@ -10,6 +10,7 @@ import numpy as np
 
 from alsh.kernels.common.lanes import (
     convert,
+    count_ones,
     lanes_at_least,
     largest,
     load,
@@ -38,7 +39,8 @@ class Routes(NamedTuple):
     that number is 0, and `top` has all the centres.
 
     Group i has the run from `starts[i]` to `starts[i + 1]` of the `blocks`, and of their `cells`,
-    greatest scales (`spreads`) and `terms`. `least` and `greatest` are scales by a block's number.
+    greatest scales (`spreads`), typical `scales` and `terms`. `least` and `greatest` are scales by
+    a block's number.
 
     `terms` and the `groups`' terms have three rows. With g the query's product with the centre and
     `best` the largest g, both in lengths of the query's weights, a priority is
@@ -53,6 +55,7 @@ class Routes(NamedTuple):
     blocks: Array
     cells: Array
     spreads: Array
+    scales: Array
     terms: Array
     least: Array
     greatest: Array
@@ -73,6 +76,15 @@ def extremes(values: Array, count: int) -> tuple[float, float]:
         some = load(values, start, 16)
         high, low = maximum(some, high), maximum(splat(np.float32(0), 16) - some, low)
     return largest(high), largest(maximum(high, low))
+
+
+@step
+def count_from(values: Array, count: int, bound: np.float32) -> int:
+    """How many values reach `bound`. They can be read to a multiple of 16."""
+    reached = 0
+    for at in range(0, count, 16):
+        reached += count_ones(lanes_at_least(load(values, at, 16), splat(np.float32(bound), 16)))
+    return reached
 
 
 @step
@@ -100,7 +112,7 @@ def total_rating(priorities: Array, fills: Array, count: int, top: float) -> flo
     """log2 of Σ fill * 2**priority, given the largest priority."""
     sums = splat(np.float32(0), 16)
     for start in range(0, count, 16):
-        powers = _power_of_two(load(priorities, start, 16) - splat(np.float32(top), 16))
+        powers = power_of_two(load(priorities, start, 16) - splat(np.float32(top), 16))
         sums = sums + powers * load(fills, start, 16)
     return top + np.log2(total(sums))
 
@@ -112,7 +124,7 @@ def _if_open(fills: Array, block: int, priorities: Any) -> Any:
 
 
 @step
-def _power_of_two(exponents: Any) -> Any:
+def power_of_two(exponents: Any) -> Any:
     """2**x for x ≤ 0, to within 6%: x is written straight into a float's exponent field."""
     biased = maximum(exponents, splat(np.float32(-100), 16)) + splat(np.float32(127), 16)
     return reinterpret(convert(biased * splat(np.float32(1 << 23), 16), np.int32), np.float32)

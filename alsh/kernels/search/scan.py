@@ -1,17 +1,18 @@
-"""The approximate search: project, route, scan, and finish each query."""
+"""Scanning blocks into the shortlists of the queries that visit them."""
 
 from typing import Any
 
 import numpy as np
 
-from alsh.kernels.common.arena import as_rows
 from alsh.kernels.common.counters import BLOCK, WORDS
-from alsh.kernels.common.frozen import thaw
-from alsh.kernels.common.lanes import peek, prefetch, ticks
-from alsh.kernels.common.projection import lift_query, project
-from alsh.kernels.common.scoring import LARGEST_VALUE, prepare_query, to_callers_units
-from alsh.kernels.jit import kernel, stage, step
-from alsh.kernels.search.finish import PROJECT, ROUTE, SCAN, clock, finish, shortlist_of
+from alsh.kernels.common.lanes import peek, prefetch
+from alsh.kernels.jit import stage, step
+from alsh.kernels.search.finish import (
+    SCAN,
+    clock,
+    finish,
+    shortlist_of,
+)
 from alsh.kernels.search.shortlist import (
     least_count,
     mark_survivors,
@@ -19,12 +20,9 @@ from alsh.kernels.search.shortlist import (
     take_survivors,
     unmark_excluded,
 )
-from alsh.kernels.search.visits import route, route_more, sort_by_block
 from alsh.kernels.search.weights import count_block
-from alsh.kernels.search.workspace import Batch, Call, Layout, Scratch, lay_out
+from alsh.kernels.search.workspace import Batch, Call, Layout, Scratch
 from alsh.support.checks import Array
-
-REFUSED = -1
 
 
 @step
@@ -91,7 +89,7 @@ def _scan(
 
 
 @step
-def _visit(
+def make_visits(
     layout: Layout, call: Call, batch: Batch, scratch: Scratch, visits: Array, seen: Array
 ) -> None:
     """Make some visits. A shortlist that fills up is reranked early, without a walk."""
@@ -104,86 +102,7 @@ def _visit(
 
 
 @step
-def _settle(batch: Batch, number: int) -> None:
+def settle(batch: Batch, number: int) -> None:
+    """Bring a query's threshold up to date with its shortlist."""
     if batch.states[number].rising:
         _raise_threshold(batch, number)
-
-
-@step
-def _start(layout: Layout, call: Call, queries: Array, batch: Batch, scratch: Scratch) -> None:
-    """Project the queries, and empty their shortlists and results."""
-    for number in range(len(queries)):
-        state, query = batch.states[number], batch.queries[number]
-        prepare_query(layout.space.metric, queries, number, query)
-        whole = batch.pairs[number].view(np.int16)
-        state.shift, state.factor = lift_query(layout.space, query, scratch.lifted, whole)
-        state.threshold = (call.floor - state.shift) / state.factor
-        state.size = state.rising = state.found = 0
-        state.blocks = state.sketches = state.lists = state.rows = 0
-        for place in range(call.k):
-            batch.scores[number, place], batch.ids[number, place] = -np.inf, -1
-    project(layout.projection, batch.pairs, batch.weights)
-    project(layout.routes.top, batch.pairs, batch.tops)
-
-
-@step
-def _count(call: Call, state: Any) -> None:
-    if len(call.tally):
-        counts = state.centres, state.blocks, state.sketches, state.lists, state.rows
-        for place in range(len(counts)):
-            call.tally[place] += counts[place]
-
-
-@stage
-def _search(
-    frozen: Any, told: Any, values: Array, scores: Array, ids: Array, memory: Array, seen: Array
-) -> int:
-    layout, call = thaw(frozen), thaw(told)
-    within = True
-    for index in range(len(values)):
-        within &= abs(peek(values, index)) <= np.float32(LARGEST_VALUE)
-    if not within:
-        return REFUSED
-    results = as_rows(scores, call.k), as_rows(ids, call.k)
-    batch, scratch, needed = lay_out(layout, call.params, results[0], results[1], memory)
-    if needed > len(memory) or 64 * len(seen) < len(layout.sketches.lists):
-        return needed
-    if len(call.tally):
-        call.tally[-1] = ticks()
-    _start(layout, call, as_rows(values, batch.queries.shape[1]), batch, scratch)
-    clock(call, PROJECT)
-    first, second, spare = scratch.visits[0], scratch.visits[1], scratch.visits[2]
-    route(layout, call, batch, scratch, first, second)
-    shared = batch.states[-1].rest
-    sort_by_block(second[:shared], scratch.sorting[: batch.blocks.shape[1] + 1], spare)
-    clock(call, ROUTE)
-    _visit(layout, call, batch, scratch, first[: batch.states[-1].led], seen)
-    for number in range(len(batch.states)):
-        _settle(batch, number)
-    _visit(layout, call, batch, scratch, spare[:shared], seen)
-
-    for number in range(len(batch.states)):
-        state = batch.states[number]
-        _settle(batch, number)
-        third = spare[: route_more(batch, scratch, number, spare)]
-        _visit(layout, call, batch, scratch, third, seen)
-        _settle(batch, number)
-        clock(call, SCAN)
-        walks = seen[:0] if len(call.admission.allowed) else seen
-        finish(layout, call, batch, scratch, number, walks)
-        to_callers_units(layout.items.metric, batch.scores[number])
-        _count(call, state)
-    return 0
-
-
-@kernel
-def search_blocks(
-    layout: Any, call: Any, queries: Array, scores: Array, ids: Array, memory: Array, seen: Array
-) -> int:
-    """Fill `scores` and `ids` with each query's best k, and return 0. There must be a query.
-
-    `layout` and `call` are frozen, and the arrays are flat. `seen` is all zeros, before and after.
-    Nothing is done if a query has a value out of range, which returns `REFUSED`. Nor if `seen`
-    lacks a bit for each neighbour list or `memory` is too small, which returns the size it needs.
-    """
-    return _search(layout, call, queries, scores, ids, memory, seen)

@@ -1,7 +1,7 @@
 """From a block's counts to a shortlist.
 
 An item's estimated score is `base + scale * unit * (count - middle)`, and its error grows with its
-scale. So each item has a ceiling and a floor, the rerank slack times its scale above and below
+scale. So each item has a ceiling and a floor, a slack times its scale above and below
 the estimate. The threshold is the k-th best floor. Items whose ceiling reaches it are shortlisted.
 """
 
@@ -29,9 +29,10 @@ from alsh.kernels.common.lanes import (
 )
 from alsh.kernels.common.scoring import exclusions_from
 from alsh.kernels.jit import stage, step
+from alsh.kernels.search.routing import count_from
 from alsh.support.checks import Array
 
-FLOOR_SHARE = 0.5  # of the slack above an estimate, taken below it
+FLOOR_SHARE = 0.5  # of the slack above an estimate, that a calibrated search takes below it
 
 # How one query's search stands.
 STATE = np.dtype(
@@ -40,9 +41,12 @@ STATE = np.dtype(
         ("factor", "f8"),
         ("threshold", "f4"),
         ("rerank_slack", "f4"),
+        ("floor_slack", "f4"),
         ("size", "i4"),  # of the shortlist
         ("rising", "i4"),  # the floors that have passed the threshold since it was raised
         ("found", "i4"),  # results
+        ("taken", "i4"),  # results, with those that were pushed out since
+        ("key", "i4"),  # its fingerprint
         ("led", "i4"),  # where its visits of the first round end
         ("rest", "i4"),  # and those of the second
         ("candidates", "i4"),  # the blocks that it has rated
@@ -147,7 +151,7 @@ def take_survivors(
     thresholds, bases = splat(state.threshold, 16), splat(base, 16)
     above, below = (
         splat(state.rerank_slack, 16),
-        splat(state.rerank_slack * np.float32(FLOOR_SHARE), 16),
+        splat(state.floor_slack, 16),
     )
     for group in range(BLOCK // 16):
         scales, products = _estimates(codes.scales, block, group, values, plan)
@@ -166,14 +170,6 @@ def take_survivors(
     state.size, state.rising = size, rising
 
 
-@step
-def _count_from(values: Array, size: int, bound: np.float32) -> int:
-    count = 0
-    for start in range(0, size, 16):
-        count += count_ones(lanes_at_least(load(values, start, 16), splat(bound, 16)))
-    return count
-
-
 @stage
 def raise_threshold(
     shortlist: Shortlist, size: int, k: int, threshold: np.float32
@@ -190,14 +186,14 @@ def raise_threshold(
         values = load(floors, start, 16)
         highs, lows = maximum(values, highs), maximum(splat(np.float32(0), 16) - values, lows)
     low, high = max(threshold, -largest(lows)), largest(highs)
-    count = _count_from(floors, size, low)
+    count = count_from(floors, size, low)
     if count < k:
         return threshold, size
     for _ in range(24):
         if count <= k + k // 16:
             break
         middle = low + (high - low) * np.float32(0.5)
-        reached = _count_from(floors, size, middle)
+        reached = count_from(floors, size, middle)
         enough = reached >= k
         low, high = middle if enough else low, high if enough else middle
         count = reached if enough else count

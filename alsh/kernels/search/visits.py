@@ -26,6 +26,8 @@ from alsh.kernels.search.routing import (
     select,
     total_rating,
 )
+from alsh.kernels.search.shortlist import FLOOR_SHARE
+from alsh.kernels.search.stopping import is_like
 from alsh.kernels.search.weights import plan_weights
 from alsh.kernels.search.workspace import Batch, Call, Layout, Scratch
 from alsh.support.checks import Array
@@ -35,7 +37,7 @@ _RESULTS_A_BLOCK, _LEADING = 32, 8  # the first round has a block for so many re
 
 
 @step
-def _set_visit(visit: Any, number: int, block: int, base: float, bound: float) -> None:
+def set_visit(visit: Any, number: int, block: int, base: float, bound: float) -> None:
     visit.number, visit.block, visit.base, visit.bound = number, block, base, bound
 
 
@@ -64,8 +66,8 @@ def _open_groups(layout: Layout, call: Call, batch: Batch, scratch: Scratch, num
     return opened
 
 
-@step
-def _rate_blocks(layout: Layout, call: Call, batch: Batch, scratch: Scratch, number: int) -> int:
+@stage
+def rate_blocks(layout: Layout, call: Call, batch: Batch, scratch: Scratch, number: int) -> int:
     """Fill a query's row of candidates with the blocks of its groups, and count them."""
     routes, state, fills = layout.routes, batch.states[number], call.admission.fills
     bases, blocks, bounds = batch.bases[number], batch.blocks[number], batch.bounds[number]
@@ -87,11 +89,16 @@ def _rate_blocks(layout: Layout, call: Call, batch: Batch, scratch: Scratch, num
     best, extent = extremes(bases, count)
     length, count = _length(batch.plans[number], extent), 0
     state.rerank_slack = call.params.rerank_slack * length
+    state.floor_slack = FLOOR_SHARE * state.rerank_slack
     for group in scratch.opened[:opened]:
         start, stop = routes.starts[group], routes.starts[group + 1]
         own, slack = bases[count:], call.params.bound_slack * length
         rate_run(routes.terms, fills, start, stop, own, best, length, scratch.priorities[count:])
-        bound_run(routes.spreads, fills, start, stop, own, slack, bounds[count:])
+        if call.stopping.patience:  # the rule keeps each block's scale in place of a bound
+            for offset in range(0, stop - start, 16):
+                store(bounds, count + offset, load(routes.scales, start + offset, 16))
+        else:
+            bound_run(routes.spreads, fills, start, stop, own, slack, bounds[count:])
         count += stop - start
     return count
 
@@ -100,14 +107,20 @@ def _rate_blocks(layout: Layout, call: Call, batch: Batch, scratch: Scratch, num
 def route(
     layout: Layout, call: Call, batch: Batch, scratch: Scratch, leading: Array, others: Array
 ) -> None:
-    """Round each query's weights, and list its visits of the first two rounds."""
+    """Round each query's weights, and list its visits of the first two rounds.
+
+    A query that is screened out gets none, and -1 for its candidates.
+    """
     bits, k = layout.codes.planes.shape[1] - 1, batch.scores.shape[1]
     priorities, order = scratch.priorities, scratch.order
     led = rest = 0
     for number in range(len(batch.states)):
         state, bases, bounds = batch.states[number], batch.bases[number], batch.bounds[number]
+        if call.screens and not is_like(layout.gauges, batch.pairs[number], scratch.gauged):
+            state.candidates, state.led, state.rest = -1, led, rest
+            continue
         plan_weights(batch.weights[number], bits, batch.plans[number], batch.offsets[number])
-        state.candidates = rated = _rate_blocks(layout, call, batch, scratch, number)
+        state.candidates = rated = rate_blocks(layout, call, batch, scratch, number)
         top = extremes(priorities, rated)[0]
         level = total_rating(priorities, scratch.fills, rated, top)
         cut = max(min(top, level - call.params.probe_threshold), OPEN)
@@ -118,7 +131,7 @@ def route(
         for index in range(count):
             chosen = np.uint32(peek(order, index))
             visit = leading[led + index] if index < first else others[rest + index - first]
-            _set_visit(visit, number, batch.blocks[number, chosen], bases[chosen], np.inf)
+            set_visit(visit, number, batch.blocks[number, chosen], bases[chosen], np.inf)
             bounds[chosen] = CLOSED
         state.led = led = led + first
         state.rest = rest = rest + count - first
@@ -132,7 +145,7 @@ def sort_by_block(visits: Array, ends: Array, result: Array) -> None:
             place, visit = 0, visits[index]
             for other in range(len(visits)):
                 place += visits[other].block < visit.block + (other < index)
-            _set_visit(result[place], visit.number, visit.block, visit.base, visit.bound)
+            set_visit(result[place], visit.number, visit.block, visit.base, visit.bound)
         return
     for block in range(len(ends)):
         ends[block] = 0
@@ -141,7 +154,7 @@ def sort_by_block(visits: Array, ends: Array, result: Array) -> None:
     for block in range(1, len(ends)):
         ends[block] += ends[block - 1]
     for visit in visits:
-        _set_visit(result[ends[visit.block]], visit.number, visit.block, visit.base, visit.bound)
+        set_visit(result[ends[visit.block]], visit.number, visit.block, visit.base, visit.bound)
         ends[visit.block] += 1
 
 
@@ -153,5 +166,5 @@ def route_more(batch: Batch, scratch: Scratch, number: int, visits: Array) -> in
     for index in range(count):
         chosen = np.uint32(peek(order, index))
         block, base = batch.blocks[number, chosen], batch.bases[number, chosen]
-        _set_visit(visits[index], number, block, base, bounds[chosen])
+        set_visit(visits[index], number, block, base, bounds[chosen])
     return count

@@ -41,6 +41,7 @@ DIGITS = 24  # of a count: enough for 2**LEVELS times the most bits, and for a w
 # In root mean squares of the query's weights: what weight 1 stands for, and what rounds to 0.
 UNIT = 0.8
 DEAD_ZONE = 0.5
+ROUNDING = 0.045  # the share of their square that weights lose by this rounding
 
 
 # A query's planes are in lists, one after another: list `2 * level` is added, the next inverted.

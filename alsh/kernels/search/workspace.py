@@ -13,6 +13,7 @@ from alsh.kernels.common.sketches import DEGREE, LINE, Sketches
 from alsh.kernels.jit import step
 from alsh.kernels.search.routing import BUCKETS, Routes
 from alsh.kernels.search.shortlist import STATE, Codes
+from alsh.kernels.search.stopping import GAUGES, ROUNDS, Gauges, Stopping
 from alsh.kernels.search.weights import DIGITS, PLAN, SPARE
 from alsh.support.checks import Array
 
@@ -34,6 +35,8 @@ class Layout(NamedTuple):
     routes: Routes
     codes: Codes
     sketches: Sketches
+    fingerprints: Array
+    gauges: Gauges
     items: Items
 
 
@@ -64,13 +67,17 @@ class SearchParams(NamedTuple):
 
 
 class Call(NamedTuple):
-    """All that a search is told, but its queries. `floor`, `starts` and `excluded` are those of a
-    `Request`. The search adds to `tally`, unless that is empty."""
+    """All that a search is told, but its queries.
+
+    One that `screens` leaves out the queries that are unlike the validation queries. `starts` and
+    `excluded` are those of a `Request`. The search adds to `tally`, unless that is empty.
+    """
 
     admission: Admission
     params: SearchParams
+    stopping: Stopping
+    screens: bool
     k: int
-    floor: float
     starts: Array
     excluded: Array
     tally: Array
@@ -115,6 +122,8 @@ class Scratch(NamedTuple):
     values: Array
     beam: Beam
     trail: Array
+    gauged: Array
+    history: Array
     visits: Array
 
 
@@ -170,10 +179,14 @@ def lay_out(
     trail, end = carve(
         memory, end, ((2 * width + _SPARE_LISTS) * DEGREE + batch.slots.shape[1],), np.int32
     )
+    gauged, end = carve(memory, end, (2 * GAUGES,), np.float32)
+    history, end = carve(memory, end, (ROUNDS + 1, 2), np.int64)
     visits, end = carve(memory, end, (3, count * batch.blocks.shape[1]), VISIT)
     routing = lifted, centres, opened, fills, priorities, order, sorting
     return (
         batch,
-        Scratch(*(routing + (counts, marks, values, Beam(best, slots), trail, visits))),
+        Scratch(
+            *(routing + (counts, marks, values, Beam(best, slots), trail, gauged, history, visits))
+        ),
         end,
     )

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import alsh
+from alsh.index.search.scan import Method
 from alsh.index.train.build import Extras
 from alsh.kernels.search.workspace import SearchParams
 from alsh.support.checks import METRICS
@@ -32,7 +33,7 @@ def recall_now(index, **options):
 def walk_alone(index, queries, k=10):
     """The ids that a wide walk finds from a single block."""
     params = SearchParams(0, -1e9, 0, 0, 100)
-    return np.array([index._state.scanner.lone(k, params)(query)[1] for query in queries])
+    return np.array([index._state.scanner.lone(k, Method(params))(query)[1] for query in queries])
 
 
 def test_lists_are_built_only_where_answers_are_each_others_neighbours():

@@ -80,3 +80,13 @@ def test_all_within(value, place):
     values = np.zeros((7, 15), np.float32)
     values.ravel()[place] = value
     assert all_within(readonly(values), 5.0) == (abs(value) <= 5)
+
+
+@given(st.sampled_from([3, 100, 3072]), seeds)
+def test_a_cosine_reaches_one_with_itself_and_never_exceeds_it(dimensions, seed):
+    rng = np.random.default_rng(seed)
+    vector = rng.standard_normal(dimensions, np.float32)
+    vectors = np.float32([1, 3.3, -1, 1])[:, None] * vector
+    vectors[3] += 1e-4 * rng.standard_normal(dimensions, np.float32)
+    scores = score_both_ways(as_items(1, vectors, np.arange(4)), vector / np.linalg.norm(vector))[0]
+    assert scores[:3].tolist() == [1, 1, -1] and 0.9999 < scores[3] <= 1

@@ -13,11 +13,13 @@ from alsh.index.model.centres import Centres
 from alsh.index.model.projection import pack_projection
 from alsh.index.model.router import Router
 from alsh.index.search.requests import excluding, part, plain_request
-from alsh.index.search.scan import Scanner
+from alsh.index.search.scan import Method, Scanner
 from alsh.index.search.workspace import workspace
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.projection import NARROW, PANEL, WIDE, Space, lift_items, project_queries
 from alsh.kernels.common.sketches import DEGREE
+from alsh.kernels.search.search import UNLIKE
+from alsh.kernels.search.stopping import GAUGES, Gauges, Stopping
 from alsh.kernels.search.workspace import COUNTS, SearchParams
 from alsh.support.checks import readonly
 from tests.kernels.naive import as_items, naive_products, naive_scores
@@ -62,13 +64,17 @@ def random_case(rng, count, bits, *, metric=0, stored=True, copies=False, groups
     centres, rating, terms = random_level(rng, cells, size, top)
     quantizer = SimpleNamespace(space=space, projection=pack_projection(decoder))
     items = as_items(metric, vectors[: count * stored], rng.permutation(count) * 3)
-    scanner = Scanner(quantizer, Router(centres, rating, top_rating), blocks, items)
+    likeness, errors = (
+        pack_projection(rng.standard_normal((n, size))) for n in (PANEL, 2 * GAUGES)
+    )
+    gauges = Gauges(likeness, rng.random(PANEL, np.float32), np.float32([-1, 1, 0, 45]), errors)
+    scanner = Scanner(quantizer, Router(centres, rating, top_rating), gauges, blocks, items)
     queries = readonly(rng.standard_normal((rng.integers(1, 7), dimensions), np.float32))
     scales = blocks.scales(slice(None)).ravel()[slots]
     return SimpleNamespace(**locals())
 
 
-def search(case, params, k, request=None, admission=None):
+def search(case, params, k, request=None, admission=None, **method):
     """Results and counts, from a workspace that is full of rubbish and no larger than it asks."""
     guarded, seen = [], np.zeros(len(case.blocks.sketches.lists) // 64, np.int64)
 
@@ -80,7 +86,9 @@ def search(case, params, k, request=None, admission=None):
         patch.setattr(workspace, "arrays", (np.empty(0, np.uint8), seen))
         patch.setattr(workspace, "enlarged", enlarged)
         request = request or plain_request(case.queries)
-        scores, ids, tally = case.scanner.search(request, k, params, 1, admission, tallied=True)
+        scores, ids, tally = case.scanner.search(
+            request, k, Method(params, **method), 1, admission, tallied=True
+        )
     assert guarded and all((memory[size:] == 0xFF).all() for memory, size in guarded)
     assert not seen.any()
     return scores, ids, dict(zip(COUNTS, tally.sum(axis=0).tolist(), strict=False))
@@ -164,10 +172,53 @@ def test_with_a_wide_slack_the_search_is_exact(count, bits, k, metric, filtered,
         admission = case.scanner.admit(
             SimpleNamespace(rows=np.flatnonzero(allowed), inclusive=True)
         )
-        request = excluding(request._replace(floor=-0.7), *np.nonzero(barred))
-        values[barred | ~allowed | (values < -0.7)] = -np.inf
+        request = excluding(request, *np.nonzero(barred))
+        values[barred | ~allowed] = -np.inf
     found = search(case, SearchParams(ALL, 0, 1e6, ALL, 40), k, request, admission)
     assert_best(case, found, values, k, -1 if metric == 2 else 1)
+    found = search(
+        case, SearchParams(0, 0, 0, ALL), k, request, admission, stopping=Stopping(ALL, 0, 1e6)
+    )
+    assert_best(case, found, values, k, -1 if metric == 2 else 1)
+
+
+@given(st.sampled_from([1.0, 1.5]), st.sampled_from([ALL, 30.0, 3.0]), seeds)
+def test_the_rule_stops_once_it_is_patient_and_little_is_left(patience, leftover, seed):
+    case = random_case(np.random.default_rng(seed), 3000, 64, groups=3)
+    stopping, values = (
+        Stopping(patience, leftover, 1e6),
+        naive_scores(0, case.queries, case.vectors),
+    )
+    units = project_queries(case.space, case.centres.projection, case.queries)[1][:, 1]
+    spreads = np.sqrt(np.mean(products(case, case.errors)[:, :GAUGES] ** 2, axis=1))
+    fills, _, greatest, typical = case.blocks.summary[:, : case.blocks.count]
+    all_bases = products(case, case.centres.projection)[:, case.block_cells]
+    for row, (bases, spread, unit) in enumerate(zip(all_bases, spreads, units, strict=True)):
+        request, deviations = (
+            part(plain_request(case.queries), row, row + 1),
+            spread * np.sqrt(greatest * typical),
+        )
+        scores, _, counts = search(case, SearchParams(0, 0, 0, ALL), 5, request, stopping=stopping)
+        order, visited = np.argsort(-bases - 2 * deviations), counts["blocks"]
+        places = np.argsort(order)[case.slots // BLOCK]
+        best = np.argsort(np.where(places < visited, -values[row], np.inf))[:5]
+        np.testing.assert_allclose(scores[0], values[row, best], rtol=1e-4, atol=1e-3)
+        rest = order[visited:]
+        gaps = np.maximum(scores[0, -1] / unit - bases[rest], 0) / deviations[rest]
+        assert BLOCK * fills[rest] @ 2 ** (-2.5 * gaps) <= 5 * leftover
+        assert not len(rest) or visited >= patience * (places[best].max() + 1 + 6)
+
+
+@given(seeds)
+def test_queries_beyond_the_limits_of_likeness_are_screened_out(seed):
+    case = random_case(np.random.default_rng(seed), 300, 300)
+    gauged, params = products(case, case.likeness) / 32000, SearchParams(ALL, 0, 1)
+    squares = np.sum((gauged - case.gauges.offsets)[:, 1:] ** 2, axis=1)
+    like, ids = (
+        (np.abs(gauged[:, 0]) <= 1) & (squares <= 45),
+        search(case, params, 3, screens=True)[1],
+    )
+    assert (ids[~like, 0] == UNLIKE).all() and (ids[like] == search(case, params, 3)[1][like]).all()
 
 
 @given(st.integers(0, 2), st.sampled_from([1, 10]), st.sampled_from([1, 3, DEGREE]), seeds)
@@ -207,6 +258,6 @@ def test_a_query_gets_the_same_results_in_any_batch(bits, k, threshold, slack, l
     for row, query in enumerate(case.queries):
         for alone in (
             search(case, params, k, part(request, row, row + 1)),
-            case.scanner.lone(k, params)(query),
+            case.scanner.lone(k, Method(params))(query),
         ):
             assert (alone[0] == scores[row]).all() and (alone[1] == ids[row]).all()

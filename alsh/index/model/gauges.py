@@ -1,0 +1,69 @@
+"""The columns by which a query measures its likeness to the sample, and the codes' error."""
+
+import numpy as np
+from scipy import linalg
+
+from alsh.index.data.blocks import MIN_SCALE, Blocks
+from alsh.index.data.table import Table
+from alsh.index.model.centres import Centres
+from alsh.index.model.projection import pack_projection, projection_columns
+from alsh.index.model.quantizer import Quantizer
+from alsh.index.model.space import item_places, query_directions, second_moments
+from alsh.kernels.common.projection import PANEL
+from alsh.kernels.search.stopping import GAUGES, Gauges
+from alsh.support.checks import Array
+
+# The shares of the validation queries that lie beyond each limit, and so count as unlike. Other
+# kinds of query nearly always point less along the mean, or further into quiet directions.
+_TAILS = (0.012, 0.998, 0.001, 0.995)
+_MARGIN = 1e-3  # of a limit, for the rounding of the query
+_MIXED_ITEMS = 2048
+_MAX_SHARE = 10  # times the median: the longest residual, over its scale, that counts in full
+
+
+def fit_gauges(
+    quantizer: Quantizer, centres: Centres, blocks: Blocks, table: Table, queries: Array
+) -> Gauges:
+    """Gauges for filled blocks, and for queries like the validation `queries`."""
+    rng = np.random.default_rng(0)
+    columns, offsets, limits = _likeness(quantizer, queries, rng)
+    errors = _mixtures(quantizer, centres, blocks, table, rng)
+    return Gauges(pack_projection(columns), offsets, limits, pack_projection(errors))
+
+
+def _likeness(
+    quantizer: Quantizer, queries: Array, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Half of the queries give the directions, and the limits come from the others."""
+    subspace, directions = quantizer.subspace, query_directions(quantizer.space, queries)
+    fitted, others = directions[::2], directions[len(directions) > 1 :: 2]
+    mean = fitted.mean(axis=0)
+    root = np.linalg.cholesky(second_moments(subspace.reduce(fitted - mean)).astype(np.float64))
+    draws = rng.standard_normal((subspace.rank, PANEL - 1))
+    whitening = linalg.solve_triangular(root, draws, trans="T", lower=True).T.astype(np.float32)
+    columns = np.vstack([mean, subspace.expand(whitening)])
+    squares = np.sum(((others - mean) @ columns[1:].T) ** 2, axis=1)
+    limits = np.append(np.quantile(others @ mean, _TAILS[:2]), np.quantile(squares, _TAILS[2:]))
+    limits += _MARGIN * np.abs(limits) * [-1, 1, -1, 1]
+    return columns, columns @ mean, limits.astype(np.float32)
+
+
+def _mixtures(
+    quantizer: Quantizer, centres: Centres, blocks: Blocks, table: Table, rng: np.random.Generator
+) -> Array:
+    rows = np.sort(rng.permutation(len(table))[:_MIXED_ITEMS])
+    (cells, codes, scales), size = blocks.encoded(rows), len(quantizer.space.gains)
+    signs = 2 * np.unpackbits(codes, axis=1, count=quantizer.bits).astype(np.float32) - 1
+    coded = scales > 2 * MIN_SCALE
+    mixing = (
+        rng.standard_normal((GAUGES, len(rows)), np.float32) * coded / max(coded.sum(), 1) ** 0.5
+    )
+    decoder = projection_columns(quantizer.projection, np.arange(quantizer.bits), size)
+    if not (table.store.has_vectors and coded.any()):
+        return np.tile(mixing @ signs @ decoder, (2, 1))  # the estimates are then all there is
+    places = item_places(quantizer.space, table.store.read(rows)) - centres.rows(cells, size)
+    residuals = places / np.where(coded, scales, np.inf).astype(np.float64)[:, None]
+    lengths = np.linalg.norm(residuals, axis=1)
+    longest = _MAX_SHARE * np.median(lengths[coded])
+    mixing = mixing * np.where(lengths > longest, longest / np.maximum(lengths, MIN_SCALE), 1)
+    return np.vstack([mixing @ residuals, mixing @ signs @ decoder]).astype(np.float32)

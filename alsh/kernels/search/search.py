@@ -1,0 +1,187 @@
+"""The approximate search: project, route, scan, and finish each query."""
+
+from typing import Any
+
+import numpy as np
+
+from alsh.kernels.common.arena import as_rows
+from alsh.kernels.common.fingerprints import fingerprint, home
+from alsh.kernels.common.frozen import thaw
+from alsh.kernels.common.lanes import peek, prefetch, ticks
+from alsh.kernels.common.projection import lift_query, project
+from alsh.kernels.common.scoring import LARGEST_VALUE, prepare_query, to_callers_units
+from alsh.kernels.jit import kernel, stage, step
+from alsh.kernels.search.finish import (
+    PROJECT,
+    ROUTE,
+    SCAN,
+    clock,
+    finish,
+    offer_equals,
+)
+from alsh.kernels.search.routing import CLOSED, select
+from alsh.kernels.search.scan import make_visits, settle
+from alsh.kernels.search.stopping import (
+    ROUNDS,
+    expected_left,
+    gauge,
+    is_patient,
+    order_blocks,
+    round_cut,
+)
+from alsh.kernels.search.visits import rate_blocks, route, route_more, set_visit, sort_by_block
+from alsh.kernels.search.weights import plan_weights
+from alsh.kernels.search.workspace import Batch, Call, Layout, Scratch, lay_out
+from alsh.support.checks import Array
+
+REFUSED, UNLIKE = -1, -2
+
+
+@step
+def _start(layout: Layout, call: Call, queries: Array, batch: Batch, scratch: Scratch) -> None:
+    """Project the queries, and empty their shortlists and results."""
+    for number in range(len(queries)):
+        state, query = batch.states[number], batch.queries[number]
+        prepare_query(layout.space.metric, queries, number, query)
+        if len(layout.fingerprints):
+            state.key = fingerprint(queries[number], layout.items.vectors.itemsize == 2)
+            prefetch(layout.fingerprints, home(layout.fingerprints, state.key), 1)
+        whole = batch.pairs[number].view(np.int16)
+        state.shift, state.factor = lift_query(layout.space, query, scratch.lifted, whole)
+        state.threshold = -np.inf
+        state.size = state.rising = state.found = state.taken = state.centres = 0
+        state.blocks = state.sketches = state.lists = state.rows = 0
+        for place in range(call.k):
+            batch.scores[number, place], batch.ids[number, place] = -np.inf, -1
+    project(layout.projection, batch.pairs, batch.weights)
+    project(layout.routes.top, batch.pairs, batch.tops)
+
+
+@step
+def _count(call: Call, state: Any) -> None:
+    if len(call.tally):
+        counts = state.centres, state.blocks, state.sketches, state.lists, state.rows
+        for place in range(len(counts)):
+            call.tally[place] += counts[place]
+
+
+@step
+def _visit_as_routed(
+    layout: Layout, call: Call, batch: Batch, scratch: Scratch, seen: Array
+) -> None:
+    """Make the first two rounds of a calibrated search, for all queries."""
+    first, second, spare = scratch.visits[0], scratch.visits[1], scratch.visits[2]
+    route(layout, call, batch, scratch, first, second)
+    shared = batch.states[-1].rest
+    sort_by_block(second[:shared], scratch.sorting[: batch.blocks.shape[1] + 1], spare)
+    clock(call, ROUTE)
+    make_visits(layout, call, batch, scratch, first[: batch.states[-1].led], seen)
+    for number in range(len(batch.states)):
+        settle(batch, number)
+    make_visits(layout, call, batch, scratch, spare[:shared], seen)
+
+
+@step
+def _search_by_rule(
+    layout: Layout, call: Call, batch: Batch, scratch: Scratch, number: int, seen: Array
+) -> None:
+    """Scan and rerank in rounds, until the stopping rule is met or no block is left."""
+    state, plan, bases, stopping = (
+        batch.states[number],
+        batch.plans[number],
+        batch.bases[number],
+        call.stopping,
+    )
+    priorities, history, visits = scratch.priorities, scratch.history, scratch.visits[0]
+    plan_weights(
+        batch.weights[number], layout.codes.planes.shape[1] - 1, plan, batch.offsets[number]
+    )
+    state.candidates = rate_blocks(layout, call, batch, scratch, number)
+    spread = gauge(layout.gauges, stopping, batch.pairs[number], plan, state, scratch.gauged)
+    scales, fills = batch.bounds[number], scratch.fills
+    order_blocks(state.candidates, spread, bases, scales, fills, priorities)
+    history[0, 0] = history[0, 1] = 0
+    for rounds in range(ROUNDS):
+        patient = state.found == call.k and is_patient(stopping, history, rounds, call.k)
+        if (
+            patient
+            and expected_left(state, spread, bases, scales, fills) <= stopping.leftover * call.k
+        ):
+            break
+        cut = round_cut(priorities, state.candidates, state.blocks)
+        count = select(priorities, state.candidates, cut, scratch.order, scratch.sorting)
+        if not count:
+            break
+        for index in range(count):
+            chosen = scratch.order[index]
+            set_visit(visits[index], number, batch.blocks[number, chosen], bases[chosen], np.inf)
+            fills[chosen], priorities[chosen] = 0, CLOSED
+        clock(call, ROUTE)
+        make_visits(layout, call, batch, scratch, visits[:count], seen)
+        if state.size:
+            settle(batch, number)
+            finish(layout, call, batch, scratch, number, seen[:0])
+        history[rounds + 1, 0], history[rounds + 1, 1] = state.blocks, state.taken
+
+
+@stage
+def _search(
+    frozen: Any, told: Any, values: Array, scores: Array, ids: Array, memory: Array, seen: Array
+) -> int:
+    layout, call = thaw(frozen), thaw(told)
+    within = True
+    for index in range(len(values)):
+        within &= abs(peek(values, index)) <= np.float32(LARGEST_VALUE)
+    if not within:
+        return REFUSED
+    results = as_rows(scores, call.k), as_rows(ids, call.k)
+    batch, scratch, needed = lay_out(layout, call.params, results[0], results[1], memory)
+    if needed > len(memory) or 64 * len(seen) < len(layout.sketches.lists):
+        return needed
+    if len(call.tally):
+        call.tally[-1] = ticks()
+    _start(layout, call, as_rows(values, batch.queries.shape[1]), batch, scratch)
+    clock(call, PROJECT)
+    if not call.stopping.patience:
+        _visit_as_routed(layout, call, batch, scratch, seen)
+    status = 0
+    for number in range(len(batch.states)):
+        state = batch.states[number]
+        if call.stopping.patience:
+            _search_by_rule(layout, call, batch, scratch, number, seen)
+        elif state.candidates < 0:
+            status = batch.ids[number, 0] = UNLIKE
+            continue
+        else:
+            settle(batch, number)
+            last = scratch.visits[2, : route_more(batch, scratch, number, scratch.visits[2])]
+            make_visits(layout, call, batch, scratch, last, seen)
+            settle(batch, number)
+            clock(call, SCAN)
+            finish(
+                layout,
+                call,
+                batch,
+                scratch,
+                number,
+                seen[:0] if len(call.admission.allowed) else seen,
+            )
+        if len(layout.fingerprints):
+            offer_equals(layout, call, batch, number, state.key)
+        to_callers_units(layout.items.metric, batch.scores[number])
+        _count(call, state)
+    return status
+
+
+@kernel
+def search_blocks(
+    layout: Any, call: Any, queries: Array, scores: Array, ids: Array, memory: Array, seen: Array
+) -> int:
+    """Fill `scores` and `ids` with each query's best k, and return 0. There must be a query.
+
+    If it screens out some queries, it returns `UNLIKE` and puts that in their first id.
+    `layout` and `call` are frozen, and the arrays are flat. `seen` is all zeros, before and after.
+    Nothing is done if a query has a value out of range, which returns `REFUSED`. Nor if `seen`
+    lacks a bit for each neighbour list or `memory` is too small, which returns the size it needs.
+    """
+    return _search(layout, call, queries, scores, ids, memory, seen)
