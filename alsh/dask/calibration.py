@@ -25,7 +25,7 @@ from alsh.index.sharding import (
 )
 from alsh.support.checks import Array
 
-LEVELS = (0.3, 0.5, 0.64, 0.74, 0.81, 0.865, 0.9, 0.93, 0.95, 0.965, 0.975, 0.983, 0.99)
+LEVELS = (0.3, 0.5, 0.64, 0.74, 0.81, 0.865, 0.88, 0.9, 0.93, 0.95, 0.965, 0.975, 0.983, 0.99)
 MAX_VALIDATION = 1000
 
 

@@ -119,9 +119,8 @@ def _checked(plan: Plan, recall: float) -> Plan:
     """Refuse, or warn of, what an index without vectors cannot do."""
     _require_k_fits(plan)
     if not plan.suffices:
-        expected = f": expect about {plan.recall:.2f}" if plan.recall else ""
         warnings.warn(
-            f"recall {recall} is out of reach with store=None{expected}. "
+            f"recall {recall} is out of reach with store=None: expect about {plan.recall:.2f}. "
             "Ask for less, or build with more bits or with stored vectors.",
             stacklevel=4,  # the caller of Index.search
         )

@@ -68,6 +68,12 @@ def stage(function: Callable[..., Any]) -> Callable[..., Any]:
     return _piece(function, False)
 
 
+def spliced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A step that mostly calls stages. Its source is put into its caller's, since numba optimizes
+    all that a function calls once more for each function above it."""
+    return _jit(function, inline="always")
+
+
 def _piece(function: Callable[..., Any], inlined: bool) -> Callable[..., Any]:
     return _jit(
         function, forceinline=inlined, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False

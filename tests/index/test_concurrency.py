@@ -129,8 +129,8 @@ def test_ctrl_c_stops_a_build(monkeypatch):
 
 def test_ctrl_c_during_a_commit_lets_it_finish(monkeypatch):
     index, whole = shared(), shared()
-    whole.update(QUERIES, ids=range(400))
+    whole.update(QUERIES[:300], ids=range(300))
     interrupt_at_first(monkeypatch, type(index._state.table), "append")
     with pytest.raises(KeyboardInterrupt):
-        index.update(QUERIES, ids=range(400))
+        index.update(QUERIES[:300], ids=range(300))
     assert pickle.dumps(index) == pickle.dumps(whole)

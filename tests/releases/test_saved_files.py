@@ -34,8 +34,10 @@ def test_a_version_1_index(metric, store, mmap):
     assert (index.metric, index.store, index.bits) == (metric, store, 40)
     np.testing.assert_array_equal(index.ids, 2**32 + np.arange(20, 600))
     scores, ids = scanned(index.search, queries, recall=0.6)
-    assert ids[:4, :3].tolist() == then["ids"]
-    np.testing.assert_allclose(scores[:4, :3], then["scores"], rtol=1e-4)
+    # Queries unlike the sample now search on, and so may find better items than they did then.
+    same, sign = ids[:4, :3] == then["ids"], -1 if metric == "l2" else 1
+    np.testing.assert_allclose(scores[:4, :3][same], np.array(then["scores"])[same], rtol=1e-4)
+    assert same[:, 0].all() and (sign * (scores[:4, :3] - then["scores"]) >= 0)[~same].all()
     good = goodness(items[20:], queries, metric)
     assert recall_of(ids - index.ids[0], good) >= 0.6
     if store:

@@ -14,6 +14,7 @@ from alsh.support.checks import Array
 
 _INSERT_ROWS = 1 << 15  # written at a time, so that Ctrl-C is heard
 _SPAN = 1024  # blocks or codes unpacked at a time, so that their bits stay in cache
+_MIN_GROWTH = 8  # blocks, since each full cell needs a whole new one for its next item
 _LANES = 16  # the kernels read arrays with an entry for each block this many at a time
 MIN_SCALE, MAX_SCALE = 1e-30, 1e15  # so that neither a scale's inverse nor its square overflows
 _NO_SKETCHES = neighbours.blank_sketches(0, 0)
@@ -179,7 +180,9 @@ class Blocks:
         capacity = len(self.codes.planes)
         if blocks <= capacity and rows <= len(self.slots):
             return self
-        capacity = grown(capacity, blocks) if blocks > capacity else capacity
+        capacity = (
+            grown(capacity, max(blocks, capacity + _MIN_GROWTH)) if blocks > capacity else capacity
+        )
         codes = Codes(*(resized(array, capacity) for array in self.codes))
         slots = resized(self.slots, max(rows, len(self.slots)))
         sketches = neighbours.with_slots(self.sketches, capacity * BLOCK)

@@ -14,7 +14,7 @@ import numpy as np
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.recall.confidence import lower_bound
-from alsh.index.recall.curves import BOUND, EVERY_BLOCK, KS, RecallCurves
+from alsh.index.recall.curves import BOUND, KS, SWEEP, RecallCurves
 from alsh.index.recall.routing import Routing
 from alsh.index.recall.validation import ValidationQueries, higher_is_better
 from alsh.index.search import costs
@@ -213,8 +213,7 @@ def calibrate(
     tasks[-1] = replace(tasks[-1], validation=validation.first(_DEEP_QUERIES))
     curves = [task.curve(start, [_routing_axis(routing, task.k), slacks, beams]) for task in tasks]
     if not table.store.has_vectors:  # A scan of every block is then the most that can be done.
-        sweep = SearchParams(EVERY_BLOCK, 0.0, 0.0, EVERY_BLOCK)
-        tops = (task.point(sweep, task.run(sweep)) for task in tasks)
+        tops = (task.point(SWEEP, task.run(SWEEP)) for task in tasks)
         curves = [np.vstack(pair) for pair in zip(curves, tops, strict=True)]
     thresholds = validation.scores[:_WATCHED, tasks[1].k - 1].copy()
     measured = RecallCurves(tuple(map(_rising, curves)))

@@ -14,6 +14,7 @@ KS: tuple[int, ...] = (1, 10, 100)
 BOUND, RECALL, BLOCKS, ROWS, PARAMS = range(5)
 COLUMNS = PARAMS + len(SearchParams._fields)
 EVERY_BLOCK = 1e9  # as a probe threshold
+SWEEP = SearchParams(EVERY_BLOCK, 0.0, 0.0, EVERY_BLOCK)
 _ROUNDING = 1e-9  # of an interpolated bound
 
 

@@ -10,13 +10,12 @@ A plan never depends on the batch, so results do not either.
 """
 
 from functools import cached_property
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from alsh.index.data.table import Table
-from alsh.index.recall.curves import EVERY_BLOCK, KS, OperatingPoint, RecallCurves
+from alsh.index.recall.curves import EVERY_BLOCK, KS, SWEEP, OperatingPoint, RecallCurves
 from alsh.index.search import costs
 from alsh.index.search.plan import Plan
 from alsh.index.search.scan import Method, Scanner
@@ -58,9 +57,9 @@ def stopping_for(recall: float) -> Stopping:
         float(np.exp(np.interp(np.log(1 - recall), np.log(_MISSES), np.log(values))))
         for values in (_PATIENCES, _LEFTOVERS)
     )
-    return Stopping(
-        patience, leftover, -NormalDist().inv_cdf(_RERANK_MISSES * min(1 - recall, 0.5))
-    )
+    # The codes fit some items worse than others, so their error has about Laplace's tail.
+    deviations = -np.log(2 * _RERANK_MISSES * (1 - recall)) / np.sqrt(2)
+    return Stopping(patience, leftover, float(deviations))
 
 
 class RecallPolicy:
@@ -92,8 +91,8 @@ class RecallPolicy:
             raise ValueError("recall is 1.0, which needs the vectors; this index has store=None")
         point = self._curves.point(k, recall)
         sweeps = point.params.probe_threshold >= EVERY_BLOCK
-        if not stored and sweeps:  # nothing less reaches the recall, under any filter
-            return Plan(table, k, scanner, k, Method(point.params), point.recall, point.suffices)
+        if not stored and (sweeps or not point.suffices):  # nothing less will do, under any filter
+            return Plan(table, k, scanner, k, Method(SWEEP), point.recall, point.suffices)
         measured = point.suffices and not sweeps and k <= KS[-1] and self._churn <= _MAX_CHURN
         if measured and eligible is None:
             plan = Plan(table, k, scanner, k, Method(point.params, screens=True), point.recall)
@@ -101,9 +100,7 @@ class RecallPolicy:
         else:
             stopping = stopping_for(recall)._replace(**{} if stored else {"deviations": 0.0})
             method = Method(SearchParams(0.0, 0.0, 0.0, EVERY_BLOCK), stopping)
-            plan = Plan(
-                table, k, scanner, max(k, _MIN_DEPTH), method, None, point.suffices or stored
-            )
+            plan = Plan(table, k, scanner, max(k, _MIN_DEPTH), method, None)
             share = 1.0 if eligible is None else max(eligible, 1) / max(len(table), 1)
             cost = self._cost(scanner, self._curves.point(plan.depth, recall), _RULE_COST, share)
         exact = costs.exact(table.dimensions, len(table) if eligible is None else eligible)

@@ -65,7 +65,7 @@ def rerank(
         places[entry] = peek(rows, places[entry])
     count = select(ceilings, state.size, state.threshold, order, sorting)
     stored, last = len(items.vectors) > 0, len(scores) - 1
-    waiting, values = sorting[:4], shortlist.floors[:4]
+    waiting, values, bounds = sorting[:4], shortlist.floors[:4], shortlist.floors[4:8]
     fetched = index = 0
     while index < count:
         while fetched < min(count, index + _AHEAD):
@@ -80,6 +80,8 @@ def rerank(
             )
             taken += values[taken] >= peek(scores, last)
             index += 1
+        for place in range(4):
+            bounds[place] = values[place]
         if stored and taken:
             for spare in range(1, 4):
                 waiting[spare] = waiting[spare if spare < taken else 0]
@@ -87,5 +89,6 @@ def rerank(
             state.rows += taken
         for place in range(taken):
             if values[place] >= peek(scores, last):
+                state.underrated += values[place] > bounds[place]
                 insert_result(scores, ids, state, values[place], peek(items.ids, waiting[place]))
     state.size = 0

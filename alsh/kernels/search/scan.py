@@ -6,7 +6,7 @@ import numpy as np
 
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.lanes import peek, prefetch
-from alsh.kernels.jit import stage, step
+from alsh.kernels.jit import spliced, stage, step
 from alsh.kernels.search.finish import (
     SCAN,
     clock,
@@ -88,7 +88,7 @@ def _scan(
     return len(visits)
 
 
-@step
+@spliced
 def make_visits(
     layout: Layout, call: Call, batch: Batch, scratch: Scratch, visits: Array, seen: Array
 ) -> None:

@@ -10,7 +10,7 @@ from alsh.kernels.common.frozen import thaw
 from alsh.kernels.common.lanes import peek, prefetch, ticks
 from alsh.kernels.common.projection import lift_query, project
 from alsh.kernels.common.scoring import LARGEST_VALUE, prepare_query, to_callers_units
-from alsh.kernels.jit import kernel, stage, step
+from alsh.kernels.jit import kernel, spliced, stage, step
 from alsh.kernels.search.finish import (
     PROJECT,
     ROUTE,
@@ -28,6 +28,7 @@ from alsh.kernels.search.stopping import (
     is_patient,
     order_blocks,
     round_cut,
+    widened,
 )
 from alsh.kernels.search.visits import rate_blocks, route, route_more, set_visit, sort_by_block
 from alsh.kernels.search.weights import plan_weights
@@ -49,7 +50,7 @@ def _start(layout: Layout, call: Call, queries: Array, batch: Batch, scratch: Sc
         whole = batch.pairs[number].view(np.int16)
         state.shift, state.factor = lift_query(layout.space, query, scratch.lifted, whole)
         state.threshold = -np.inf
-        state.size = state.rising = state.found = state.taken = state.centres = 0
+        state.size = state.rising = state.found = state.taken = state.underrated = state.centres = 0
         state.blocks = state.sketches = state.lists = state.rows = 0
         for place in range(call.k):
             batch.scores[number, place], batch.ids[number, place] = -np.inf, -1
@@ -65,7 +66,7 @@ def _count(call: Call, state: Any) -> None:
             call.tally[place] += counts[place]
 
 
-@step
+@spliced
 def _visit_as_routed(
     layout: Layout, call: Call, batch: Batch, scratch: Scratch, seen: Array
 ) -> None:
@@ -81,7 +82,7 @@ def _visit_as_routed(
     make_visits(layout, call, batch, scratch, spare[:shared], seen)
 
 
-@step
+@spliced
 def _search_by_rule(
     layout: Layout, call: Call, batch: Batch, scratch: Scratch, number: int, seen: Array
 ) -> None:
@@ -117,11 +118,15 @@ def _search_by_rule(
             set_visit(visits[index], number, batch.blocks[number, chosen], bases[chosen], np.inf)
             fills[chosen], priorities[chosen] = 0, CLOSED
         clock(call, ROUTE)
-        make_visits(layout, call, batch, scratch, visits[:count], seen)
-        if state.size:
-            settle(batch, number)
-            finish(layout, call, batch, scratch, number, seen[:0])
-        history[rounds + 1, 0], history[rounds + 1, 1] = state.blocks, state.taken
+        visited, again = state.blocks + count, True
+        while again:
+            taken, state.underrated = state.taken, 0
+            make_visits(layout, call, batch, scratch, visits[:count], seen)
+            if state.size:
+                settle(batch, number)
+                finish(layout, call, batch, scratch, number, seen[:0])
+            again, state.blocks = widened(state, state.taken - taken), visited
+        history[rounds + 1, 0], history[rounds + 1, 1] = visited, state.taken
 
 
 @stage

@@ -46,6 +46,7 @@ STATE = np.dtype(
         ("rising", "i4"),  # the floors that have passed the threshold since it was raised
         ("found", "i4"),  # results
         ("taken", "i4"),  # results, with those that were pushed out since
+        ("underrated", "i4"),  # results that proved better than their ceiling
         ("key", "i4"),  # its fingerprint
         ("led", "i4"),  # where its visits of the first round end
         ("rest", "i4"),  # and those of the second

@@ -41,6 +41,8 @@ _GRACE = 6  # blocks added to the earlier part, since a quiet few at the start s
 _MIN_SLOPE = 0.02  # of estimates on true products; under it the codes say nothing to this query
 _FLOOR_DEVIATIONS = 4  # below its ceiling's distance: no floor may lift the threshold by chance
 _LATE_SHARE = 1 / 8  # of the results: so many, or more, from the later blocks keep a query going
+# Chance puts few results above their ceilings. So many and this share show too small a slack.
+_UNDERRATED, _UNDERRATED_SHARE, _WIDENING = 2, 1 / 16, 1.5
 _BISECTIONS = 40
 
 
@@ -155,6 +157,19 @@ def round_cut(priorities: Array, count: int, visited: int) -> Any:
         if wanted <= reached <= wanted + wanted // 3:
             break
     return low
+
+
+@step
+def widened(state: Any, taken: int) -> bool:
+    """Widen the slacks if the codes underrated too many of a round's results, as they do items
+    unlike those that the gauges saw. Returns whether it did, and so the round must be repeated."""
+    if not taken or state.underrated < _UNDERRATED + _UNDERRATED_SHARE * taken:
+        return False
+    state.rerank_slack, state.floor_slack = (
+        _WIDENING * state.rerank_slack,
+        _WIDENING * state.floor_slack,
+    )
+    return True
 
 
 @step

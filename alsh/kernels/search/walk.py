@@ -38,11 +38,17 @@ class Refiner(NamedTuple):
 
 @step
 def _score_four(
-    refiner: Refiner, slots: Array, first: int, stop: int, state: Any, shortlist: Shortlist
+    refiner: Refiner,
+    slots: Array,
+    bounds: Array,
+    first: int,
+    stop: int,
+    state: Any,
+    shortlist: Shortlist,
 ) -> int:
     """Offer `slots[first:stop]`, four at most, to the shortlist and the beam.
 
-    Returns the first place of the beam that changed.
+    `bounds` has their codes' ceilings, if any. Returns the first place of the beam that changed.
     """
     sketches, beam, size = refiner.sketches, refiner.beam, refiner.size
     products = four_products(sketches.values, refiner.pairs, slots, first)
@@ -61,6 +67,8 @@ def _score_four(
         if estimate - error > peek(beam.scores, size - 1):
             changed = min(changed, enter_beam(beam, size, estimate - error, slot))
             state.threshold = max(state.threshold, peek(beam.scores, refiner.k - 1))
+            if len(bounds):
+                state.underrated += estimate - error > peek(bounds, first + index)
             if len(sketches.lists):
                 prefetch(sketches.lists, slot * DEGREE, 1)
                 prefetch(sketches.lists, slot * DEGREE + DEGREE // 2, 1)
@@ -89,13 +97,16 @@ def tighten(
     taken = scored = 0
     for index in range(count + 1):
         if index < count and peek(ceilings, index) >= state.threshold:
-            order[np.uint32(taken)] = peek(order, index)
+            order[np.uint32(taken)], ceilings[np.uint32(taken)] = (
+                peek(order, index),
+                peek(ceilings, index),
+            )
             fetch_sketch(refiner.sketches, peek(order, taken))
             taken += 1
         if index == count and taken:
             pad_slots(order, taken)
         while taken - scored >= (_AHEAD if index < count else 1):
-            _score_four(refiner, order, scored, taken, state, shortlist)
+            _score_four(refiner, order, ceilings, scored, taken, state, shortlist)
             scored += 4
     return taken
 
@@ -133,7 +144,9 @@ def walk(
         if end > start:
             pad_slots(trail, end)
         for first in range(start, end, 4):
-            place = min(place, _score_four(refiner, trail, first, end, state, shortlist))
+            place = min(
+                place, _score_four(refiner, trail, beam.scores[:0], first, end, state, shortlist)
+            )
     state.trail = end
 
 

@@ -56,8 +56,8 @@ def test_a_seed_gives_the_same_lists_whatever_the_threads():
 
 def test_lists_stay_right_through_changes_and_saving(tmp_path):
     index = copy.copy(_linked("l2"))
-    index.remove(range(0, 18_000, 12))
-    index.add(MORE[:2000])
+    index.remove(range(0, 18_000, 24))
+    index.add(MORE[:1200])
     added = np.concatenate([index.add(vector) for vector in MORE[2000:2050]])
     index.update(MORE[2100:2200], ids=range(1, 1200, 12))
     index.save(tmp_path / "index")

@@ -141,7 +141,7 @@ def test_without_vectors_the_best_estimates_are_returned(count, bits, k, by_boun
 @given(lengths, seeds)
 def test_the_least_search_visits_the_block_of_the_highest_priority(bits, seed):
     case = random_case(np.random.default_rng(seed), 1500, bits, stored=False)
-    found = search(case, SearchParams(0, -ALL, 0), 1)
+    found = search(case, SearchParams(-ALL, -ALL, 0), 1)
     bases = products(case, case.centres.projection)[:, case.block_cells]
     inside = (
         case.slots // BLOCK == naive_priorities(case, case.terms, bases).argmax(axis=1)[:, None]
@@ -239,7 +239,7 @@ def test_a_wide_walk_finds_the_best_that_can_be_reached_from_the_first_block(
         ).size:
             reached[fresh] = True
         row[~reached] = -np.inf
-    found = search(case, SearchParams(0, -ALL, 1e6, 0, 1500), k, request)
+    found = search(case, SearchParams(-ALL, -ALL, 1e6, 0, 1500), k, request)
     assert_best(case, found, values, k, -1 if metric == 2 else 1)
     assert found[2]["sketches"] == found[2]["lists"] == np.isfinite(values).sum()
 
