@@ -7,6 +7,8 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+import numpy as np
+
 import alsh
 from alsh.synthetic import synthetic_workload
 from bench.sets import cache_folder
@@ -18,6 +20,8 @@ def warm_up(**options):
     index = alsh.Index.build(workload.items, queries=workload.sample, **options)
     index.search(workload.queries, recall=0.5)
     index.search(workload.queries[0], recall=0.5)
+    alike = np.random.default_rng(0).standard_normal((17_000, 12))  # which get neighbour lists
+    alsh.Index.build(alike, metric="cosine", **options)
 
 
 def apart(function, *arguments):

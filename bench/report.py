@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from alsh.support.checks import optional
+from bench import profile
 from bench.common import add_results_option, table
 from bench.frontier import TARGETS, pareto
 from bench.peers import PEERS
@@ -21,10 +22,7 @@ def _means(ratios):
     """A sentence with the geometric mean of a {set: ratio} mapping."""
     if len(ratios) < 2:
         return ""
-    text = f"\n\nGeometric mean: {geometric_mean(ratios.values()):.2f}×"
-    if len(ratios) > 5 and set(NAMES[:5]) <= set(ratios):
-        text += f"; of the first five, {geometric_mean(ratios[name] for name in NAMES[:5]):.2f}×"
-    return text + "."
+    return f"\n\nGeometric mean: {geometric_mean(ratios.values()):.2f}×."
 
 
 def throughput(results, target):
@@ -100,9 +98,36 @@ def build(results):
             ratios[name] = seconds["alsh"] / seconds["ScaNN"]
             beside = [f"{seconds['ScaNN']:.1f}", f"{ratios[name]:.2f}×"]
         size = result["memory"]["per_item"] / result["shape"][0]
-        rows.append([name, f"{seconds['alsh']:.1f}", *beside, result["bits"], f"{size:.0f}"])
-    header = ["Set", "alsh, s", "ScaNN, s", "Time ratio", "Bits", "Bytes an item"]
+        held, graph = (
+            result["memory"]["per_item"] + result["memory"]["fixed"],
+            result.get("graph_bytes"),
+        )
+        share = f"{held / graph:.2f}×" if graph else "–"
+        rows.append([name, f"{seconds['alsh']:.1f}", *beside, result["bits"], f"{size:.0f}", share])
+    header = [
+        "Set",
+        "alsh, s",
+        "ScaNN, s",
+        "Time ratio",
+        "Bits",
+        "Bytes an item",
+        "Of SymphonyQG's",
+    ]
     return table(header, rows) + _means(ratios)
+
+
+def stages(results):
+    rows = [profile.row(one["set"], one["profile"]) for one in results if one.get("profile")]
+    return table(profile.HEADER, rows) if rows else ""
+
+
+def growth(results):
+    rows = [
+        [one["set"], *(f"{ratio:.2f}×" for ratio in one["growth"].values())]
+        for one in results
+        if "growth" in one
+    ]
+    return table(["Set", "At 0.90", "At 0.99"], rows) if rows else ""
 
 
 def coverage(results):
@@ -118,6 +143,8 @@ def tables(results):
         sections[f"Queries a second (and measured recall) at {at}"] = throughput(results, target)
         sections[f"Every peer at {at} (–: too slow to time)"] = every_peer(results, target)
         sections[f"One query a call at {at}"] = single(results, target)
+    sections["A lone query at 0.90, by stage"] = stages(results)
+    sections["A lone query's time, over that on a tenth of the items"] = growth(results)
     sections["Threads"] = threads(results)
     sections["Build on one thread"] = build(results)
     sections["How far the peers were explored"] = coverage(results)

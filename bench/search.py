@@ -6,6 +6,7 @@ their recorded best points are timed. alsh is built with defaults, and only `rec
 """
 
 import math
+from dataclasses import replace
 from functools import cache, partial
 from operator import itemgetter
 
@@ -14,12 +15,12 @@ from threadpoolctl import threadpool_limits
 
 import alsh
 from alsh.evaluation import Truth, best_time, latencies, timed
-from bench import common, report, sets
+from bench import common, profile, report, sets
 from bench.explore import CONTENDING, QUERIES, Trials, explore, speed, walk
 from bench.frontier import TARGETS
-from bench.peers import Scann, comparable, open_index, peers_for
+from bench.peers import RabitqlibGraph, Scann, comparable, index_folder, open_index, peers_for
 
-PARTS = ["single", "curves", "threads", "build"]
+PARTS = ["single", "curves", "threads", "build", "growth"]
 # What alsh may be asked for: 0.5 to 0.9998, the share of misses falling by 8% a step.
 ASKS = [round(1 - 0.5 * 2 ** (-step / 8), 5) for step in range(92)]
 TURNS = 4
@@ -107,6 +108,26 @@ def run_threads(index, queries):
     return {"one": one, "two": two, "same_results": same}
 
 
+def run_growth(workload, index, truth, targets):
+    """A lone query's time on all the items, over that on a tenth of them, at equal recall."""
+    few = replace(workload, items=workload.items[: len(workload.items) // 10], neighbors=None)
+    small = alsh.Index.build(few.items, queries=few.sample, metric=few.metric, threads=1)
+    sides, ratios = [(small, Truth(few, 10, QUERIES)), (index, truth)], {}
+    for target in targets:
+        searches = [searcher(one, 10, least_ask(one, 10, own, target.recall)) for one, own in sides]
+        tenth, whole = in_turns([partial(measure_single, one, truth.queries) for one in searches])
+        ratios[str(target)] = tenth["qps"] / whole["qps"]
+    return ratios
+
+
+def graph_bytes(peers):
+    """What SymphonyQG's file holds beside the vectors at its least degree, if it is cached."""
+    peer = peers.get(RabitqlibGraph.name)
+    if peer is None or not (file := index_folder(peer, peer.start) / "index").exists():
+        return None
+    return file.stat().st_size - 4 * peer.items.size
+
+
 def run_trial(peer, trial, targets, truth, contending, parts):
     """Time one of a peer's indexes at its recorded points. Returns them, and points for a curve."""
     settings = trial["settings"]
@@ -183,6 +204,12 @@ def run_set(workload, trials, within, parts):
             str(target): run_alsh(index, target, result["peers"][str(target)], peers, truth, parts)
             for target in TARGETS
         }
+        result["graph_bytes"] = graph_bytes(peers)
+        result["profile"] = profile.stages(
+            index, truth.queries, result["alsh"][str(TARGETS[0])]["asked"]
+        )
+        if "growth" in parts and len(workload.items) >= 1_000_000:
+            result["growth"] = run_growth(workload, index, truth, TARGETS[:2])
         if "curves" in parts:
             curve = [measure(searcher(index, 10, ask), truth) for ask in CURVE_ASKS]
             result["curves"]["alsh"] = curve

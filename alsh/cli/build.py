@@ -39,7 +39,7 @@ def add_building(parser: argparse.ArgumentParser) -> None:
         choices=("ip", "cosine", "l2"),
         help="the score (ip, or a set's own)",
     )
-    parser.add_argument("--bits", type=int, help="the length of a code (chosen by trial)")
+    parser.add_argument("--bits", type=int, help="the length of a code (chosen by autotuning)")
     parser.add_argument(
         "--store",
         choices=("float32", "float16", "none"),

@@ -61,6 +61,9 @@ def _codes(rng: Any) -> None:
     sim = items[:6] @ items[:6].T
     alsh.embed(sim, 8)
     alsh.embed(sim, 8, symmetric=True)
+    alsh.hash_family(sim, rounding="mixture")
+    sim[0, 1] = float("nan")
+    alsh.embed(sim, 8)
 
 
 def _estimators(rng: Any) -> None:

@@ -2,8 +2,8 @@
 
 A shard's own promise is about its best k, averaged over all queries. Only some of those are among
 the best k overall. Where items are spread at random these are the shard's very best, which it
-hardly misses, so less effort does. Where they are sorted, they belong to particular queries, which
-may be the shard's hardest. So the merged recall is measured, on queries that no shard has seen.
+hardly misses, so a lower recall does. Where they are sorted, they belong to particular queries,
+which may be the shard's hardest. So the merged recall is measured, on queries that no shard saw.
 """
 
 from dataclasses import dataclass

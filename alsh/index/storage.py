@@ -159,7 +159,7 @@ def restore(archive: Archive) -> State:
         gauges = _gauges(archive, size)
     else:
         with serial_blas():
-            gauges = fit_gauges(quantizer, router.centres, blocks, table, calibration.queries)
+            gauges = fit_gauges(quantizer, router, blocks, table, calibration.queries)
     scanner = Scanner(quantizer, router, gauges, blocks, table.items)
     return State(settings, table, drift, next_id, scanner, calibration)
 
@@ -168,7 +168,7 @@ def _gauges(archive: Archive, size: int) -> Gauges:
     return Gauges(
         _projection(archive, "likeness", size, PANEL),
         _reals(archive, "likeness_offsets", PANEL),
-        _reals(archive, "likeness_limits", 4),
+        _reals(archive, "likeness_limits", 5),
         _projection(archive, "error", size, 2 * GAUGES),
     )
 

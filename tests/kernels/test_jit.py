@@ -129,15 +129,15 @@ def test_a_second_process_builds_and_scans_without_compiling():
         "with event.install_recorder('numba:compile') as compiled:\n"
         "    data = synthetic_workload(50_000, 32, queries=50, sample=1000)\n"
         "    index = alsh.Index.build(data.items, queries=data.sample)\n"
-        "    scans, search = [], Scanner.search\n"
-        "    Scanner.search = lambda *given: scans.append(1) or search(*given)\n"
+        "    scans, search = set(), Scanner.search\n"
+        "    Scanner.search = lambda *given: scans.add(len(given[1].queries)) or search(*given)\n"
         "    index.search(data.queries[0]), index.search(data.queries, threads=1)\n"
-        "print(len(compiled.buffer), len(scans))"
+        "print(len(compiled.buffer), {1, 50} <= scans)"
     )
     child = run_python(script)
     if "compiling" in child.stderr:
         child = run_python(script)
-    assert child.stdout.split() == ["0", "2"] and child.stderr == ""
+    assert child.stdout.split() == ["0", "True"] and child.stderr == ""
 
 
 @pytest.mark.parametrize("chosen", ["", "chosen"])

@@ -8,6 +8,8 @@ from alsh.index.data.table import Table
 from alsh.index.model.centres import Centres
 from alsh.index.model.projection import pack_projection, projection_columns
 from alsh.index.model.quantizer import Quantizer
+from alsh.index.model.rating import block_traits
+from alsh.index.model.router import Router, group_summary
 from alsh.index.model.space import item_places, query_directions, second_moments
 from alsh.kernels.common.projection import PANEL
 from alsh.kernels.search.stopping import GAUGES, Gauges
@@ -16,18 +18,21 @@ from alsh.support.checks import Array
 # The shares of the validation queries that lie beyond each limit, and so count as unlike. Other
 # kinds of query nearly always point less along the mean, or further into quiet directions.
 _TAILS = (0.012, 0.998, 0.001, 0.995)
+# The same for the router's doubt, to which the kernel's rough powers of two add up to 0.09.
+_DOUBT_TAIL, _DOUBT_MARGIN = 0.995, 0.09
 _MARGIN = 1e-3  # of a limit, for the rounding of the query
 _MIXED_ITEMS = 2048
 _MAX_SHARE = 10  # times the median: the longest residual, over its scale, that counts in full
 
 
 def fit_gauges(
-    quantizer: Quantizer, centres: Centres, blocks: Blocks, table: Table, queries: Array
+    quantizer: Quantizer, router: Router, blocks: Blocks, table: Table, queries: Array
 ) -> Gauges:
     """Gauges for filled blocks, and for queries like the validation `queries`."""
     rng = np.random.default_rng(0)
     columns, offsets, limits = _likeness(quantizer, queries, rng)
-    errors = _mixtures(quantizer, centres, blocks, table, rng)
+    limits = np.append(limits, np.float32(_most_doubt(quantizer, router, blocks, queries)))
+    errors = _mixtures(quantizer, router.centres, blocks, table, rng)
     return Gauges(pack_projection(columns), offsets, limits, pack_projection(errors))
 
 
@@ -46,6 +51,20 @@ def _likeness(
     limits = np.append(np.quantile(others @ mean, _TAILS[:2]), np.quantile(squares, _TAILS[2:]))
     limits += _MARGIN * np.abs(limits) * [-1, 1, -1, 1]
     return columns, columns @ mean, limits.astype(np.float32)
+
+
+def _most_doubt(quantizer: Quantizer, router: Router, blocks: Blocks, queries: Array) -> float:
+    centres, rating, summary, cells = router.centres, router.rating, blocks.summary, blocks.cells
+    if centres.groups and router.group_rating:
+        summary, cells = group_summary(blocks, centres), np.arange(len(centres.groups))
+        centres, rating = centres.groups, router.group_rating
+    if not len(used := np.flatnonzero(summary[0])):
+        return 0.0
+    traits = block_traits(summary[:, used], centres.lengths[cells[used]])
+    _, doubts = rating.gaps(
+        traits, summary[0, used], quantizer.project(queries, centres)[:, cells[used]]
+    )
+    return float(np.quantile(doubts, _DOUBT_TAIL)) + _DOUBT_MARGIN
 
 
 def _mixtures(

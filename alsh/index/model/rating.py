@@ -60,13 +60,18 @@ class Rating:
         gaps, bests, ones = (_features(traits, self.ranges) * self.weights).sum(axis=2) * _SHARPNESS
         return gaps.astype("f4"), (bests - gaps).astype("f4"), ones.astype("f4")
 
-    def probe_thresholds(self, traits: Array, fills: Array, bases: Array) -> Array:
-        """The probe threshold at which each query visits each block."""
+    def gaps(self, traits: Array, fills: Array, bases: Array) -> tuple[Array, Array]:
+        """For each query: how far each block's priority is below the best, and its doubt, which is
+        -log2 of the best block's share of the rating."""
         slopes, pulls, biases = self.terms(traits)
         priorities = slopes * bases + pulls * bases.max(axis=1, keepdims=True) + biases
         gaps = priorities.max(axis=1, keepdims=True) - priorities
-        levels = np.log2(np.exp2(-np.minimum(gaps, _MAX_GAP)) @ fills.astype(np.float32))
-        return np.where(gaps > 0, gaps + levels[:, None], 0)
+        return gaps, np.log2(np.exp2(-np.minimum(gaps, _MAX_GAP)) @ fills.astype(np.float32))
+
+    def probe_thresholds(self, traits: Array, fills: Array, bases: Array) -> Array:
+        """The probe threshold at which each query visits each block."""
+        gaps, doubts = self.gaps(traits, fills, bases)
+        return np.where(gaps > 0, gaps + doubts[:, None], 0)
 
 
 def _features(traits: Array, ranges: Array) -> Array:

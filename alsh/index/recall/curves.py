@@ -15,6 +15,7 @@ BOUND, RECALL, BLOCKS, ROWS, PARAMS = range(5)
 COLUMNS = PARAMS + len(SearchParams._fields)
 EVERY_BLOCK = 1e9  # as a probe threshold
 SWEEP = SearchParams(EVERY_BLOCK, 0.0, 0.0, EVERY_BLOCK)
+_MAX_STEP = 2.4  # the factor in their misses, beyond which two points are far apart
 _ROUNDING = 1e-9  # of an interpolated bound
 
 
@@ -66,6 +67,8 @@ def _row_at(curve: Array, recall: float) -> Array:
         np.log(1 + _ROUNDING - recall),
     )
     share = (wanted - first[BOUND]) / (second[BOUND] - first[BOUND])
+    if first[BOUND] - second[BOUND] > np.log(_MAX_STEP):  # too far apart to rely on that
+        share = np.sqrt(share)
     row = low + share * (high - low)
     row[:BLOCKS] = recall, max(1 - np.exp(first[RECALL] + share * (second - first)[RECALL]), recall)
     return row

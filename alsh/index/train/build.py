@@ -141,12 +141,12 @@ def _finish(
     if not len(blocks.fingerprints):
         blocks.fingerprints = fingerprint_table(table.store, blocks.slots)
     routing = Routing.fit(quantizer, centres, blocks, validation)
-    gauges = fit_gauges(quantizer, centres, blocks, table, validation.queries)
+    gauges = fit_gauges(quantizer, routing.router, blocks, table, validation.queries)
     scanner = Scanner(quantizer, routing.router, gauges, blocks, table.items)
     if extras.lists:
         report("finding neighbours", 0.6)
         add_lists(scanner, routing, table, threads)
-    report("measuring recall", 0.9)
+    report("calibrating", 0.9)
     return scanner, calibrate(scanner, routing, table, validation, threads)
 
 

@@ -42,6 +42,7 @@ STATE = np.dtype(
         ("threshold", "f4"),
         ("rerank_slack", "f4"),
         ("floor_slack", "f4"),
+        ("doubt", "f4"),  # as in `Gauges`
         ("size", "i4"),  # of the shortlist
         ("rising", "i4"),  # the floors that have passed the threshold since it was raised
         ("found", "i4"),  # results

@@ -51,7 +51,8 @@ class Gauges(NamedTuple):
 
     `likeness` has one panel: the validation queries' mean, and then random directions in which
     they have unit variance about the `offsets`. `limits` has the least and the most that they
-    reach along the first, and then in their sum of squares along the others.
+    reach along the first, then in their sum of squares along the others, and last the most doubt
+    that the router has for them: -log2 of its rating of their best block, or group.
 
     `errors` has random mixtures of residuals in units of their scale, and then the same mixtures of
     what their codes decode to.
@@ -77,14 +78,18 @@ class Stopping(NamedTuple):
 
 
 @step
-def is_like(gauges: Gauges, pairs: Array, products: Array) -> bool:
+def is_like(gauges: Gauges, pairs: Array, doubt: float, products: Array) -> bool:
     """Whether a rounded query lies where the validation queries do. `products` is scratch."""
     project_columns(gauges.likeness, pairs, (0, PANEL), products)
     along, squares = products[0] / LENGTH, 0.0
     for column in range(1, PANEL):
         squares += (peek(products, column) / LENGTH - peek(gauges.offsets, column)) ** 2
     limits = gauges.limits
-    return (limits[0] <= along <= limits[1]) and (limits[2] <= squares <= limits[3])
+    return (
+        (limits[0] <= along <= limits[1])
+        and (limits[2] <= squares <= limits[3])
+        and doubt <= limits[4]
+    )
 
 
 @step

@@ -55,6 +55,7 @@ def _open_groups(layout: Layout, call: Call, batch: Batch, scratch: Scratch, num
     rate_run(groups, fills, 0, count, bases, best, _length(batch.plans[number], extent), priorities)
     top = extremes(priorities, count)[0]
     level = total_rating(priorities, fills, count, top)
+    batch.states[number].doubt = level - top
     cut = max(min(top, level - call.params.group_threshold), OPEN)
     opened, items = select(priorities, count, cut, scratch.opened, scratch.sorting), 0.0
     for group in scratch.opened[:opened]:
@@ -116,13 +117,14 @@ def route(
     led = rest = 0
     for number in range(len(batch.states)):
         state, bases, bounds = batch.states[number], batch.bases[number], batch.bounds[number]
-        if call.screens and not is_like(layout.gauges, batch.pairs[number], scratch.gauged):
-            state.candidates, state.led, state.rest = -1, led, rest
-            continue
         plan_weights(batch.weights[number], bits, batch.plans[number], batch.offsets[number])
         state.candidates = rated = rate_blocks(layout, call, batch, scratch, number)
         top = extremes(priorities, rated)[0]
         level = total_rating(priorities, scratch.fills, rated, top)
+        doubt = state.doubt if layout.routes.group_cells else level - top
+        if call.screens and not is_like(layout.gauges, batch.pairs[number], doubt, scratch.gauged):
+            state.candidates, state.led, state.rest = -1, led, rest
+            continue
         cut = max(min(top, level - call.params.probe_threshold), OPEN)
         count = select(priorities, rated, cut, order, scratch.sorting)
         first = count

@@ -67,7 +67,7 @@ def random_case(rng, count, bits, *, metric=0, stored=True, copies=False, groups
     likeness, errors = (
         pack_projection(rng.standard_normal((n, size))) for n in (PANEL, 2 * GAUGES)
     )
-    gauges = Gauges(likeness, rng.random(PANEL, np.float32), np.float32([-1, 1, 0, 45]), errors)
+    gauges = Gauges(likeness, rng.random(PANEL, np.float32), np.float32([-1, 1, 0, 45, 99]), errors)
     scanner = Scanner(quantizer, Router(centres, rating, top_rating), gauges, blocks, items)
     queries = readonly(rng.standard_normal((rng.integers(1, 7), dimensions), np.float32))
     scales = blocks.scales(slice(None)).ravel()[slots]
@@ -218,6 +218,8 @@ def test_queries_beyond_the_limits_of_likeness_are_screened_out(seed):
         (np.abs(gauged[:, 0]) <= 1) & (squares <= 45),
         search(case, params, 3, screens=True)[1],
     )
+    case.gauges.limits[-1] = -99  # no router has so little doubt
+    assert (search(case, params, 3, screens=True)[1][:, 0] == UNLIKE).all()
     assert (ids[~like, 0] == UNLIKE).all() and (ids[like] == search(case, params, 3)[1][like]).all()
 
 
