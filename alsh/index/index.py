@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from alsh.index import answers, storage
+from alsh.index import answers, joins, storage
 from alsh.index.data.store import STORES, VectorStore
 from alsh.index.inputs import (
     as_first_items,
@@ -16,9 +16,17 @@ from alsh.index.inputs import (
     as_rows,
     as_sample,
     as_search,
+    as_threshold,
     warn_of_positions,
 )
-from alsh.index.limits import MAX_BITS, MAX_ID, MAX_K, MAX_SEED, require_items_fit
+from alsh.index.limits import (
+    MAX_BITS,
+    MAX_ID,
+    MAX_K,
+    MAX_SEED,
+    require_items_fit,
+    require_results_fit,
+)
 from alsh.index.recall.validation import measured_recall, warn_unmeasured
 from alsh.index.state import Settings, State
 from alsh.index.train.build import NO_ROWS, Extras, fit_index, recalibrated, shuffled_sample
@@ -183,6 +191,37 @@ class Index(Saveable, Sealed):
             warn_of_positions(exclude, len(self._state.table), self._state.table.ids)
             return answers.within(self._state, queries, threshold, only, recall, threads)
 
+    def neighbors(
+        self, k: int = 10, *, ids: Any = None, recall: float = 0.95, threads: int | None = None
+    ) -> tuple[Array, Array]:
+        """The scores and ids of each item's best k other items, as `search` gives them.
+
+        Rows follow `ids`, by default `index.ids`. An item is never its own neighbour, but a copy of
+        it is. Writes wait until this returns; searches do not.
+        """
+        k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
+        self._require_vectors("neighbors")
+        wanted, threads = None if ids is None else as_ids(ids, "ids"), thread_count(threads)
+        with self._lock.writer:
+            state = self._state
+            rows = np.argsort(state.table.ids) if wanted is None else self._rows(wanted)
+            require_results_fit(len(rows), k)
+            return joins.neighbors(state, rows, k, recall, threads)
+
+    def pairs_within(
+        self, threshold: float, *, recall: float = 0.95, threads: int | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The pairs of items that score at least `threshold`; for "l2", at most that.
+
+        Returns (first, second, scores), in the order of the ids, with `first < second`. At least
+        the share `recall` of all such pairs is found. Writes wait until this returns.
+        """
+        threshold, recall = as_threshold(threshold), as_fraction(recall, "recall")
+        self._require_vectors("pairs_within")
+        threads = thread_count(threads)
+        with self._lock.writer:
+            return joins.pairs_within(self._state, threshold, recall, threads)
+
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall that `search` had on held-out queries, with these arguments and no filter.
 
@@ -263,10 +302,29 @@ class Index(Saveable, Sealed):
         with self._lock.writer:
             self._change(self._rows(ids), vectors, ids)
 
-    def remove(self, ids: Any) -> None:
-        """Remove items. An unknown id raises `KeyError`."""
+    def upsert(self, vectors: Any, *, ids: Any) -> None:
+        """Add items, in place of any that have these ids."""
+        vectors = self._as_items(vectors)
+        ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
+        with self._lock.writer:
+            rows = self._state.table.find(ids)
+            self._change(rows[rows >= 0], vectors, ids)
+
+    def filter(self, ids: Any) -> Array:
+        """Some ids, ready for `allow` or `exclude`."""
+        return np.unique(as_ids(ids, "ids"))
+
+    def wait(self) -> None:
+        """Return when no work on earlier writes is left."""
+        with self._lock.writer:
+            return
+
+    def remove(self, ids: Any, *, missing_ok: bool = False) -> None:
+        """Remove items. An unknown id raises `KeyError`, unless `missing_ok`."""
         ids = as_ids(ids, "ids")
         with self._lock.writer:
+            if missing_ok:
+                ids = ids[self._state.table.find(ids) >= 0]
             self._change(np.unique(self._rows(ids)), self._state.table.store.first(0), ids[:0])
 
     def get(self, ids: Any) -> Array:

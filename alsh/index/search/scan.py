@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
 from alsh.index.data.blocks import Blocks
@@ -43,7 +44,7 @@ class Method(NamedTuple):
 
 
 class _Compiled:
-    """The kernel for one dtype of vectors, and the means to freeze its arguments."""
+    """The kernel for one type of layout, and the means to freeze its arguments."""
 
     def __init__(self, layout: Layout, call: Call) -> None:
         self.layout, self.call = Freezer(layout), Freezer(call)
@@ -62,7 +63,11 @@ class Scanner:
     ) -> None:
         self.quantizer, self.router, self.gauges, self.blocks = quantizer, router, gauges, blocks
         self._table, self._dimensions = RouteTable(router, blocks), items.vectors.shape[1]
-        self._freeze(items)
+        layout = self._lay_out(items)
+        if (kind := numba.typeof(layout)) not in _compiled:
+            _compiled[kind] = _Compiled(layout, self._call(1, Method(SearchParams(0, 0, 0))))
+        self._compiled = _compiled[kind]
+        self._layout = self._compiled.layout(layout)
 
     @property
     def nbytes(self) -> int:
@@ -74,13 +79,14 @@ class Scanner:
         changed = np.unique(slots // BLOCK)
         self.blocks.summarize(changed)
         self._table.refresh(changed)
-        self._freeze(items)
+        self._layout = self._compiled.layout(self._lay_out(items))
 
-    def _freeze(self, items: Items) -> None:
+    def _lay_out(self, items: Items) -> Layout:
+        self._everything = self._table.admit(self.blocks.summary[0], _NOTHING)
         blocks, space, weights = self.blocks, self.quantizer.space, self.quantizer.projection
         # An equal item can only be scored if there are vectors.
         equals = blocks.fingerprints if len(items.vectors) else _NOTHING
-        layout = Layout(
+        return Layout(
             space,
             weights,
             self._table.routes,
@@ -90,13 +96,6 @@ class Scanner:
             self.gauges,
             items,
         )
-        self._everything = self._table.admit(blocks.summary[0], _NOTHING)
-        if items.vectors.dtype not in _compiled:
-            _compiled[items.vectors.dtype] = _Compiled(
-                layout, self._call(1, Method(SearchParams(0, 0, 0)))
-            )
-        self._compiled = _compiled[items.vectors.dtype]
-        self._layout = self._compiled.layout(layout)
 
     def around(self, blocks: Blocks, items: Items) -> "Scanner":
         """A scanner of other blocks or items, with the same model."""

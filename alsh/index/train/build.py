@@ -138,8 +138,7 @@ def _finish(
     """Fit the router to filled blocks, add the `extras`, and calibrate."""
     if extras.sketches:
         add_sketches(blocks, table, quantizer.space, threads)
-    if not len(blocks.fingerprints):
-        blocks.fingerprints = fingerprint_table(table.store, blocks.slots)
+    blocks.fingerprints = fingerprint_table(table.store, blocks.slots)
     routing = Routing.fit(quantizer, centres, blocks, validation)
     gauges = fit_gauges(quantizer, routing.router, blocks, table, validation.queries)
     scanner = Scanner(quantizer, routing.router, gauges, blocks, table.items)

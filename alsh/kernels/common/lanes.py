@@ -480,9 +480,10 @@ def count_ones(typing: Any, word: Any) -> Any:
 
 @intrinsic
 def ticks(typing: Any) -> Any:
-    """The processor's time stamp, for profiles."""
+    """The processor's time stamp, for profiles. Only x86 is sure to allow that; elsewhere 0."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _call(builder, "llvm.readcyclecounter", _I64)
+        x86 = context.codegen().magic_tuple()[0].startswith("x86")
+        return _call(builder, "llvm.readcyclecounter", _I64) if x86 else _I64(0)
 
     return types.int64(), emit
