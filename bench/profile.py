@@ -21,7 +21,7 @@ def stages(index, queries, recall):
     plan, queries = index._state.policy.plan(10, recall), readonly(queries.astype(np.float32))
     if plan.scanner is None:
         return None
-    method = plan.method._replace(screens=False)
+    method = plan.method._replace(leeway=-1)
     tallies = [
         plan.scanner.search(plain_request(one[None]), 10, method, 1, tallied=True)[2]
         for one in queries
@@ -44,11 +44,11 @@ def python_cost(index, query):
     """Microseconds of a call in which the kernel is entered, and then does nothing."""
     compiled, repeats = index._state.scanner._compiled, range(10_000)
     kernel, nothing = compiled.kernel, np.full(1, np.nan, np.float32)  # which it refuses at once
-    compiled.kernel = lambda layout, call, _, scores, ids, memory, seen: (
-        kernel(layout, call, nothing, scores, ids, memory, seen) + 1
+    compiled.kernel = lambda layout, call, mask, _, scores, ids, memory, seen: (
+        kernel(layout, call, mask, nothing, scores, ids, memory, seen) + 1
     )
     try:
-        index._state.lone_searches[10, 0.5] = index._state.scanner.lone(
+        index._state.lone_searches[10, 0.5, 0] = index._state.scanner.lone(
             10, index._state.policy.plan(10, 0.5).method
         )
         return (

@@ -83,7 +83,11 @@ def test_imports_go_one_way():
 @pytest.mark.parametrize(
     ("package", "order"),
     [
-        ("index", "limits data inputs model search recall state train updates storage answers"),
+        (
+            "index",
+            "limits data inputs model search recall state train updates snapshot writes storage "
+            "answers merging searching",
+        ),
         ("kernels", "boxing jit common search build fitting"),
     ],
 )

@@ -13,7 +13,7 @@ import numpy as np
 from distributed import Future
 
 from alsh.dask.search import Shards
-from alsh.dask.shard import Batch, Shard, merged
+from alsh.dask.shard import Batch, Shard
 from alsh.index.sharding import (
     KS,
     NO_FILTER,
@@ -21,6 +21,7 @@ from alsh.index.sharding import (
     HeldOut,
     higher_is_better,
     lower_bound,
+    merged,
     nearest_ks,
 )
 from alsh.support.checks import Array

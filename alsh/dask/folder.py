@@ -17,7 +17,7 @@ from alsh.support.archive import load_archive, save_archive
 from alsh.support.checks import METRICS, Array
 from alsh.support.frames import Names
 
-STORES = ("float32", "float16")
+STORES = ("float32", "float16", "int8")
 TAGS = 1 << 48
 
 _KIND = "ShardedIndex"

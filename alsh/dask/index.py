@@ -18,10 +18,13 @@ from alsh.index.sharding import (
     MAX_BITS,
     MAX_K,
     MAX_SEED,
+    IdFilter,
+    as_id_filter,
     as_range_search,
     as_sample,
     as_search,
     measured_recall,
+    merged_lists,
     warn_of_positions,
     warn_unmeasured,
 )
@@ -90,7 +93,8 @@ class ShardedIndex(Sealed):
         """
         if store is None:
             raise ValueError(
-                "store is None; expected 'float32' or 'float16', as shards merge by true scores"
+                "store is None; expected 'float32', 'float16' or 'int8', as shards merge by true "
+                "scores"
             )
         queries, query_columns = (None, None) if queries is None else as_named(queries, "queries")
         options = Options(
@@ -142,12 +146,16 @@ class ShardedIndex(Sealed):
 
         If a worker is lost meanwhile, this waits until Dask has restored its shards, or raises.
         """
-        queries, single, k, recall, only = as_search(
+        queries, single, k, recall, filters = as_search(
             queries, self.dimensions, self._manifest.columns, k, recall, allow, exclude
         )
-        warn_of_positions(exclude, len(self), self._last_ids)
-        level, cautious = self._level(k, recall, only.restricts), self._level(k, recall, True)
-        scores, ids = self._shards.best(queries, k, only, level, self._threads(threads), cautious)
+        warn_of_positions(exclude, len(self), lambda: self._last_ids)
+        scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+        cautious, threads = self._level(k, recall, True), self._threads(threads)
+        for some, only in filters:
+            level = self._level(k, recall, only.restricts)
+            found = self._shards.best(queries[some], k, only, level, threads, cautious)
+            scores[some], ids[some] = found
         return (scores[0], ids[0]) if single else (scores, ids)
 
     def search_within(
@@ -161,12 +169,23 @@ class ShardedIndex(Sealed):
         threads: int | None = None,
     ) -> tuple[Array, Array, Array]:
         """The offsets, scores and ids of the items within `threshold`, as in `Index`."""
-        queries, threshold, recall, only = as_range_search(
+        queries, threshold, recall, filters = as_range_search(
             queries, self.dimensions, self._manifest.columns, threshold, recall, allow, exclude
         )
-        warn_of_positions(exclude, len(self), self._last_ids)
-        level = self._level(MAX_K, recall, True)
-        return self._shards.within(queries, threshold, only, level, self._threads(threads))
+        warn_of_positions(exclude, len(self), lambda: self._last_ids)
+        level, threads = self._level(MAX_K, recall, True), self._threads(threads)
+        found: list[tuple[Array, ...]] = [
+            (some[numbers], scores, ids)
+            for some, only in filters
+            for numbers, scores, ids in self._shards.within(
+                queries[some], threshold, only, level, threads
+            )
+        ]
+        return merged_lists(found, self.metric, len(queries))
+
+    def filter(self, ids: Any) -> IdFilter:
+        """Some ids, checked and sorted once, for `allow` or `exclude` as in `Index`."""
+        return as_id_filter(ids)
 
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall of the merged answers to held-out queries, with no filter."""
@@ -277,7 +296,7 @@ class ShardedIndex(Sealed):
 
     @property
     def store(self) -> str:
-        """How vectors are kept: "float32" or "float16"."""
+        """How vectors are kept: "float32", "float16" or "int8"."""
         return self._manifest.store
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -12,8 +12,8 @@ import numpy as np
 from distributed import Future
 
 from alsh.dask.cluster import Cluster
-from alsh.dask.shard import Answers, Batch, Shard, merged
-from alsh.index.sharding import NO_FILTER, Filter, higher_is_better
+from alsh.dask.shard import Batch, Shard
+from alsh.index.sharding import NO_FILTER, Answers, Filter, IdFilter, merged
 from alsh.support.checks import Array
 
 _MAX_QUERIES, _MAX_RESULTS = 4096, 1 << 20  # in a batch
@@ -77,22 +77,17 @@ class Shards:
 
     def within(
         self, queries: Array, threshold: float, only: Filter, recall: float, threads: int
-    ) -> tuple[Array, Array, Array]:
-        """Offsets, scores and ids of all that the shards find within `threshold`."""
+    ) -> list[tuple[Array, ...]]:
+        """Parts that list the query, score and id of all that is found within `threshold`."""
         shared = self._shared(only)
         answered = self._in_turn(
             _batches(queries, only, _MAX_QUERIES, recall, threads),
             lambda batch: self.each(Shard.search_within, batch, shared, threshold),
         )
-        found = [(start + rows, *rest) for start, parts in answered for rows, *rest in parts]
-        numbers, scores, ids = map(np.concatenate, zip(*found, strict=True))
-        order = np.lexsort((ids, -higher_is_better(self.metric, scores), numbers))
-        offsets = np.searchsorted(numbers[order], np.arange(len(queries) + 1))
-        return offsets, scores[order], ids[order]
+        return [(start + rows, *rest) for start, parts in answered for rows, *rest in parts]
 
     def _shared(self, only: Filter) -> Future | Filter:
-        allow, exclude = (ids if ids is None else np.sort(ids) for ids in only[:2])
-        shared = Filter(allow, exclude)
+        shared = Filter(_ascending(only.allow), _ascending(only.exclude))
         return self.cluster.share(shared) if shared.restricts else NO_FILTER
 
     def _in_turn(
@@ -104,6 +99,12 @@ class Shards:
             if len(running) == _IN_FLIGHT:
                 yield self.cluster.gather(running.popleft())
         yield from map(self.cluster.gather, running)
+
+
+def _ascending(ids: Array | IdFilter | None) -> Array | None:
+    if isinstance(ids, IdFilter):
+        return ids.ids
+    return None if ids is None else np.sort(ids)
 
 
 def _thresholds(parts: list[Answers], metric: str, k: int) -> Array:

@@ -5,10 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from alsh.index.sharding import Filter, Index, higher_is_better, search_shard, search_shard_within
+from alsh.index.sharding import (
+    Answers,
+    Filter,
+    Index,
+    higher_is_better,
+    merged,
+    search_shard,
+    search_shard_within,
+)
 from alsh.support.checks import Array, readonly
-
-Answers = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Shard:
     def __reduce__(self) -> tuple[Any, ...]:
         return (_mapped, (self._path,)) if self._path else (Shard, (self.index,))
 
-    def _own(self, ids: Array | None) -> Array | None:
+    def _own(self, ids: Any) -> Array | None:
         if ids is None:
             return None
         return ids[np.searchsorted(ids, self.least) : np.searchsorted(ids, self.greatest, "right")]
@@ -94,15 +100,3 @@ class Shard:
 
 def _mapped(path: str) -> Shard:
     return Shard(Index.load(path, mmap=True), path)
-
-
-def merged(parts: list[Answers], metric: str, k: int) -> Answers:
-    """The best k of several shards' answers, ordered and filled up as `Index.search` does."""
-    scores, ids = map(np.hstack, zip(*parts, strict=True))
-    order = np.lexsort((ids, -higher_is_better(metric, scores)))[:, :k]
-    missing = (0, 0), (0, k - order.shape[1])
-    worst = np.inf if metric == "l2" else -np.inf
-    return (
-        np.pad(np.take_along_axis(scores, order, axis=1), missing, constant_values=worst),
-        np.pad(np.take_along_axis(ids, order, axis=1), missing, constant_values=-1),
-    )

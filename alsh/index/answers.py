@@ -1,15 +1,16 @@
-"""Answering checked queries: resolve the filter, take a plan from the recall policy, and run it."""
+"""Answering checked queries from one state: resolve the filter, take plans, and run them."""
 
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
-from alsh.index.data.filter import NO_FILTER, Filter, Selection
+from alsh.index.data.filter import Filter, Selection, grade_of, share_of
 from alsh.index.limits import MAX_K_WITHOUT_VECTORS, MAX_RESULTS
 from alsh.index.recall.validation import higher_is_better
-from alsh.index.search.plan import Plan, no_results
-from alsh.index.search.requests import excluding, plain_request, some_of
+from alsh.index.search.exact import no_results
+from alsh.index.search.plan import Plan
+from alsh.index.search.requests import LoneSearch, excluding, plain_request, some_of
 from alsh.index.state import State
 from alsh.kernels.common.scoring import Request
 from alsh.kernels.search.search import UNLIKE
@@ -35,31 +36,51 @@ def best(
 
     A query to which calibration does not apply aims at the recall `otherwise`, if that is given.
     """
-    selection = state.everything if only is NO_FILTER else Selection(state.table, only)
-    request, wanted = _request(queries, -np.inf, selection), min(k, max(selection.eligible, 1))
-    cautious = state.policy.plan(wanted, otherwise or recall, selection.eligible)
-    plan = cautious if selection.restricts else state.policy.plan(wanted, recall)
-    scores, ids = _checked(plan, recall).run(request, selection, threads)
-    if plan.method.screens and len(unlike := np.flatnonzero(ids[:, 0] == UNLIKE)):
-        scores[unlike], ids[unlike] = cautious.run(some_of(request, unlike), selection, threads)
-    repeats = len(queries) == 1 and only is NO_FILTER and wanted == k and otherwise is None
-    if repeats and len(state.lone_searches) < _MAX_LONE and (lone := plan.lone(cautious)):
-        state.lone_searches[k, recall] = lone
-    if wanted == k:
-        return scores, ids
-    padded = no_results(state.table.metric, len(queries), k)
-    padded[0][:, :wanted], padded[1][:, :wanted] = scores, ids
-    return padded
+    selection, request = _resolved(state, queries, -np.inf, only)
+    wanted, grades = min(k, max(selection.eligible, 1)), [selection.grade]
+    if only.pairs is not None and len(request.excluded):
+        barred, which = np.unique(np.diff(request.starts), return_inverse=True)
+        each = np.array([grade_of(selection.eligible - n, len(state.table)) for n in barred])[which]
+        grades = np.unique(each).tolist()
+    chains = [state.policy.plans(wanted, recall, grade, otherwise) for grade in grades]
+    _checked(chains[0][0], recall)
+    if len(queries) == 1 and wanted == k and otherwise is None:
+        _keep_ready(state, (k, recall, grades[0]), chains[0])
+    if len(grades) == 1 and wanted == k:
+        return _run(chains[0], request, selection, threads)
+    scores, ids = no_results(state.table.metric, len(queries), k)
+    for grade, plans in zip(grades, chains, strict=True):
+        some = np.flatnonzero(each == grade) if len(grades) > 1 else np.arange(len(queries))
+        found = _run(plans, some_of(request, some), selection, threads)
+        scores[some, :wanted], ids[some, :wanted] = found
+    return scores, ids
+
+
+def _run(
+    plans: tuple[Plan, ...], request: Request, selection: Selection, threads: int
+) -> tuple[Array, Array]:
+    scores, ids = plans[0].run(request, selection, threads)
+    if len(plans) > 1 and len(left := np.flatnonzero(ids[:, 0] == UNLIKE)):
+        scores[left], ids[left] = _run(plans[1:], some_of(request, left), selection, threads)
+    return scores, ids
+
+
+def _keep_ready(state: State, key: tuple[int, float, int], plans: tuple[Plan, ...]) -> None:
+    if key not in state.lone_searches and len(state.lone_searches) < _MAX_LONE:
+        search: LoneSearch | None = None
+        for plan in reversed(plans):
+            search = plan.lone(search)
+        if search:
+            state.lone_searches[key] = search
 
 
 def within(
     state: State, queries: Array, threshold: float, only: Filter, recall: float, threads: int
 ) -> tuple[Array, Array, Array]:
     """Offsets, scores and ids of all that reach `threshold`."""
-    selection = Selection(state.table, only)
     floor = float(higher_is_better(state.table.metric, np.array(threshold)))
-    request = _request(queries, floor, selection)
-    first = state.policy.plan(_FIRST_K, recall, selection.eligible)
+    selection, request = _resolved(state, queries, floor, only)
+    first = state.policy.by_rule(_FIRST_K, recall, share_of(selection.grade))
     first_k = _FIRST_K if _checked(first, recall).scanner else _FIRST_EXACT_K
     possible = len(queries) * selection.eligible - len(request.excluded)
     total = possible if floor == -np.inf and possible > MAX_RESULTS else 0
@@ -70,16 +91,20 @@ def within(
         parts.append(part)
         if possible > MAX_RESULTS and total > _MAX_UNCOUNTED:
             parts.clear()
-    if total > MAX_RESULTS:
-        raise ValueError(
-            f"threshold {threshold} admits more than {MAX_RESULTS:,} results; "
-            "expected at most that many in one call (search in smaller batches)"
-        )
+    require_within_limit(total, threshold)
     if not parts:
         parts = list(_reaching(state, request, selection, first_k, recall, threads))
     numbers, scores, ids = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(numbers, kind="stable")
     return np.searchsorted(numbers[order], np.arange(len(queries) + 1)), scores[order], ids[order]
+
+
+def require_within_limit(results: int, threshold: float) -> None:
+    if results > MAX_RESULTS:
+        raise ValueError(
+            f"threshold {threshold} admits more than {MAX_RESULTS:,} results; "
+            "expected at most that many in one call (search in smaller batches)"
+        )
 
 
 def _reaching(
@@ -90,7 +115,7 @@ def _reaching(
     waiting = np.arange(len(request.queries))
     while len(waiting):
         k, unfinished = min(k, max(selection.eligible, 1)), []
-        plan = state.policy.plan(k, recall, selection.eligible)
+        plan = state.policy.by_rule(k, recall, share_of(selection.grade))
         _require_k_fits(plan)
         for numbers in np.array_split(waiting, -(-len(waiting) // max(_RESULTS_AT_ONCE // k, 1))):
             scores, ids = plan.run(some_of(request, numbers), selection, threads)
@@ -102,9 +127,18 @@ def _reaching(
         waiting, k = np.concatenate(unfinished), k * _K_GROWTH
 
 
-def _request(queries: Array, floor: float, selection: Selection) -> Request:
+def _resolved(
+    state: State, queries: Array, floor: float, only: Filter
+) -> tuple[Selection, Request]:
+    """What a filter leaves to all the queries, and their request with what it bars for each."""
+    selection = state.everything.under(only.allow, only.exclude, only.hidden)
     request = plain_request(queries, floor)
-    return request if selection.pairs is None else excluding(request, *selection.pairs)
+    pairs = only.pairs if only.own is None else (np.arange(len(only.own)), only.own)
+    if pairs is None:
+        return selection, request
+    rows = state.table.find(pairs[1])
+    kept = selection.admits(rows)
+    return selection, excluding(request, pairs[0][kept], rows[kept])
 
 
 def _require_k_fits(plan: Plan) -> None:
@@ -122,6 +156,6 @@ def _checked(plan: Plan, recall: float) -> Plan:
         warnings.warn(
             f"recall {recall} is out of reach with store=None: expect about {plan.recall:.2f}. "
             "Ask for less, or build with more bits or with stored vectors.",
-            stacklevel=4,  # the caller of Index.search
+            stacklevel=5,  # the caller of Index.search
         )
     return plan

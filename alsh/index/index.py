@@ -1,6 +1,7 @@
 """The index of real vectors."""
 
 import operator
+import weakref
 from collections.abc import Set
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -8,15 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from alsh.index import answers, joins, storage
+from alsh.index import joins, searching, storage
+from alsh.index.data.filter import IdFilter
 from alsh.index.data.store import STORES, VectorStore
 from alsh.index.inputs import (
     as_first_items,
+    as_id_filter,
     as_range_search,
     as_rows,
     as_sample,
     as_search,
     as_threshold,
+    is_ready,
     warn_of_positions,
 )
 from alsh.index.limits import (
@@ -30,12 +34,14 @@ from alsh.index.limits import (
 from alsh.index.recall.validation import measured_recall, warn_unmeasured
 from alsh.index.state import Settings, State
 from alsh.index.train.build import NO_ROWS, Extras, fit_index, recalibrated, shuffled_sample
-from alsh.index.updates import Change, Patch, prepare
+from alsh.index.updates import Change, Patch
+from alsh.index.writes import Writes
 from alsh.support.archive import Archive
 from alsh.support.checks import (
     METRICS,
     Array,
     as_choice,
+    as_flag,
     as_fraction,
     as_ids,
     as_integer,
@@ -61,9 +67,9 @@ class Index(Saveable, Sealed):
 
     _KIND = "Index"
     _LAZY = ("vectors", "sketch_values")
-    _state: State
+    _SHARED = storage.ON_DISK
+    _writes: Writes
     _lock: ReadWriteLock
-    _threads: int | None
     _columns: Names  # of the data frame that it was built from
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -72,9 +78,15 @@ class Index(Saveable, Sealed):
     @classmethod
     def _around(cls, state: State, columns: Names, threads: int | None = None) -> Self:
         index = cls.__new__(cls)
-        index._state, index._lock, index._threads = state, ReadWriteLock(), threads
-        index._columns = columns
+        index._writes, index._columns = Writes(state, threads), columns
+        index._lock = index._writes.lock
+        weakref.finalize(index, index._writes.background.abandon)
         return index
+
+    @property
+    def _state(self) -> State:
+        """The settled part of the index."""
+        return self._writes.snapshot.state
 
     @classmethod
     def build(
@@ -97,8 +109,10 @@ class Index(Saveable, Sealed):
 
         `ids` are distinct non-negative integers, by default the row numbers. `metric` is "ip"
         (inner product), "cosine" or "l2" (squared distance). `bits` overrides the code length that
-        autotuning would choose. `store` is "float32", "float16", or None to keep only the codes and
-        return estimated scores. `threads`, by default all, also serves later refits.
+        autotuning would choose. `store` is "float32", "float16", "int8", or None to keep only the
+        codes and return estimated scores. `threads`, by default all, also serves later refits.
+
+        If `items` is a memory-mapped array, the index keeps its vectors on disk.
         """
         number = METRICS.index(as_metric(metric))
         kind = STORES[as_choice(store, "store", tuple(STORES))]
@@ -121,6 +135,7 @@ class Index(Saveable, Sealed):
         return self._build_like(as_matched(items, "items", self._columns), ids, threads, NO_ROWS)
 
     def _build_like(self, items: Any, ids: Any, threads: int | None, held_out: Array) -> Self:
+        self.wait()
         settings, scanner = self._state.settings, self._state.scanner
         items, ids = as_first_items(items, ids, self.dimensions, settings.store)
         vectors = settings.store.incoming(settings.metric, items, "items")
@@ -144,29 +159,37 @@ class Index(Saveable, Sealed):
         `recall` of the true best k is found; 1.0 is exact. Equal scores go to the smaller id.
         Missing places hold id -1 and the worst possible score.
 
-        Only ids in `allow` are returned, and none in `exclude`. For a different exclusion for each
-        query, give a sequence of sequences, or a sparse matrix whose columns are ids.
+        Only ids in `allow` are returned, and none in `exclude`. Either is ids, or a `filter`. For a
+        different `allow` for each query, give a list of filters. For a different exclusion for
+        each, give a sequence of sequences, or a sparse matrix whose columns are ids.
         """
         plain = type(queries) is np.ndarray and type(k) is int and type(recall) is float
         if (
             plain
-            and allow is None
-            and exclude is None
+            and (allow is None or is_ready(allow))
+            and (exclude is None or is_ready(exclude))
             and (threads is None or thread_count(threads))
         ):
             with self._lock.reader():
-                lone = self._state.lone_searches.get((k, recall))
-                if lone is not None and (found := lone(queries)) is not None:
-                    return found
-        queries, single, k, recall, only = as_search(
-            queries, self._state.table.dimensions, self._columns, k, recall, allow, exclude
+                found = searching.lone(self._writes.snapshot, queries, k, recall, allow, exclude)
+            if found is not None:
+                return found
+        queries, single, k, recall, filters = as_search(
+            queries, self.dimensions, self._columns, k, recall, allow, exclude
         )
         threads = 1 if single and threads is None else thread_count(threads)
         with self._lock.reader():
-            if exclude is not None:
-                warn_of_positions(exclude, len(self._state.table), self._state.table.ids)
-            scores, ids = answers.best(self._state, queries, k, only, recall, threads)
+            snapshot = self._writes.snapshot
+            warn_of_positions(exclude, snapshot.count, snapshot.ids)
+            scores, ids = searching.best(snapshot, queries, k, filters, recall, threads)
         return (scores[0], ids[0]) if single else (scores, ids)
+
+    def filter(self, ids: Any) -> IdFilter:
+        """Some ids, for `allow` or `exclude` in many searches, which then need not look them up.
+
+        It holds the ids, in the index or not, so it stays right whatever is added or removed.
+        """
+        return as_id_filter(ids)
 
     def search_within(
         self,
@@ -183,13 +206,14 @@ class Index(Saveable, Sealed):
         Returns (offsets, scores, ids). Query i's results, best first, are those from `offsets[i]`
         to `offsets[i + 1]`. The options are those of `search`.
         """
-        queries, threshold, recall, only = as_range_search(
+        queries, threshold, recall, filters = as_range_search(
             queries, self.dimensions, self._columns, threshold, recall, allow, exclude
         )
         threads = thread_count(threads)
         with self._lock.reader():
-            warn_of_positions(exclude, len(self._state.table), self._state.table.ids)
-            return answers.within(self._state, queries, threshold, only, recall, threads)
+            snapshot = self._writes.snapshot
+            warn_of_positions(exclude, snapshot.count, snapshot.ids)
+            return searching.within(snapshot, queries, threshold, filters, recall, threads)
 
     def neighbors(
         self, k: int = 10, *, ids: Any = None, recall: float = 0.95, threads: int | None = None
@@ -202,9 +226,10 @@ class Index(Saveable, Sealed):
         k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
         self._require_vectors("neighbors")
         wanted, threads = None if ids is None else as_ids(ids, "ids"), thread_count(threads)
-        with self._lock.writer:
-            state = self._state
-            rows = np.argsort(state.table.ids) if wanted is None else self._rows(wanted)
+        with self._writes.settled() as state:
+            rows = np.argsort(state.table.ids) if wanted is None else state.table.find(wanted)
+            if wanted is not None:
+                _require_held(wanted, rows >= 0)
             require_results_fit(len(rows), k)
             return joins.neighbors(state, rows, k, recall, threads)
 
@@ -219,8 +244,8 @@ class Index(Saveable, Sealed):
         threshold, recall = as_threshold(threshold), as_fraction(recall, "recall")
         self._require_vectors("pairs_within")
         threads = thread_count(threads)
-        with self._lock.writer:
-            return joins.pairs_within(self._state, threshold, recall, threads)
+        with self._writes.settled() as state:
+            return joins.pairs_within(state, threshold, recall, threads)
 
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall that `search` had on held-out queries, with these arguments and no filter.
@@ -266,33 +291,33 @@ class Index(Saveable, Sealed):
         """
         sample = as_sample(queries, self.dimensions, self._columns)
         self._require_vectors("tune")
-        with self._lock.writer:
-            settings = self._state.settings
-            settings = settings._replace(sample=shuffled_sample(sample, settings.seed))
-            state = replace(self._state, settings=settings)
-            tuned = recalibrated(
-                state, settings.sample, Extras(False, False), thread_count(self._threads)
-            )
-            self._commit(Patch(tuned))
+        with self._writes.settled() as state:
+            settings = state.settings._replace(sample=shuffled_sample(sample, state.settings.seed))
+            state, threads = replace(state, settings=settings), thread_count(self._writes.threads)
+            tuned = recalibrated(state, settings.sample, Extras(False, False), threads)
+            self._writes.commit(Patch(tuned))
 
     def add(self, vectors: Any, *, ids: Any = None) -> Array:
-        """Add items, and return their ids. By default those continue from the largest so far."""
+        """Add items, and return their ids. By default those continue from the largest so far.
+
+        Like every write, it is seen by all searches that start after it has returned.
+        """
         with self._lock.writer:
-            state, vectors = self._state, as_matched(vectors, "vectors", self._columns)
-            require_items_fit("vectors", np.atleast_2d(vectors).shape, len(state.table))
+            now, vectors = self._writes.snapshot, as_matched(vectors, "vectors", self._columns)
+            require_items_fit("vectors", np.atleast_2d(vectors).shape, now.count)
             vectors = self._as_items(vectors)
             if ids is None:
-                if state.next_id + len(vectors) - 1 > MAX_ID:
+                if now.next_id + len(vectors) - 1 > MAX_ID:
                     raise ValueError("ids is None, but no larger id is left; expected explicit ids")
-                ids = min(state.next_id, MAX_ID) + np.arange(len(vectors))
-            ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
-            taken = np.flatnonzero(state.table.find(ids) >= 0)
-            if len(taken):
-                raise ValueError(
-                    f"ids has {ids[taken[0]]} in row {taken[0]}, which is in the index already; "
-                    "expected new ids (update replaces a vector)"
-                )
-            self._change(ids[:0], vectors, ids)
+                ids = min(now.next_id, MAX_ID) + np.arange(len(vectors))
+            else:
+                ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
+                if len(taken := np.flatnonzero(self._holds(ids))):
+                    raise ValueError(
+                        f"ids has {ids[taken[0]]} in row {taken[0]}, which is in the index "
+                        "already; expected new ids (update replaces a vector)"
+                    )
+            self._writes.write(Change(ids[:0], vectors, ids))
         return ids
 
     def update(self, vectors: Any, *, ids: Any) -> None:
@@ -300,39 +325,43 @@ class Index(Saveable, Sealed):
         vectors = self._as_items(vectors)
         ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
         with self._lock.writer:
-            self._change(self._rows(ids), vectors, ids)
+            _require_held(ids, self._holds(ids))
+            self._writes.write(Change(ids, vectors, ids))
 
     def upsert(self, vectors: Any, *, ids: Any) -> None:
         """Add items, in place of any that have these ids."""
         vectors = self._as_items(vectors)
         ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
         with self._lock.writer:
-            rows = self._state.table.find(ids)
-            self._change(rows[rows >= 0], vectors, ids)
-
-    def filter(self, ids: Any) -> Array:
-        """Some ids, ready for `allow` or `exclude`."""
-        return np.unique(as_ids(ids, "ids"))
-
-    def wait(self) -> None:
-        """Return when no work on earlier writes is left."""
-        with self._lock.writer:
-            return
+            leaving = ids[self._holds(ids)]
+            require_items_fit("vectors", (len(ids) - len(leaving), self.dimensions), len(self))
+            self._writes.write(Change(leaving, vectors, ids))
 
     def remove(self, ids: Any, *, missing_ok: bool = False) -> None:
         """Remove items. An unknown id raises `KeyError`, unless `missing_ok`."""
-        ids = as_ids(ids, "ids")
+        ids, missing_ok = as_ids(ids, "ids"), as_flag(missing_ok, "missing_ok")
         with self._lock.writer:
-            if missing_ok:
-                ids = ids[self._state.table.find(ids) >= 0]
-            self._change(np.unique(self._rows(ids)), self._state.table.store.first(0), ids[:0])
+            held = self._holds(ids)
+            if not missing_ok:
+                _require_held(ids, held)
+            none = self._state.table.store.first(0)
+            self._writes.write(Change(np.unique(ids[held]), none, ids[:0]))
+
+    def wait(self) -> None:
+        """Finish the work on all writes so far, which otherwise goes on in the background.
+
+        After it, the same calls in the same order have given the same index.
+        """
+        self._writes.wait()
 
     def get(self, ids: Any) -> Array:
         """The stored vectors of ids, or of one, as float32. An unknown id raises `KeyError`."""
         self._require_vectors("get")
         wanted = as_ids(ids, "ids")
         with self._lock.reader():
-            vectors = self._state.table.store.read(self._rows(wanted))
+            snapshot = self._writes.snapshot
+            _require_held(wanted, snapshot.holds(wanted))
+            vectors = snapshot.read(wanted)
         return vectors[0] if np.ndim(ids) == 0 and not isinstance(ids, Set) else vectors
 
     def _as_items(self, vectors: Any) -> VectorStore:
@@ -344,24 +373,13 @@ class Index(Saveable, Sealed):
         if not self._state.table.store.has_vectors:
             raise ValueError(f"{method} needs the vectors; this index has store=None")
 
-    def _rows(self, ids: Array) -> Array:
-        rows = self._state.table.find(ids)
-        if (rows < 0).any():
-            row = np.argmax(rows < 0)
-            raise KeyError(f"ids has {ids[row]} in row {row}; expected ids that are in the index")
-        return rows
-
-    def _change(self, leaving: Array, vectors: VectorStore, ids: Array) -> None:
-        if len(leaving) + len(ids):
-            threads = thread_count(self._threads)
-            self._commit(prepare(self._state, Change(leaving, vectors, ids), threads))
-
-    def _commit(self, patch: Patch) -> None:
-        self._lock.commit(lambda: setattr(self, "_state", patch.apply()))
+    def _holds(self, ids: Array) -> Array:
+        """For a writer, who must not wait for a search as a reader may."""
+        with self._lock.brief:
+            return self._writes.snapshot.holds(ids)
 
     def __len__(self) -> int:
-        with self._lock.reader():
-            return len(self._state.table)
+        return self._writes.snapshot.count
 
     def __contains__(self, id: Any) -> bool:
         try:
@@ -369,13 +387,13 @@ class Index(Saveable, Sealed):
         except (TypeError, OverflowError):
             return False
         with self._lock.reader():
-            return bool(self._state.table.find(wanted)[0] >= 0)
+            return bool(self._writes.snapshot.holds(wanted)[0])
 
     @property
     def ids(self) -> Array:
         """The items' ids, ascending."""
         with self._lock.reader():
-            return np.sort(self._state.table.ids)
+            return np.sort(self._writes.snapshot.ids())
 
     @property
     def dimensions(self) -> int:
@@ -389,7 +407,7 @@ class Index(Saveable, Sealed):
 
     @property
     def store(self) -> str | None:
-        """How vectors are kept: "float32", "float16" or None."""
+        """How vectors are kept: "float32", "float16", "int8" or None."""
         return self._state.table.store.name
 
     @property
@@ -401,7 +419,9 @@ class Index(Saveable, Sealed):
     def memory(self) -> dict[str, int]:
         """Bytes held for the "vectors", for all else that is "per_item", and "fixed" ones."""
         with self._lock.reader():
-            return self._state.memory()
+            snapshot = self._writes.snapshot
+            memory = snapshot.state.memory()
+        return memory | {"vectors": memory["vectors"] + snapshot.pending_bytes}
 
     def __repr__(self) -> str:
         return (
@@ -410,7 +430,7 @@ class Index(Saveable, Sealed):
         )
 
     def _unchanging(self) -> AbstractContextManager[Any]:
-        return self._lock.writer
+        return self._writes.settled()
 
     def _to_archive(self) -> Contents:
         fields, arrays = storage.contents(self._state)
@@ -420,3 +440,9 @@ class Index(Saveable, Sealed):
     def _from_archive(cls, archive: Archive) -> Self:
         state = storage.restore(archive)
         return cls._around(state, archive.names("columns", state.table.dimensions))
+
+
+def _require_held(ids: Array, held: Array) -> None:
+    if not held.all():
+        row = np.argmin(held)
+        raise KeyError(f"ids has {ids[row]} in row {row}; expected ids that are in the index")

@@ -1,16 +1,17 @@
 """The door of an index: each argument is checked here, once, and trusted from then on."""
 
 import warnings
-from collections.abc import Mapping, Set, Sized
+from collections.abc import Callable, Mapping, Set, Sized
 from numbers import Real
 from typing import Any, cast
 
 import numpy as np
 
-from alsh.index.data.filter import NO_FILTER, Filter
+from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, Ids
 from alsh.index.data.store import VectorStore
 from alsh.index.limits import MAX_K, require_items_fit, require_results_fit
 from alsh.kernels.common.scoring import LARGEST_VALUE, all_within
+from alsh.kernels.search.masks import id_range
 from alsh.support.checks import (
     Array,
     as_array,
@@ -24,7 +25,9 @@ from alsh.support.checks import (
 )
 from alsh.support.frames import Names
 
-_FLOAT32 = np.dtype(np.float32)
+Filters = list[tuple[Array, Filter]]  # each with the ascending numbers of its queries
+
+_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _AS_SPARSE = "scipy.sparse.csr_array(mask), whose columns are ids"
 _BEYOND_FLOAT32 = 1e39  # rounds to infinity, where a larger integer would raise
 
@@ -51,7 +54,7 @@ def as_rows(value: Any, name: str, dimensions: int, columns: Names) -> Array:
 
 def as_search(
     queries: Any, dimensions: int, columns: Names, k: Any, recall: Any, allow: Any, exclude: Any
-) -> tuple[Array, bool, int, float, Filter]:
+) -> tuple[Array, bool, int, float, Filters]:
     """The arguments of `search`: queries, whether they were one vector, k, recall and filter."""
     if type(queries) is not np.ndarray or queries.dtype is not _FLOAT32:
         queries = as_matched(queries, "queries", columns)
@@ -61,7 +64,7 @@ def as_search(
     elif queries.ndim == 2:
         require_results_fit(len(queries), k)  # before a copy in float32 takes the memory
     queries = as_vectors(queries, "queries", dimensions)
-    return queries, single, k, recall, as_filter(allow, exclude, len(queries))
+    return queries, single, k, recall, as_filters(allow, exclude, len(queries))
 
 
 def as_range_search(
@@ -72,11 +75,11 @@ def as_range_search(
     recall: Any,
     allow: Any,
     exclude: Any,
-) -> tuple[Array, float, float, Filter]:
+) -> tuple[Array, float, float, Filters]:
     """The arguments of `search_within`: the queries, threshold, recall and filter."""
     queries = as_rows(queries, "queries", dimensions, columns)
     threshold, recall = as_threshold(threshold), as_fraction(recall, "recall")
-    return queries, threshold, recall, as_filter(allow, exclude, len(queries))
+    return queries, threshold, recall, as_filters(allow, exclude, len(queries))
 
 
 def as_first_items(
@@ -112,13 +115,47 @@ def as_sample(queries: Any, dimensions: int | None, columns: Names = None) -> Ar
     return sample
 
 
-def as_filter(allow: Any, exclude: Any, queries: int) -> Filter:
-    """Check the arguments for so many queries."""
-    if allow is None and exclude is None:
-        return NO_FILTER
-    allowed = None if allow is None else _flat_ids(allow, "allow")
+def as_id_filter(ids: Any) -> IdFilter:
+    """The argument of `filter`."""
+    return ids if isinstance(ids, IdFilter) else IdFilter(_flat_ids(ids, "ids", 5))
+
+
+def is_ready(ids: Any) -> bool:
+    """Whether a value of `allow` or `exclude` needs neither a conversion nor a message."""
+    if type(ids) is not np.ndarray:
+        return ids is None or type(ids) is IdFilter
+    if ids.dtype is not _INT64 or ids.ndim != 1 or not len(ids):
+        return False
+    least, greatest = id_range(readonly(ids))
+    return least >= -1 and (greatest > 1 or len(ids) <= 2)
+
+
+def as_filters(allow: Any, exclude: Any, queries: int) -> Filters:
+    """Check the arguments for so many queries, and group those that have one `allow`."""
+    if not (isinstance(allow, list | tuple) and allow and isinstance(allow[0], IdFilter | None)):
+        allowed = allow if allow is None else _ids_or_filter(allow, "allow", 7)
+        return [(np.arange(queries), _as_filter(allowed, exclude, queries))]
+    if len(allow) != queries:
+        raise ValueError(f"allow has {len(allow)} filters; expected {queries}, one for each query")
+    groups: dict[IdFilter | None, list[int]] = {}
+    for number, one in enumerate(allow):
+        if not isinstance(one, IdFilter | None):
+            raise TypeError(f"allow[{number}] is {one!r:.60}; expected index.filter(ids) or None")
+        groups.setdefault(one, []).append(number)
+    only, numbers = _as_filter(None, exclude, queries), map(np.array, groups.values())
+    return [
+        (some, only.for_queries(some)._replace(allow=one))
+        for one, some in zip(groups, numbers, strict=True)
+    ]
+
+
+def _ids_or_filter(value: Any, name: str, depth: int) -> Ids:
+    return value if isinstance(value, IdFilter) else _flat_ids(value, name, depth)
+
+
+def _as_filter(allowed: Ids | None, exclude: Any, queries: int) -> Filter:
     if exclude is None:
-        return Filter(allowed)
+        return NO_FILTER if allowed is None else Filter(allowed)
     if hasattr(exclude, "tocoo"):
         entries = exclude.tocoo()
         _require_rows(entries.shape[0] if entries.ndim == 2 else 1, queries)
@@ -127,8 +164,8 @@ def as_filter(allow: Any, exclude: Any, queries: int) -> Filter:
         return Filter(allowed, pairs=pairs)
     if isinstance(exclude, Mapping):
         raise TypeError("exclude is a mapping; expected ids, or a row of ids for each query")
-    if not _is_nested(exclude):
-        return Filter(allowed, _flat_ids(exclude, "exclude"))
+    if isinstance(exclude, IdFilter) or not _is_nested(exclude):
+        return Filter(allowed, _ids_or_filter(exclude, "exclude", 8))
     _require_rows(len(exclude), queries)
     if getattr(exclude, "ndim", None) == 2:
         matrix = as_array(exclude, "exclude")
@@ -143,28 +180,28 @@ def as_filter(allow: Any, exclude: Any, queries: int) -> Filter:
     return Filter(allowed, pairs=(np.repeat(np.arange(queries), lengths), ids))
 
 
-def warn_of_positions(exclude: Any, count: int, ids: Array) -> None:
+def warn_of_positions(exclude: Any, count: int, ids: Callable[[], Array]) -> None:
     """Warn of a sparse matrix that has a column for each of `count` items, yet none for some ids.
 
-    The index's largest id must be among `ids`.
+    The index's largest id must be among `ids()`.
     """
-    if hasattr(exclude, "tocoo") and exclude.shape[-1] == count > 0 and ids.max() >= count:
+    if hasattr(exclude, "tocoo") and exclude.shape[-1] == count > 0 and ids().max() >= count:
         warnings.warn(
             f"exclude has a column for each of the {count:,} items, but its columns are read as "
-            f"ids, and those reach {ids.max()}; if they are positions among `ids`, pass "
+            f"ids, and those reach {ids().max()}; if they are positions among `ids`, pass "
             "[ids[row] for row in exclude.tolil().rows]",
             stacklevel=3,
         )
 
 
-def _flat_ids(value: Any, name: str) -> Array:
+def _flat_ids(value: Any, name: str, depth: int) -> Array:
     array = as_array(list(value) if isinstance(value, Set) else value, name)
     if array.ndim == 1:
-        _question_mask(array, len(array), name, "ids[mask != 0], or numpy.flatnonzero(mask)", 6)
+        _question_mask(array, len(array), name, "ids[mask != 0], or numpy.flatnonzero(mask)", depth)
     return _named_ids(array if array.dtype.kind in "iu" else value, name)
 
 
-def _question_mask(values: Array, width: int, name: str, remedy: str, depth: int = 5) -> None:
+def _question_mask(values: Array, width: int, name: str, remedy: str, depth: int = 6) -> None:
     """More than two ids in a row, all 0 or 1, are hardly ids. The caller is `depth` frames up."""
     if width > 2 and values.size and values.max() <= 1 and np.isin(values, (0, 1)).all():
         advice = f"if it is a mask, pass {remedy}"
@@ -189,5 +226,7 @@ def _require_rows(rows: int, queries: int) -> None:
 
 def _named_ids(value: Any, name: str) -> Array:
     """Ids without the -1 that fills up results, so that results can be passed back as a filter."""
+    if isinstance(value, IdFilter):
+        return value.ids
     ids = as_ids(value, name, least=-1)
     return ids[ids >= 0]

@@ -7,10 +7,18 @@ single index does, because they do so with its code.
 import numpy as np
 
 from alsh.index import answers
-from alsh.index.data.filter import NO_FILTER, Filter
+from alsh.index.data.filter import NO_FILTER, Filter, IdFilter
 from alsh.index.index import Index
-from alsh.index.inputs import as_range_search, as_sample, as_search, as_vectors, warn_of_positions
+from alsh.index.inputs import (
+    as_id_filter,
+    as_range_search,
+    as_sample,
+    as_search,
+    as_vectors,
+    warn_of_positions,
+)
 from alsh.index.limits import MAX_BITS, MAX_DIMENSIONS, MAX_K, MAX_SEED
+from alsh.index.merging import Answers, merged, merged_lists
 from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.curves import KS, nearest_ks
 from alsh.index.recall.validation import (
@@ -29,9 +37,12 @@ __all__ = [
     "MAX_K",
     "MAX_SEED",
     "NO_FILTER",
+    "Answers",
     "Filter",
     "HeldOut",
+    "IdFilter",
     "Index",
+    "as_id_filter",
     "as_range_search",
     "as_sample",
     "as_search",
@@ -40,6 +51,8 @@ __all__ = [
     "higher_is_better",
     "lower_bound",
     "measured_recall",
+    "merged",
+    "merged_lists",
     "nearest_ks",
     "search_shard",
     "search_shard_within",

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from alsh.index.data.filter import NO_FILTER, Selection
+from alsh.index.data.filter import Selection
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.recall.calibration import Calibration
 from alsh.index.recall.policy import Drift, RecallPolicy
-from alsh.index.search.scan import LoneSearch, Scanner
+from alsh.index.search.requests import LoneSearch
+from alsh.index.search.scan import Scanner
 from alsh.support.checks import Array
 
 
@@ -45,11 +46,11 @@ class State:
 
     @cached_property
     def everything(self) -> Selection:
-        return Selection(self.table, NO_FILTER)
+        return Selection.whole(self.table, self.scanner.blocks if self.scanner else None)
 
     @cached_property
-    def lone_searches(self) -> dict[tuple[int, float], LoneSearch]:
-        """For each k and recall asked so far, the scan of one query with no filter."""
+    def lone_searches(self) -> dict[tuple[int, float, int], LoneSearch]:
+        """The search of one query for each k, recall and selection's `grade` asked so far."""
         return {}
 
     def memory(self) -> dict[str, int]:
@@ -58,4 +59,6 @@ class State:
         if self.scanner and self.calibration:
             per_item += self.scanner.nbytes
             fixed += self.scanner.quantizer.nbytes + self.calibration.queries.nbytes
+            gauges = self.scanner.gauges
+            fixed += sum(array.nbytes for array in (*gauges.likeness, *gauges.errors))
         return {"vectors": vectors, "per_item": per_item, "fixed": fixed}

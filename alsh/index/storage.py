@@ -38,6 +38,8 @@ from alsh.support.checks import METRICS, Array
 from alsh.support.saving import Contents
 from alsh.support.threads import serial_blas
 
+# The arrays that a mapped index leaves on disk, even when they change. They end the file.
+ON_DISK = ("sketch_values", "sketch_lists", "vectors")
 _CURVES = [f"ladder_{k}" for k in KS]
 _COUNTERS = ("fitted", "added", "removed", "unchecked")
 _FIRST_COLUMNS = 7  # of a curve in version 1, which had neither groups nor walks
@@ -97,7 +99,8 @@ def contents(state: State) -> Contents:
                 for name, array in blocks.sketches._asdict().items()
             },
         }
-    return fields, arrays | {"vectors": table.store.array}
+    arrays["vectors"] = table.store.array
+    return fields, dict(sorted(arrays.items(), key=lambda entry: entry[0] in ON_DISK))
 
 
 def _projection_arrays(name: str, projection: Projection) -> dict[str, Array]:
@@ -129,9 +132,11 @@ def restore(archive: Archive) -> State:
     archive.require(
         not len(ids) or 0 <= ids.min() <= int(ids.max()) < next_id, "an id is out of range"
     )
-    shape = len(ids) * store.has_vectors, dimensions
-    table = Table(
-        store(metric, archive.array("vectors", store.dtype, shape, finite=True)), IdMap(ids)
+    shape = len(ids) * store.has_vectors, store.head + dimensions
+    table = Table(store(metric, archive.array("vectors", store.dtype, shape)), IdMap(ids))
+    archive.require(
+        archive.is_unread("vectors") or table.store.is_finite(),
+        "array 'vectors' holds NaN or infinity",
     )
     archive.require((table.find(ids) == np.arange(len(ids))).all(), "an id is repeated")
     settings = Settings(

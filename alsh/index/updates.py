@@ -1,21 +1,25 @@
-"""Adding and removing items.
+"""Applying changes to a state.
 
-A `Change` says what is to happen. `prepare` does whatever can fail (encoding, allocating, fitting,
-calibrating) while searches go on, and returns a `Patch`, whose `apply` is quick and cannot fail.
+A `Change` says what is to happen, and `foresee` how. `prepare` does whatever can fail (encoding,
+allocating, fitting, calibrating) while searches go on, and returns a `Patch`, whose `apply` is
+quick and cannot fail.
 
 Most changes are made in place. Now and then the blocks are packed and calibrated again, or
 everything is fitted again. Either costs about as much for each item that changed, whatever the
-size of the index.
+size of the index. Neither depends on where the items lay, so both can take in the changes that wait
+before them, and give the state that those would have led to one by one.
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from alsh.index.data import neighbours
-from alsh.index.data.blocks import Blocks, Encoded, arrange, number_rows
+from alsh.index.data.blocks import Blocks, Encoded, arrange, lengthen, number_rows, shorten
 from alsh.index.data.fingerprints import keys_of
 from alsh.index.data.store import VectorStore
 from alsh.index.recall.policy import Drift
@@ -33,11 +37,63 @@ _LINK_K, _LINK_RECALL = 10, 0.9  # the search that finds a new item's neighbours
 
 
 class Change(NamedTuple):
-    """Drop the distinct rows `leaving`, and then add `vectors` under unused `ids`."""
+    """Drop the items with the distinct ids `leaving`, and then add `vectors` under unused `ids`."""
 
     leaving: Array
     vectors: VectorStore
     ids: Array
+
+
+class Step(IntEnum):
+    """How a change is made. Each includes those before it."""
+
+    IN_PLACE, REPACK, REFIT = range(3)
+
+
+class Outlook(NamedTuple):
+    """What is known of a state from counts alone: its number of items, whether they have codes,
+    and the `step` that leads to it."""
+
+    items: int
+    coded: bool
+    drift: Drift
+    next_id: int
+    step: Step = Step.IN_PLACE
+
+    @classmethod
+    def of(cls, state: State) -> "Outlook":
+        return cls(len(state.table), state.scanner is not None, state.drift, state.next_id)
+
+
+def foresee(before: Outlook, added: int, removed: int, next_id: int, stored: bool) -> Outlook:
+    """The outlook after a change."""
+    count, old = before.items + added - removed, before.drift
+    drift = Drift(
+        old.fitted, old.added + added, old.removed + removed, old.unchecked + added + removed
+    )
+    grown = drift.fitted + drift.added >= _REFIT_FACTOR * drift.fitted
+    shrunk = _REFIT_FACTOR * (drift.fitted - drift.removed) <= drift.fitted
+    if stored and (grown or shrunk or (not before.coded and count >= MIN_TO_SCAN)):
+        return Outlook(count, count >= MIN_TO_SCAN, Drift(count), next_id, Step.REFIT)
+    outgrown = not stored and count >= _REFIT_FACTOR * drift.fitted
+    if before.coded and (drift.unchecked > _REPACK_SHARE * count or outgrown):
+        bare = Drift(count if outgrown else drift.fitted)
+        drift = drift._replace(unchecked=0) if stored else bare
+        return Outlook(count, True, drift, next_id, Step.REPACK)
+    return Outlook(count, before.coded, drift, next_id)
+
+
+def survivors(changes: Sequence[Change]) -> list[Array]:
+    """For each change, which of its new items no later one drops."""
+    leaving = np.concatenate([change.leaving for change in changes])
+    turns = np.repeat(np.arange(len(changes)), [len(change.leaving) for change in changes])
+    gone, last = np.unique(leaving[::-1], return_index=True)
+    gone, last = np.append(gone, -1), np.append(turns[::-1][last], -1)
+    places = (np.searchsorted(gone[:-1], change.ids) for change in changes)
+    return [
+        (gone[at] != change.ids) | (last[at] <= turn)
+        for turn, (change, at) in enumerate(zip(changes, places, strict=True))
+    ]
 
 
 class Placement(NamedTuple):
@@ -62,10 +118,11 @@ class Patch(NamedTuple):
         state, change, placement = self
         if change is not None:
             table, scanner = state.table, state.scanner
-            moves = table.delete(change.leaving)
+            leaving = table.find(change.leaving)
+            moves = table.delete(leaving)
             rows = table.append(change.vectors, change.ids)
             if scanner and placement:
-                freed = scanner.blocks.delete(change.leaving, *moves)
+                freed = scanner.blocks.delete(leaving, *moves)
                 scanner.blocks.insert(rows, placement.slots, placement.new_cells, placement.encoded)
                 enter_fingerprints(scanner.blocks.fingerprints, placement.keys, placement.slots)
                 if placement.sketches:
@@ -74,58 +131,66 @@ class Patch(NamedTuple):
         return state
 
 
-def prepare(state: State, change: Change, threads: int) -> Patch:
-    """The patch that makes a change. `state` stays as it is."""
-    table, scanner, stored = state.table, state.scanner, state.table.store.has_vectors
-    added, removed = len(change.ids), len(change.leaving)
-    count, old = len(table) + added - removed, state.drift
-    drift = old._replace(
-        added=old.added + added,
-        removed=old.removed + removed,
-        unchecked=old.unchecked + added + removed,
-    )
-    next_id = max(state.next_id, int(change.ids.max(initial=-1)) + 1)
-    after = replace(state, drift=drift, next_id=next_id)
-    grown = drift.fitted + drift.added >= _REFIT_FACTOR * drift.fitted
-    shrunk = _REFIT_FACTOR * (drift.fitted - drift.removed) <= drift.fitted
-    if stored and (grown or shrunk or (scanner is None and count >= MIN_TO_SCAN)):
-        whole = table.joined(_kept(state, change), change.vectors, change.ids, np.arange(count))
-        fresh = fit_index(state.settings, whole.store, whole.ids, threads)
-        return Patch(replace(fresh, next_id=next_id))
-    if scanner is None or state.calibration is None:
-        return Patch(replace(after, table=table.with_room(count)), change)
+def prepare(state: State, changes: Sequence[Change], outlook: Outlook, threads: int) -> Patch:
+    """The patch that leads to `outlook`. `state` stays as it is.
 
+    In place, there must be just one change.
+    """
+    after = replace(state, drift=outlook.drift, next_id=outlook.next_id)
+    if outlook.step == Step.REFIT:
+        kept, _, vectors, ids = _net(state, changes)
+        order = np.argsort(np.append(state.table.ids[kept], ids))
+        whole = state.table.joined(kept, vectors, ids, order)
+        fresh = fit_index(state.settings, whole.store, whole.ids, threads)
+        return Patch(replace(fresh, next_id=outlook.next_id))
+    if state.scanner is None:
+        return Patch(replace(after, table=state.table.with_room(outlook.items)), *changes)
+    if outlook.step == Step.IN_PLACE:
+        return _in_place(after, state.scanner, changes[0], state.drift.churn, threads)
+    packed = _repacked(after, state.scanner, changes, threads)
+    if state.table.store.has_vectors:
+        return Patch(recalibrated(packed, None, Extras.of(state.scanner.blocks), threads))
+    if outlook.drift.fitted > state.drift.fitted:
+        _warn_of_growth()
+    return Patch(packed)
+
+
+def _encoded(scanner: Scanner, change: Change, threads: int) -> Encoded:
     with serial_blas():
         encoded = scanner.quantizer.encode(change.vectors, scanner.router.centres, threads)
-    outgrown = not stored and count >= _REFIT_FACTOR * drift.fitted
-    if drift.unchecked > _REPACK_SHARE * count or outgrown:
-        packed = _repacked(after, scanner, change, encoded)
-        if stored:
-            return Patch(recalibrated(packed, None, Extras.of(scanner.blocks), threads))
-        if outgrown:
-            _warn_of_growth()
-        return Patch(replace(packed, drift=Drift(count if outgrown else drift.fitted)))
-    if stored:
-        left = type(table.store).gather(table.store, change.leaving)
-        churn = state.calibration.churn
-        drift = drift._replace(churn=drift.churn + churn(change.vectors) + churn(left))
-    table = table.with_room(count)
-    slots, new_cells = scanner.blocks.find_room(encoded, change.leaving)
-    sketches = None
+    return encoded._replace(scales=lengthen(shorten(encoded.scales)))  # as blocks keep them
+
+
+def _in_place(state: State, scanner: Scanner, change: Change, churn: float, threads: int) -> Patch:
+    assert state.calibration
+    table, leaving = state.table, state.table.find(change.leaving)
+    if table.store.has_vectors:
+        left = VectorStore(table.metric, table.store.read(leaving))
+        churn += state.calibration.churn(change.vectors) + state.calibration.churn(left)
+    encoded, sketches = _encoded(scanner, change, threads), None
+    slots, new_cells = scanner.blocks.find_room(encoded, leaving)
     if Extras.of(scanner.blocks).sketches:
         params = state.calibration.curves.point(_LINK_K, _LINK_RECALL).params
-        sketches = sketch_new(scanner, state.table, change.vectors, slots, params, threads)
+        sketches = sketch_new(scanner, table, change.vectors, slots, params, threads)
+    table = table.with_room(len(table) + len(change.ids) - len(leaving))
     blocks = scanner.blocks.with_room(scanner.blocks.count + len(new_cells), table.capacity)
     if blocks is not scanner.blocks:
         scanner = scanner.around(blocks, table.items)
-    after = replace(after, table=table, scanner=scanner, drift=drift)
-    return Patch(
-        after, change, Placement(encoded, slots, new_cells, keys_of(change.vectors), sketches)
-    )
+    after = replace(state, table=table, scanner=scanner, drift=state.drift._replace(churn=churn))
+    placement = Placement(encoded, slots, new_cells, keys_of(change.vectors), sketches)
+    return Patch(after, change, placement)
 
 
-def _kept(state: State, change: Change) -> Array:
-    return np.delete(np.arange(len(state.table)), change.leaving)
+def _net(state: State, changes: Sequence[Change]) -> tuple[Array, Array, VectorStore, Array]:
+    """The rows that the changes keep; which of their new items stay; and those, with their ids."""
+    rows = state.table.find(np.concatenate([change.leaving for change in changes]))
+    kept, stay = np.delete(np.arange(len(state.table)), rows[rows >= 0]), survivors(changes)
+    vectors, ids = changes[0].vectors, np.concatenate([change.ids for change in changes])
+    if len(changes) > 1:
+        arrays = [one.vectors.array[some] for one, some in zip(changes, stay, strict=True)]
+        vectors = type(vectors)(vectors.metric, np.concatenate(arrays))
+    staying = np.concatenate(stay)
+    return kept, staying, vectors, ids[staying]
 
 
 def _warn_of_growth() -> None:
@@ -136,13 +201,16 @@ def _warn_of_growth() -> None:
     )
 
 
-def _repacked(state: State, scanner: Scanner, change: Change, encoded: Encoded) -> State:
+def _repacked(state: State, scanner: Scanner, changes: Sequence[Change], threads: int) -> State:
     """A changed copy, with the codes in new, full blocks and the rows in the order of the slots."""
-    kept = _kept(state, change)
-    encoded = Encoded.joined([scanner.blocks.encoded(kept), encoded])
-    slots, block_cells = arrange(encoded.cells, encoded.scales)
+    kept, staying, vectors, ids = _net(state, changes)
+    new = Encoded.joined([_encoded(scanner, change, threads) for change in changes])
+    new = Encoded(*(array[staying] for array in new))
+    encoded = Encoded.joined([scanner.blocks.encoded(kept), new])
+    by_id = np.argsort(np.append(state.table.ids[kept], ids))
+    slots = np.empty_like(by_id)
+    slots[by_id], block_cells = arrange(encoded.cells[by_id], encoded.scales[by_id])
     order, rows = number_rows(slots)
     blocks = Blocks.filled(scanner.blocks.bits, rows, slots, block_cells, encoded)
-    table = state.table.joined(kept, change.vectors, change.ids, order)
-    scanner = scanner.around(blocks, table.items)
-    return replace(state, table=table, scanner=scanner)
+    table = state.table.joined(kept, vectors, ids, order)
+    return replace(state, table=table, scanner=scanner.around(blocks, table.items))

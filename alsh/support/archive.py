@@ -14,13 +14,14 @@ import struct
 import sys
 import zlib
 from collections.abc import Collection, Iterator, Mapping
+from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from alsh.support.atomic import FilePath, replacing
-from alsh.support.buffers import aligned_zeros
+from alsh.support.buffers import aligned_zeros, mapped
 from alsh.support.checks import Array
 
 MAGIC = b"\x89ALSH\r\n\x1a"
@@ -56,6 +57,10 @@ class Archive:
         """Whether there is an array or a field of this name."""
         return name in self._arrays or name in self._fields
 
+    def is_unread(self, name: str) -> bool:
+        """Whether an array is to be neither read nor verified on opening."""
+        return name in self._unread
+
     def require(self, condition: Any, cause: str) -> None:
         """Refuse the file, for the given cause, unless `condition` holds."""
         if not condition:
@@ -64,7 +69,7 @@ class Archive:
     def array(
         self, name: str, dtype: DTypeLike, shape: tuple[int | None, ...], *, finite: bool = False
     ) -> Array:
-        """A writable, aligned array. None in `shape` stands for any extent.
+        """An aligned array, writable unless it is shared. None in `shape` stands for any extent.
 
         `finite` refuses NaN and infinity, except in an array that is to stay unread.
         """
@@ -78,7 +83,7 @@ class Archive:
             f"array {name!r} is {array.dtype} of shape {array.shape}; "
             f"expected {np.dtype(dtype)} of shape {str(shape).replace('None', 'any')}",
         )
-        if finite and name not in self._unread:
+        if finite and not self.is_unread(name):
             sound = all(np.isfinite(piece).all() for piece in _pieces(array.reshape(-1)))
             self.require(sound, f"array {name!r} holds NaN or infinity")
         return array
@@ -130,16 +135,22 @@ def save_archive(
 
 
 def load_archive(
-    path: FilePath, kind: str, *, mmap: bool = False, lazy: Collection[str] = ()
+    path: FilePath,
+    kind: str,
+    *,
+    mmap: bool = False,
+    lazy: Collection[str] = (),
+    shared: Collection[str] = (),
 ) -> Archive:
     """Read and verify an archive of the given kind, or raise `ValueError`.
 
     `mmap` maps the file copy-on-write: processes share its pages, and writing to an array never
     changes the file. Only then are the arrays named in `lazy` neither read nor verified.
+    Those in `shared` are mapped read-only, so that they never count against a limit on memory.
     """
     source = os.fsdecode(path)
     with open(source, "rb") as file:
-        return _read(file, source, kind, mmap, lazy if mmap else ())
+        return _read(file, source, kind, mmap, lazy if mmap else (), shared)
 
 
 def archive_kind(path: FilePath) -> str:
@@ -158,7 +169,7 @@ def archive_to_bytes(kind: str, fields: Mapping[str, Any], arrays: Mapping[str, 
 
 def archive_from_bytes(data: bytes, kind: str) -> Archive:
     """`load_archive` for a file's contents."""
-    return _read(io.BytesIO(data), f"the pickled {kind}", kind, False, ())
+    return _read(io.BytesIO(data), f"the pickled {kind}", kind, False, (), ())
 
 
 def _damaged(source: str, cause: str) -> ValueError:
@@ -277,26 +288,33 @@ def _require_size(source: str, size: int, needed: int) -> None:
         raise ValueError(f"{source} is truncated: it has {size:,} bytes; expected {needed:,}")
 
 
-def _map_privately(file: BinaryIO) -> Array:
+def _map_privately(file: BinaryIO, size: int) -> Array:
     if sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64"):
         # Without MAP_NORESERVE, which Python names only from 3.13 on, Linux refuses a private
         # mapping that is larger than its memory.
-        pages = mapping.mmap(file.fileno(), 0, flags=mapping.MAP_PRIVATE | 0x4000)
+        pages = mapping.mmap(file.fileno(), size, flags=mapping.MAP_PRIVATE | 0x4000)
     else:
-        pages = mapping.mmap(file.fileno(), 0, access=mapping.ACCESS_COPY)
+        pages = mapping.mmap(file.fileno(), size, access=mapping.ACCESS_COPY)
     return np.frombuffer(pages, np.uint8)
 
 
-def _read(file: Any, source: str, kind: str, mmap: bool, unread: Collection[str]) -> Archive:
+def _read(
+    file: Any, source: str, kind: str, mmap: bool, unread: Collection[str], shared: Collection[str]
+) -> Archive:
     found, fields, entries = _read_header(file, source)
     if found != kind:
         raise ValueError(f"{source} holds an object of kind {found!r:.60}; expected {kind!r}")
     offset = file.tell()
-    pages = _map_privately(file) if mmap else None
+    if mmap:
+        ends = zip(entries, accumulate(entry.padded_size for entry in entries), strict=True)
+        size = offset + max((end for entry, end in ends if entry.name not in shared), default=0)
+        private = _map_privately(file, size)
+        folder = os.path.dirname(os.path.realpath(source))
+        whole = mapped(file, folder, mapping.ACCESS_READ) if shared else private
     arrays = {}
     for entry in entries:
-        if pages is not None:
-            data = pages[offset : offset + entry.padded_size]
+        if mmap:
+            data = (whole if entry.name in shared else private)[offset : offset + entry.padded_size]
         else:
             data = aligned_zeros((entry.padded_size,), np.uint8)
             for piece in _pieces(data):

@@ -1,13 +1,71 @@
-"""Arrays laid out for the kernels."""
+"""Arrays laid out for the kernels, in memory or on disk.
 
+An array that is derived from a mapped one is mapped too: from a file without a name, which the
+system removes once the array is gone or the process has ended.
+"""
+
+import errno
 import math
+import mmap
+import os
+import tempfile
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-from alsh.support.checks import Array
+Array = NDArray[Any]
 
 CACHE_LINE = 64
+_forks = 0  # that this process has been on either side of
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork)
+
+
+class _Pages(mmap.mmap):
+    """A shared mapping of a file in `folder`, made after so many `forks`."""
+
+    folder: str
+    forks: int
+
+
+def mapped(file: BinaryIO, folder: str, access: int) -> Array:
+    """The bytes of a file in `folder`. Unlike a private mapping, they never count as memory."""
+    forks = _forks
+    pages = _Pages(file.fileno(), 0, access=access)
+    pages.folder, pages.forks = folder, forks
+    return np.ndarray((len(pages),), np.uint8, pages)
+
+
+def _owner(array: Any) -> Any:
+    while isinstance(array, np.ndarray) and not getattr(array, "filename", None):
+        array = array.base
+    return array
+
+
+def _folder_of(array: Array | None) -> str | None:
+    owner = _owner(array)
+    if isinstance(owner, np.memmap):
+        return os.path.dirname(owner.filename or "")
+    return owner.folder if isinstance(owner, _Pages) else None
+
+
+def is_on_disk(array: Array) -> bool:
+    return _folder_of(array) is not None
+
+
+def is_own(array: Array) -> bool:
+    """Whether an array can be written to unseen. After a fork, two processes share one on disk."""
+    owner = _owner(array)
+    return array.flags.writeable and not (isinstance(owner, _Pages) and owner.forks != _forks)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -18,9 +76,45 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def zeros_beside(other: Array | None, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """`aligned_zeros`, on disk if the `other` array is: in its folder, or in the temporary one."""
+    if (folder := _folder_of(other)) is None:
+        return aligned_zeros(shape, dtype)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    with suppress(OSError):
+        return _scratch(folder, size).view(dtype).reshape(shape)
+    try:
+        return _scratch(tempfile.gettempdir(), size).view(dtype).reshape(shape)
+    except OSError as error:
+        places = f"neither in {folder} nor in {tempfile.gettempdir()} (TMPDIR moves that)"
+        cause = f"{error.strerror}: {size:,} bytes of a mapped index fit {places}"
+        raise OSError(error.errno, cause) from None
+
+
+def _scratch(folder: str, size: int) -> Array:
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.truncate(size + 1)  # an empty file cannot be mapped
+        # On a full disk, a write to a page that is not reserved would kill the process.
+        try:
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size + 1)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system cannot reserve
+                raise
+        return mapped(file, folder, mmap.ACCESS_WRITE)[:size]
+
+
+def converted(array: Array, dtype: DTypeLike) -> Array:
+    """A contiguous copy in another dtype, in which a value that is too large becomes infinite."""
+    result = zeros_beside(array, array.shape, dtype)
+    with np.errstate(over="ignore"):
+        result[...] = array
+    return result
+
+
 def resized(array: Array, rows: int) -> Array:
     """An aligned copy with `rows` rows: cut short, or filled up with zeros."""
-    result = aligned_zeros((rows, *array.shape[1:]), array.dtype)
+    result = zeros_beside(array, (rows, *array.shape[1:]), array.dtype)
     result[: len(array)] = array[:rows]
     return result
 

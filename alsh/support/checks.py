@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from alsh.support.buffers import converted
 from alsh.support.frames import (
     Names,
     coordinate_names,
@@ -89,11 +90,8 @@ def as_matrix(
         raise ValueError(f"{name} has rows of width {array.shape[1]}; expected {dimensions}")
     if array.shape[1] == 0 or (len(array) == 0 and not empty):
         raise ValueError(f"{name} is empty, with shape {array.shape}; expected at least one value")
-    if array.dtype == dtype:
-        matrix = readonly(array)
-    else:
-        with np.errstate(over="ignore"):
-            matrix = readonly(array.astype(dtype, order="C"))
+    suits = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+    matrix = readonly(array if suits else converted(array, dtype))
     _require_finite(matrix, array, name)
     return matrix
 

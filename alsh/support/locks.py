@@ -20,15 +20,18 @@ _locks: "weakref.WeakSet[ReadWriteLock]" = weakref.WeakSet()
 
 
 class ReadWriteLock:
-    """Readers use `with lock.reader()`. A writer prepares under `lock.writer`, beside the readers,
-    and shuts them out only for the moment of its `commit`."""
+    """Readers use `with lock.reader()`, and writers take turns under `lock.writer`.
+
+    A change is prepared under `lock.worker`, beside them all. Readers are shut out only for the
+    moment of its `commit`, as is whoever wants `lock.brief`. Locks are taken in that order.
+    """
 
     def __init__(self) -> None:
         self._reset()
         _locks.add(self)
 
     def _reset(self) -> None:
-        self.writer = threading.Lock()
+        self.writer, self.worker, self.brief = (threading.Lock() for _ in range(3))
         self._gate = threading.Lock()  # held by a commit, so that busy readers cannot starve it
         self._local = threading.local()
         self._seats: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -51,7 +54,7 @@ class ReadWriteLock:
             with self._gate, ExitStack() as taken:
                 for seat in list(self._seats):
                     taken.enter_context(seat)
-                with _committing:
+                with self.brief, _committing:
                     change()
 
         uninterrupted(run)

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from alsh.support.threads import is_assisting
+
 DELAY = 1.5  # seconds; quicker work shows nothing
 
 Report = Callable[[str, float], None]
@@ -19,7 +21,7 @@ def _on_a_terminal() -> bool:
 @contextmanager
 def progress(title: str) -> Iterator[Report]:
     """Yields a function to call with the name of the current stage and the share that is done."""
-    if not _on_a_terminal():
+    if is_assisting() or not _on_a_terminal():
         yield lambda stage, share: None
         return
     from tqdm import tqdm

@@ -24,6 +24,7 @@ class Saveable:
 
     _KIND: ClassVar[str]
     _LAZY: ClassVar[tuple[str, ...]] = ()  # the arrays that `mmap=True` leaves unread
+    _SHARED: ClassVar[tuple[str, ...]] = ()  # those that it maps read-only
 
     def _to_archive(self) -> Contents:
         """The fields and the arrays to save."""
@@ -51,7 +52,9 @@ class Saveable:
         verified on opening.
         """
         mmap = as_flag(mmap, "mmap")
-        return cls._from_archive(load_archive(path, cls._KIND, mmap=mmap, lazy=cls._LAZY))
+        return cls._from_archive(
+            load_archive(path, cls._KIND, mmap=mmap, lazy=cls._LAZY, shared=cls._SHARED)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._unchanging():

@@ -33,7 +33,7 @@ class _Shared:
 
 
 class _Abandoned(Exception):
-    """Ends a span on a pool thread."""
+    """Ends work on another thread, whose result nobody waits for."""
 
 
 _shared = _Shared()
@@ -65,8 +65,13 @@ def map_spans(work: Callable[[int, int], T], count: int, step: int, threads: int
     at their next `checkpoint`.
     """
     starts = range(0, count, step)
+
+    def run(start: int) -> T:
+        checkpoint()
+        return work(start, min(start + step, count))
+
     if threads == 1 or len(starts) <= 1:
-        return [work(start, min(start + step, count)) for start in starts]
+        return list(map(run, starts))
     results: dict[int, T] = {}
     waiting = iter(starts)
     abandoned = threading.Event()
@@ -75,18 +80,15 @@ def map_spans(work: Callable[[int, int], T], count: int, step: int, threads: int
         for start in waiting:
             if abandoned.is_set():
                 return
-            results[start] = work(start, min(start + step, count))
+            results[start] = run(start)
 
     def assist() -> None:
-        _assisting.abandoned = abandoned
         try:
-            with suppress(_Abandoned):
+            with until(abandoned):
                 drain()
         except BaseException:
             abandoned.set()
             raise
-        finally:
-            _assisting.abandoned = None
 
     others: list[Future[None]] = []
     try:
@@ -101,6 +103,22 @@ def map_spans(work: Callable[[int, int], T], count: int, step: int, threads: int
         wait([other for other in others if not other.cancel()])
         raise
     return [results[start] for start in starts]
+
+
+@contextmanager
+def until(abandoned: threading.Event) -> Iterator[None]:
+    """End this thread's block quietly at its first `checkpoint` after `abandoned` is set."""
+    _assisting.abandoned = abandoned
+    try:
+        with suppress(_Abandoned):
+            yield
+    finally:
+        _assisting.abandoned = None
+
+
+def is_assisting() -> bool:
+    """Whether this thread is one of ours, and not a caller's."""
+    return getattr(_assisting, "abandoned", None) is not None
 
 
 def checkpoint() -> None:

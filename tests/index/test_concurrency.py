@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import updates
+from alsh.index import updates, writes
 from alsh.index.model.quantizer import Quantizer
 from alsh.index.search import exact
 from alsh.index.search.scan import Scanner
@@ -129,6 +129,7 @@ def test_ctrl_c_stops_a_build(monkeypatch):
 
 def test_ctrl_c_during_a_commit_lets_it_finish(monkeypatch):
     index, whole = shared(), shared()
+    monkeypatch.setattr(writes, "_ALWAYS_DIRECT", 1)
     whole.update(QUERIES[:300], ids=range(300))
     interrupt_at_first(monkeypatch, type(index._state.table), "append")
     with pytest.raises(KeyboardInterrupt):

@@ -16,6 +16,7 @@ import alsh
 from alsh.index.recall.curves import EVERY_BLOCK
 from alsh.index.search.scan import Method, Scanner
 from alsh.kernels.search.workspace import SearchParams
+from alsh.support.threads import is_assisting
 from tests.index.helpers import goodness, scanning, walking
 
 START, DIMENSIONS = 280, 3  # a little over one block
@@ -42,6 +43,7 @@ class Machine(RuleBasedStateMachine):
         pickled, items = first_index(metric, store, walks)
         self.index, self.model = pickle.loads(pickled), dict(enumerate(items))
         self.path, self.gone, self.next_id = Path(folder) / "index", [], START
+        self.even = self.index.filter(range(0, 4 * START, 2))
 
     def some_ids(self, rng, count):
         return rng.permutation(np.array(sorted(self.model), np.int64))[:count]
@@ -73,6 +75,20 @@ class Machine(RuleBasedStateMachine):
         for id in ids:
             del self.model[id]
 
+    @rule(rng=seeds, count=sizes)
+    def upsert_and_remove_what_is_there(self, rng, count):
+        ids, gone = (rng.permutation(2 * START)[:size] for size in (count, count // 2))
+        vectors = draw(rng, count)
+        self.index.upsert(vectors, ids=ids)
+        self.index.remove(gone, missing_ok=True)
+        self.model.update(zip(ids.tolist(), vectors, strict=True))
+        self.gone += [id for id in gone.tolist() if self.model.pop(id, None) is not None]
+        self.next_id = max(self.next_id, ids.max(initial=-1) + 1)
+
+    @rule()
+    def wait(self):
+        self.index.wait()
+
     @rule(mmap=st.booleans())
     def save_and_load(self, mmap):
         self.index.save(self.path)
@@ -97,6 +113,13 @@ class Machine(RuleBasedStateMachine):
             assert self.index.get(ids).tolist() == [self.model[id].tolist() for id in ids]
         self.check(draw(np.random.default_rng(len(ids)), 2), len(ids) + 1, [set(ids)] * 2)
         self.check(draw(np.random.default_rng(len(ids)), 2), 5, [set(ids)] * 2)
+        even = set(ids) & set(self.even.ids.tolist())
+        queries = draw(np.random.default_rng(len(ids)), 2)
+        self.check(queries, 5, [even, set(ids)], allow=[self.even, None])
+        self.check(queries[:1], 5, [set(ids) - even], exclude=self.even)
+
+    def teardown(self):
+        self.index.wait()
 
     def check(self, queries, k, eligible, **options):
         """Any search returns as many eligible ids as it can. A thorough one returns the best."""
@@ -108,12 +131,14 @@ class Machine(RuleBasedStateMachine):
         if not index.store:
             return
         exact = index.search(queries, k, recall=1.0, **options)
-        scan, everything = (
-            Scanner.search,
-            Method(SearchParams(EVERY_BLOCK, 0.0, 1e4, EVERY_BLOCK, 20)),
-        )
+        scan, everything = Scanner.search, SearchParams(EVERY_BLOCK, 0.0, 1e4, EVERY_BLOCK, 20)
+
+        def searches_everything(scanner, request, k, method, *others, **named):
+            method = method if is_assisting() else Method(everything)
+            return scan(scanner, request, k, method, *others, **named)
+
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Scanner, "search", lambda s, r, k, _, *a: scan(s, r, k, everything, *a))
+            patch.setattr(Scanner, "search", searches_everything)
             thorough = index.search(queries, k, recall=0.3, **options)
         for number, ids in enumerate(map(sorted, eligible)):
             vectors = np.reshape([self.model[id] for id in ids], (-1, DIMENSIONS))
@@ -125,12 +150,13 @@ class Machine(RuleBasedStateMachine):
                 assert signed[number, : len(best)].tolist() == good[best].tolist()
 
 
-@pytest.mark.filterwarnings("ignore:.*store=None")
+@pytest.mark.filterwarnings("ignore:.*store=None", "error::RuntimeWarning")
 @pytest.mark.parametrize(
     ("metric", "store", "walks"),
     [
         ("ip", "float32", False),
         ("l2", "float16", False),
+        ("ip", "int8", False),
         ("ip", None, False),
         ("l2", "float32", True),
     ],

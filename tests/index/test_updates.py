@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import updates
+from alsh.index import updates, writes
 from alsh.index.data.blocks import Blocks
 from alsh.index.data.table import Table
 from alsh.index.model.quantizer import Quantizer
@@ -27,10 +27,15 @@ from tests.index.helpers import (
 
 
 def recall_now(index, queries=QUERIES, **options):
-    ids = index.ids
-    found = scanned(index.search, queries, **options)[1]
-    assert np.isin(found, ids).all()
-    return recall_of(np.searchsorted(ids, found), goodness(index.get(ids), queries, index.metric))
+    """The lower of the recalls before and after pending writes are applied."""
+    ids, before = index.ids, scanned(index.search, queries, **options)[1]
+    index.wait()
+    after, good = (
+        scanned(index.search, queries, **options)[1],
+        goodness(index.get(ids), queries, index.metric),
+    )
+    assert np.isin([before, after], ids).all()
+    return min(recall_of(np.searchsorted(ids, found), good) for found in (before, after))
 
 
 def test_default_ids_are_never_used_twice():
@@ -57,6 +62,8 @@ def test_default_ids_are_never_used_twice():
         (ValueError, "vectors has inf", lambda i: i.update([np.inf] * DIMENSIONS, ids=5)),
         (KeyError, "ids has 9000 in row 1", lambda i: i.update(ITEMS[:2], ids=[5, 9000])),
         (KeyError, "ids has 9000 in row 1", lambda i: i.remove([5, 9000])),
+        (ValueError, "ids repeats 5", lambda i: i.upsert(ITEMS[:2], ids=[5, 5])),
+        (TypeError, "missing_ok is 1", lambda i: i.remove(5, missing_ok=1)),
         (KeyError, "ids has 9000 in row 0", lambda i: i.get(9000)),
     ],
 )
@@ -83,6 +90,7 @@ def test_a_call_that_fails_halfway_changes_nothing(monkeypatch, error, owner, st
     def fail(*_):
         raise error
 
+    monkeypatch.setattr(writes, "_ALWAYS_DIRECT", 1)
     index = shared()
     before = pickle.dumps(index)
     with monkeypatch.context() as patch:
@@ -101,6 +109,7 @@ def test_growing_from_nothing_keeps_the_recall_and_refits_in_proportion(monkeypa
     with scanning(fewest=1024):
         while len(index) < len(ITEMS):
             index.add(growing[len(index) : len(index) * 9 // 8 + 1])
+            index.wait()
             if index.bits:
                 assert recall_now(index) >= 0.95, len(index)
     assert len(ITEMS) / 2 < max(fitted) and sum(fitted) < 3 * len(ITEMS)
@@ -110,12 +119,14 @@ def test_growing_from_nothing_keeps_the_recall_and_refits_in_proportion(monkeypa
 def test_a_small_change_copies_nothing_large():
     index = shared()
     index.update(ITEMS[0], ids=index.add(ITEMS[0]))  # the first makes room for many
+    index.wait()
     peaks = []
     for number in range(30):
         tracemalloc.start()
         try:
             index.update(ITEMS[number], ids=index.add(ITEMS[0]))
             index.remove(number)
+            index.wait()
             peaks.append(tracemalloc.get_traced_memory()[1])
         finally:
             tracemalloc.stop()
@@ -125,6 +136,7 @@ def test_a_small_change_copies_nothing_large():
 @pytest.mark.parametrize("store", ["float32", None])
 def test_space_is_reclaimed(store):
     def held():
+        index.wait()
         return index.memory()["vectors"] + index.memory()["per_item"]
 
     index = shared(store=store)

@@ -9,7 +9,7 @@ from alsh.kernels.build.signs import write_planes
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.sketches import Sketches
 from alsh.kernels.search.shortlist import Codes
-from alsh.support.buffers import aligned_zeros, grown, resized
+from alsh.support.buffers import aligned_zeros, grown, is_own, resized
 from alsh.support.checks import Array
 
 _INSERT_ROWS = 1 << 15  # written at a time, so that Ctrl-C is heard
@@ -73,6 +73,11 @@ def shorten(scales: Array) -> Array:
     """Scales as the upper halves of positive float32, to the nearest."""
     words = np.clip(scales, MIN_SCALE, MAX_SCALE).astype(np.float32).view(np.uint32)
     return ((words + 0x8000) >> 16).astype(np.uint16)
+
+
+def lengthen(scales: Array) -> Array:
+    """Shortened scales as float32."""
+    return (scales.astype(np.uint32) << 16).view(np.float32)
 
 
 class Blocks:
@@ -139,7 +144,7 @@ class Blocks:
         return np.unpackbits(plane.view(np.uint8), axis=1, bitorder="little").view(bool)
 
     def scales(self, blocks: Array | slice) -> Array:
-        return (self.codes.scales[blocks].astype(np.uint32) << 16).view(np.float32)
+        return lengthen(self.codes.scales[blocks])
 
     def encoded(self, rows: Array) -> Encoded:
         """The codes of some rows, as `insert` takes them."""
@@ -149,7 +154,8 @@ class Blocks:
             some = slots[start : start + _SPAN]
             words = self.codes.planes[some // BLOCK, :-1, some // 64 % WORDS]
             codes[start : start + _SPAN] = np.packbits(words >> (some % 64)[:, None] & 1, axis=1)
-        return Encoded(self.cells[slots // BLOCK], codes, self.scales(slice(None)).ravel()[slots])
+        scales = lengthen(self.codes.scales.reshape(-1)[slots])
+        return Encoded(self.cells[slots // BLOCK], codes, scales)
 
     def summarize(self, blocks: Array) -> None:
         self.summary[:, blocks] = summarize(self.scales(blocks), self.used(blocks))
@@ -176,9 +182,9 @@ class Blocks:
         return slots, new_cells
 
     def with_room(self, blocks: int, rows: int) -> "Blocks":
-        """These blocks if they can grow to so many blocks and rows, and otherwise a larger copy."""
+        """These blocks if they can change, and grow to so many blocks and rows; else a copy."""
         capacity = len(self.codes.planes)
-        if blocks <= capacity and rows <= len(self.slots):
+        if blocks <= capacity and rows <= len(self.slots) and all(map(is_own, self.sketches)):
             return self
         capacity = (
             grown(capacity, max(blocks, capacity + _MIN_GROWTH)) if blocks > capacity else capacity

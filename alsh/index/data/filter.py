@@ -1,24 +1,65 @@
-"""Which items a search may return: by id as the caller names them, and by row for one table."""
+"""Which items a search may return: by id as the caller names them, and as a mask for one table."""
 
-from typing import NamedTuple
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from alsh.index.data.blocks import Blocks
 from alsh.index.data.table import Table
-from alsh.support.checks import Array
+from alsh.kernels.search.masks import set_marks
+from alsh.support.checks import Array, readonly
+
+NO_MASK = np.empty(0, np.int64)
+# Filters share a plan if the logarithms of the shares that they admit are within a factor of
+# 2**(1/8), or if both bar no more than one item in a thousand.
+_GRADES_A_DOUBLING, _FIRST_GRADE = 8, 1e-3
+
+
+class IdFilter:
+    """Some ids, for `allow` or `exclude`. `Index.filter` makes one.
+
+    It never changes, and suits any index. Each remembers where its own items with these ids lie.
+    """
+
+    def __init__(self, ids: Array) -> None:
+        ids = np.sort(ids)
+        self._ids = readonly(ids[(ids >= 0) & (np.diff(ids, prepend=-1) != 0)])
+
+    @property
+    def ids(self) -> Array:
+        """The distinct ids, ascending."""
+        return self._ids
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles name this class and its module, so neither may change."""
+        return IdFilter, (self._ids,)
+
+    def __repr__(self) -> str:
+        return f"<alsh filter of {len(self):,} ids>"
+
+
+Ids = Array | IdFilter
 
 
 class Filter(NamedTuple):
     """Ids that every query may return, ids that none may, and (query, id) pairs that are barred.
 
     `own` is for queries that are items themselves, and has the id that each must not return.
-    Unlike the rest it leaves the search as easy as calibration found it.
+    Unlike the rest it leaves the search as easy as calibration found it. `hidden` has the items
+    that a pending write removes or replaces.
     """
 
-    allow: Array | None = None
-    exclude: Array | None = None
+    allow: Ids | None = None
+    exclude: Ids | None = None
     pairs: tuple[Array, Array] | None = None
     own: Array | None = None
+    hidden: IdFilter | None = None
 
     @property
     def restricts(self) -> bool:
@@ -36,34 +77,100 @@ class Filter(NamedTuple):
 NO_FILTER = Filter()
 
 
-class Selection:
-    """A filter's rows in a table.
+def grade_of(eligible: int, count: int) -> int:
+    """0 if all of `count` items are eligible, and otherwise a number that grows as fewer are."""
+    if eligible == count:
+        return 0
+    barred = -math.log(max(eligible, 0.5) / count)
+    return 1 + max(round(_GRADES_A_DOUBLING * math.log2(barred / _FIRST_GRADE)), 0)
 
-    All queries may return only `rows`, if `inclusive`, or else all but those. That leaves
-    `eligible` items. `pairs` has the (query, row) pairs that are barred besides.
+
+def share_of(grade: int) -> float:
+    """The share of the items that a typical filter of this grade admits."""
+    return math.exp(-_FIRST_GRADE * 2 ** ((grade - 1) / _GRADES_A_DOUBLING)) if grade else 1.0
+
+
+class _Places:
+    """The slots of a table's rows. Without blocks, a row is its own slot."""
+
+    def __init__(self, table: Table, blocks: Blocks | None) -> None:
+        self.table, self._blocks = table, blocks
+        self.slots = blocks.slots if blocks else np.arange(len(table), dtype=np.int32)
+
+    @cached_property
+    def used(self) -> Array:
+        """The mask of every item."""
+        if self._blocks:
+            return self._blocks.codes.planes[:, -1].flatten()
+        mask = np.zeros(len(self.table) // 64 + 1, np.int64)
+        set_marks(mask, self.slots, np.arange(len(self.table)), True)
+        return mask
+
+    def rows(self, mask: Array) -> Array:
+        words = np.flatnonzero(mask)
+        bits = np.flatnonzero(np.unpackbits(mask[words].view(np.uint8), bitorder="little"))
+        slots = 64 * words[bits >> 6] + (bits & 63)
+        if self._blocks is None:
+            return slots
+        return np.sort(self._blocks.codes.rows.reshape(-1)[slots]).astype(np.int64)
+
+
+class Selection:
+    """The `eligible` items of a table: a `mask` of their slots, which is empty if all are.
+
+    It holds until the table changes, and remembers what each `IdFilter` makes of it.
     """
 
-    def __init__(self, table: Table, only: Filter) -> None:
-        self.restricts, self.inclusive = only.restricts, only.allow is not None
-        self.rows = None if only.exclude is None else _distinct_rows(table, only.exclude)
-        self.eligible = len(table) - (0 if self.rows is None else len(self.rows))
-        if only.allow is not None:
-            allowed = _distinct_rows(table, only.allow)
-            self.rows = allowed if self.rows is None else np.setdiff1d(allowed, self.rows, True)
-            self.eligible = len(self.rows)
-        self.pairs = only.pairs if only.own is None else (np.arange(len(only.own)), only.own)
-        if self.pairs is not None:
-            rows = table.find(self.pairs[1])
-            self.pairs = self.pairs[0][rows >= 0], rows[rows >= 0]
-        self._count = len(table)
+    def __init__(self, places: _Places, mask: Array, eligible: int) -> None:
+        self._places, self.table, self.eligible = places, places.table, eligible
+        self.grade = grade_of(eligible, len(places.table))
+        self.mask = mask if self.grade else NO_MASK
 
-    def admitted(self) -> Array | None:
-        """The ascending rows that all queries may return, or None for every row."""
-        if self.rows is None or self.inclusive:
-            return self.rows
-        return np.delete(np.arange(self._count), self.rows)
+    @classmethod
+    def whole(cls, table: Table, blocks: Blocks | None) -> "Selection":
+        return cls(_Places(table, blocks), NO_MASK, len(table))
+
+    @cached_property
+    def rows(self) -> Array:
+        """The eligible rows, ascending."""
+        return self._places.rows(self.mask) if self.grade else np.arange(self.eligible)
+
+    @cached_property
+    def _known(self) -> tuple[WeakKeyDictionary[IdFilter, "Selection"], ...]:
+        return WeakKeyDictionary(), WeakKeyDictionary()
+
+    def admits(self, rows: Array) -> Array:
+        """Whether each of some rows is eligible. -1 is not."""
+        admitted = rows >= 0
+        if self.grade:
+            slots = self._places.slots[rows]
+            admitted &= self.mask[slots >> 6] >> (slots & 63) & 1 == 1
+        return admitted
+
+    def under(self, allow: Ids | None, exclude: Ids | None, hidden: Ids | None) -> "Selection":
+        """What a filter leaves to all queries. This selection must be the whole."""
+        among = self if allow is None else self._narrowed(allow, True)
+        among = among if exclude is None else among._narrowed(exclude, False)
+        return among if hidden is None else among._narrowed(hidden, False)
+
+    def _narrowed(self, ids: Ids, keep: bool) -> "Selection":
+        if not isinstance(ids, IdFilter):
+            return self._marked(self.table.find(ids), keep)
+        if (known := self._known[keep].get(ids)) is None:
+            known = self._known[keep][ids] = self._marked(_rows_of(ids.ids, self.table), keep)
+        return known
+
+    def _marked(self, rows: Array, keep: bool) -> "Selection":
+        places = self._places
+        mask = self.mask if self.grade else places.used
+        mask = np.zeros(len(mask), np.int64) if keep else mask.copy()
+        changed = set_marks(mask, places.slots, rows, keep)
+        return Selection(places, mask, changed if keep else self.eligible - changed)
 
 
-def _distinct_rows(table: Table, ids: Array) -> Array:
-    rows = np.sort(table.find(ids))
-    return rows[np.diff(rows, prepend=-1) > 0]
+def _rows_of(ascending: Array, table: Table) -> Array:
+    """The rows that have these ids, found from whichever side has fewer."""
+    if len(ascending) <= len(table):
+        return table.find(ascending)
+    places = np.minimum(np.searchsorted(ascending, table.ids), len(ascending) - 1)
+    return np.flatnonzero(ascending[places] == table.ids)

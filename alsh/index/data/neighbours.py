@@ -9,7 +9,7 @@ import numpy as np
 
 from alsh.kernels.build.graph import bridge, link_new, prune, sketch_places
 from alsh.kernels.common.sketches import DEGREE, LINE, Sketches
-from alsh.support.buffers import aligned_zeros, resized
+from alsh.support.buffers import resized, zeros_beside
 from alsh.support.checks import Array
 
 # A list starts with at most so many neighbours of the item's own choice. The rest of it leads back
@@ -31,9 +31,9 @@ def sketch_width(dimensions: int) -> int:
     return dimensions + -dimensions % LINE
 
 
-def blank_sketches(slots: int, dimensions: int) -> Sketches:
-    """Empty slots, without lists."""
-    values = aligned_zeros((slots, sketch_width(dimensions)), np.int8)
+def blank_sketches(slots: int, dimensions: int, vectors: Array | None = None) -> Sketches:
+    """Empty slots, without lists. They are on disk if the `vectors` are."""
+    values = zeros_beside(vectors, (slots, sketch_width(dimensions)), np.int8)
     return Sketches(
         values, np.full((slots, 2), np.nan, np.float32), np.zeros((0, DEGREE), np.int32)
     )

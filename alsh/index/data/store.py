@@ -1,14 +1,21 @@
 """The vector stores: one class for each value of `store`. Nothing else knows how rows are kept."""
 
+from collections.abc import Iterator
 from typing import ClassVar, Self
 
 import numpy as np
 
-from alsh.kernels.common.scoring import Items, all_within
-from alsh.support.buffers import aligned_zeros, resized
+from alsh.kernels.common.lanes import INT8_HEAD
+from alsh.kernels.common.scoring import LARGEST_VALUE, Items, all_within
+from alsh.support.buffers import converted, resized, zeros_beside
 from alsh.support.checks import Array, readonly, refuse_beyond
 
-_COPY_ROWS = 8192  # copied at a time, so that no second copy of the whole is made
+_SPAN = 1 << 21  # coordinates handled at a time, so that no second copy of the whole is made
+
+
+def _spans(count: int, dimensions: int) -> Iterator[slice]:
+    step = 1 + _SPAN // dimensions
+    return (slice(start, start + step) for start in range(0, count, step))
 
 
 class VectorStore:
@@ -17,9 +24,10 @@ class VectorStore:
     name: ClassVar[str | None] = "float32"
     dtype: ClassVar[type] = np.float32
     has_vectors: ClassVar[bool] = True
+    head: ClassVar[int] = 0  # columns before the coordinates
 
     def __init__(self, metric: int, array: Array) -> None:
-        self.metric, self.array, self.dimensions = metric, array, array.shape[1]
+        self.metric, self.array, self.dimensions = metric, array, array.shape[1] - self.head
 
     @classmethod
     def incoming(cls, metric: int, vectors: Array, name: str) -> "VectorStore":
@@ -28,15 +36,15 @@ class VectorStore:
 
     @classmethod
     def gather(cls, source: "VectorStore", rows: Array) -> Self:
-        """A new store of some rows of another."""
-        store = cls(source.metric, aligned_zeros((0, source.dimensions), cls.dtype))
-        store = store.resized(len(rows))
+        """A new store of some rows of another, on disk if that is."""
+        shape = len(rows) * cls.has_vectors, cls.head + source.dimensions
+        store = cls(source.metric, zeros_beside(source.array, shape, cls.dtype))
         store.write(np.arange(len(store)), source, rows)
         return store
 
     @classmethod
     def row_bytes(cls, dimensions: int) -> int:
-        return cls.has_vectors * dimensions * np.dtype(cls.dtype).itemsize
+        return cls.has_vectors * (cls.head + dimensions) * np.dtype(cls.dtype).itemsize
 
     def __len__(self) -> int:
         return len(self.array)
@@ -51,9 +59,12 @@ class VectorStore:
 
     def write(self, rows: Array, source: "VectorStore", source_rows: Array) -> None:
         """Copy rows of a store, which may be this one, over `rows`."""
-        for start in range(0, len(rows), _COPY_ROWS):
-            span = slice(start, start + _COPY_ROWS)
+        for span in _spans(len(rows), self.dimensions):
             self.array[rows[span]] = source.array[source_rows[span]]
+
+    def is_finite(self) -> bool:
+        """Whether no row holds NaN or infinity, as none does unless it was loaded so."""
+        return all(np.isfinite(self.array[span]).all() for span in _spans(*self.array.shape))
 
     def first(self, count: int) -> Self:
         """A view of the first rows."""
@@ -86,11 +97,47 @@ class Float16Store(VectorStore):
                 f"{name} has no value above {peaks[faint[0]]:g} in size in row {faint[0]}; "
                 f"expected one of at least {half.tiny:g}{advice}"
             )
-        return cls(metric, vectors.astype(np.float16))
+        return cls(metric, converted(vectors, np.float16))
 
     def items(self, ids: Array) -> Items:
         # numba has no float16, so the kernels take the bits.
         return Items(self.metric, readonly(self.array.view(np.uint16)), readonly(ids))
+
+
+class Int8Store(VectorStore):
+    """Rows of 256 even levels from their least value to their greatest.
+
+    A row of whole numbers that span no more, as 8-bit input does, is kept exactly.
+    """
+
+    name, dtype, head = "int8", np.int8, INT8_HEAD
+
+    @classmethod
+    def incoming(cls, metric: int, vectors: Array, name: str) -> VectorStore:
+        array = zeros_beside(vectors, (len(vectors), cls.head + vectors.shape[1]), np.int8)
+        for span in _spans(*vectors.shape):
+            rows = vectors[span]
+            low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
+            whole = (rows == np.rint(rows)).all(axis=1, keepdims=True) & (high - low <= 255)
+            scales = np.where(whole, np.float32(1), (high - low) / 255)
+            levels = np.rint((rows - low) / np.where(scales > 0, scales, 1))
+            array[span, : cls.head] = np.hstack([scales, low + 128 * scales]).view(np.int8)
+            array[span, cls.head :] = np.minimum(levels, 255) - 128
+        return cls(metric, array)
+
+    def terms(self, rows: Array | slice) -> Array:
+        """Each row's scale and offset."""
+        return np.ascontiguousarray(self.array[rows, : self.head]).view(np.float32)
+
+    def read(self, rows: Array | slice) -> Array:
+        terms, values = self.terms(rows), self.array[rows, self.head :].astype(np.float32)
+        values *= terms[:, :1]
+        values += terms[:, 1:]
+        # Rounding may carry the largest value that is allowed just past the limit.
+        return np.clip(values, -LARGEST_VALUE, LARGEST_VALUE, out=values)
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.terms(slice(None))).all())
 
 
 class NoStore(VectorStore):
@@ -105,4 +152,4 @@ class NoStore(VectorStore):
         return self
 
 
-STORES = {store.name: store for store in (VectorStore, Float16Store, NoStore)}
+STORES = {store.name: store for store in (VectorStore, Float16Store, Int8Store, NoStore)}

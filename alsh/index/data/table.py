@@ -4,7 +4,7 @@ import numpy as np
 
 from alsh.index.data.idmap import IdMap
 from alsh.index.data.store import VectorStore
-from alsh.support.buffers import grown
+from alsh.support.buffers import grown, is_own
 from alsh.support.checks import Array
 
 
@@ -40,8 +40,8 @@ class Table:
         return self._ids.find(ids)
 
     def with_room(self, count: int) -> "Table":
-        """This table if it can hold `count` rows, and otherwise a larger copy."""
-        if count <= self.capacity:
+        """This table if it can change, and hold `count` rows; and otherwise a copy that can."""
+        if count <= self.capacity and (is_own(self._store.array) or not self.store.has_vectors):
             return self
         capacity = grown(self.capacity, count)
         return Table(self.store.resized(capacity), self._ids.resized(capacity))

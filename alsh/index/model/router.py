@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from alsh.index.data.blocks import Blocks, padded
+from alsh.index.data.filter import NO_MASK
 from alsh.index.model.centres import Centres
 from alsh.index.model.rating import Rating, block_traits
 from alsh.kernels.search.routing import Routes
@@ -76,8 +77,8 @@ class RouteTable:
             top.projection, centres.projection, size, group_terms, *runs, least, greatest
         )
 
-    def admit(self, fills: Array, allowed: Array) -> Admission:
-        """The kernels' view of a filter, from the share of each block's slots that it admits."""
-        count = self.routes.groups.shape[1]
+    def admission(self) -> Admission:
+        """That of every item."""
+        count, fills = self.routes.groups.shape[1], self._blocks.summary[0]
         groups = np.bincount(self._groups, fills[: len(self._groups)], count)[:count]
-        return Admission(fills[self.routes.blocks] * self._real, groups.astype(np.float32), allowed)
+        return Admission(fills[self.routes.blocks] * self._real, groups.astype(np.float32), NO_MASK)

@@ -29,7 +29,7 @@ class OperatingPoint(NamedTuple):
     suffices: bool
 
 
-def nearest_ks(k: int) -> slice:
+def nearest_ks(k: float) -> slice:
     """The places in `KS` of k itself, or of the nearest on either side."""
     above = min(int(np.searchsorted(KS, k)), len(KS) - 1)
     return slice(above - (k < KS[above]), above + 1)
@@ -41,14 +41,17 @@ class RecallCurves:
 
     each: tuple[Array, ...]
 
-    def point(self, k: int, recall: float) -> OperatingPoint:
-        """The cheapest point that was shown to deliver `recall`, or else the last."""
+    def point(self, k: float, recall: float, cautious: bool = True) -> OperatingPoint:
+        """The cheapest point that was shown to deliver `recall`, or else the last.
+
+        Nothing was measured between two of `KS`. There a `cautious` point leans towards the
+        greater parameters.
+        """
         row, *above = (_row_at(curve, recall) for curve in self.each[nearest_ks(k)])
         if above:
             (high,), (first, second) = above, KS[nearest_ks(k)]
             share = np.log(k / first) / np.log(second / first)
-            # Lean towards the greater parameters, since nothing was measured in between.
-            lean = np.sqrt(np.where(high > row, share, 1 - share))
+            lean = np.where(high > row, share, 1 - share) ** (0.5 if cautious else 1)
             lean[:BLOCKS] = 0
             row = np.minimum(row, high) + lean * np.abs(high - row)
         bound, measured, blocks, rows, *params = row.tolist()

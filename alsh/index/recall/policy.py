@@ -1,10 +1,14 @@
 """The recall policy: the one place that turns a named recall into a search plan.
 
-Calibration speaks for unfiltered searches by queries like the validation queries, among items like
-those that it saw. Those get the cheapest parameters that it measured to suffice. Every other search
-applies the stopping rule of `kernels/search/stopping.py` to its own progress: a query unlike the
-sample, a filter, a threshold, a k or a recall beyond what was measured, or an index whose answers
-have changed. Either gives way to exact search where that is as quick.
+Calibration speaks for queries like the validation queries, among items like those that it saw.
+Those get the cheapest parameters that it measured to suffice. The best k of a filter that admits a
+share s at random are a sample of the best k / s, so they get the parameters for that depth, and
+each query checks that no more barred items beat them than chance explains.
+
+A query that fails its checks gets a stricter plan with wider ones. Every other search applies the
+stopping rule of `kernels/search/stopping.py` to its own progress: a query unlike the sample, a
+narrow filter, a threshold, a k or a recall beyond what was measured, or an index whose answers have
+changed. Each gives way to exact search where that is as quick.
 
 A plan never depends on the batch, so results do not either.
 """
@@ -13,7 +17,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
+from alsh.index.data.filter import share_of
 from alsh.index.data.table import Table
 from alsh.index.recall.curves import EVERY_BLOCK, KS, SWEEP, OperatingPoint, RecallCurves
 from alsh.index.search import costs
@@ -34,6 +40,11 @@ _RULE_COST = 3  # times the blocks and rows of a calibrated search
 # changes stay under it, since the index calibrates again when an eighth of its items have changed.
 _MAX_CHURN = 0.15
 _EXACT_PREFERENCE = 2  # a scan must beat exact search in a batch by this, as a lone one is slower
+_CHANCE = 0.97  # of the queries pass the count of barred items, if the filter is random
+# The second plan allows this share of the misses, for a filter that admits this share as much, and
+# for queries that lie so much beyond the validation queries.
+_SECOND_MISSES, _SECOND_SHARE, _LEEWAY = 0.4, 0.5, 0.5
+_MAX_DEPTH = 1.1 * KS[-1]  # so near the deepest calibration that its parameters serve
 _MAX_PLANS = 256  # that are remembered
 
 
@@ -71,44 +82,79 @@ class RecallPolicy:
         self._table, self._scanner, self._curves, self._churn = table, scanner, curves, drift.churn
 
     @cached_property
-    def _plans(self) -> dict[tuple[int, float, int | None], Plan]:
+    def _plans(self) -> dict[tuple[int, float, int, float | None], tuple[Plan, ...]]:
         return {}
 
-    def plan(self, k: int, recall: float, eligible: int | None = None) -> Plan:
-        """How to find the best k. With a number of `eligible` items, it relies on no sample."""
-        plans, key = self._plans, (k, recall, eligible)
-        if (plan := plans.get(key)) is None:
-            if len(plans) >= _MAX_PLANS:
-                plans.clear()
-            plan = plans[key] = self._choose(*key)
-        return plan
+    def plans(
+        self, k: int, recall: float, grade: int = 0, otherwise: float | None = None
+    ) -> tuple[Plan, ...]:
+        """How to find the best k of a selection. Each plan takes what the one before leaves out.
 
-    def _choose(self, k: int, recall: float, eligible: int | None) -> Plan:
+        The later ones aim at the recall `otherwise`, if that is given.
+        """
+        known, key = self._plans, (k, recall, grade, otherwise)
+        if (plans := known.get(key)) is None:
+            if len(known) >= _MAX_PLANS:
+                known.clear()
+            plans = known[key] = self._choose(k, recall, share_of(grade), otherwise or recall)
+        return plans
+
+    def plan(self, k: int, recall: float) -> Plan:
+        """The first plan with no filter."""
+        return self.plans(k, recall)[0]
+
+    def _choose(self, k: int, recall: float, share: float, otherwise: float) -> tuple[Plan, ...]:
+        first = self._calibrated(k, recall, share, 0.0)
+        if first is None or not first.suffices:
+            return (self.by_rule(k, recall, share),)
+        if not self._pays(first, share):
+            return (Plan(self._table, k),)
+        stricter = 1 - _SECOND_MISSES * (1 - otherwise)
+        fewer = min(max(_SECOND_SHARE * share, k / KS[-1]), share) if share < 1 else 1.0
+        second = self._calibrated(k, stricter, fewer, _LEEWAY)
+        last = self.by_rule(k, otherwise, share)
+        if second and self._table.store.has_vectors and self._pays(second, share):
+            return first, second._replace(suffices=True), last
+        return first, last
+
+    def _calibrated(self, k: int, recall: float, share: float, leeway: float) -> Plan | None:
+        scanner, table, depth = self._scanner, self._table, k / share
+        if scanner is None or self._curves is None or recall == 1 or self._churn > _MAX_CHURN:
+            return None
+        if k > KS[-1] or depth > _MAX_DEPTH or (share < 1 and not table.store.has_vectors):
+            return None
+        point = self._curves.point(min(depth, KS[-1]), recall, cautious=k not in KS)
+        if point.params.probe_threshold >= EVERY_BLOCK:
+            return None
+        # The barred items before the k-th admitted one follow the negative binomial law.
+        chances = special.nbdtr(np.arange(8 * int(depth)), k, share)
+        most = int(np.searchsorted(chances, _CHANCE)) if share < 1 else -1
+        method, cost = Method(point.params, Stopping(), leeway, most), self._cost(scanner, point, 1)
+        return Plan(table, k, scanner, k, method, point.recall, point.suffices, cost)
+
+    def by_rule(self, k: int, recall: float, share: float) -> Plan:
+        """A plan that relies on no sample, where a `share` of the items is eligible."""
         scanner, table, stored = self._scanner, self._table, self._table.store.has_vectors
         if scanner is None or self._curves is None or (recall == 1 and stored):
             return Plan(table, k)
         if recall == 1:
             raise ValueError("recall is 1.0, which needs the vectors; this index has store=None")
         point = self._curves.point(k, recall)
-        sweeps = point.params.probe_threshold >= EVERY_BLOCK
-        if not stored and (sweeps or not point.suffices):  # nothing less will do, under any filter
+        if not stored and (point.params.probe_threshold >= EVERY_BLOCK or not point.suffices):
+            # Nothing less will do, under any filter.
             return Plan(table, k, scanner, k, Method(SWEEP), point.recall, point.suffices)
-        measured = point.suffices and not sweeps and k <= KS[-1] and self._churn <= _MAX_CHURN
-        if measured and eligible is None:
-            plan = Plan(table, k, scanner, k, Method(point.params, screens=True), point.recall)
-            cost = self._cost(scanner, point, 1)
-        else:
-            stopping = stopping_for(recall)._replace(**{} if stored else {"deviations": 0.0})
-            method = Method(SearchParams(0.0, 0.0, 0.0, EVERY_BLOCK), stopping)
-            plan = Plan(table, k, scanner, max(k, _MIN_DEPTH), method, None)
-            share = 1.0 if eligible is None else max(eligible, 1) / max(len(table), 1)
-            cost = self._cost(scanner, self._curves.point(plan.depth, recall), _RULE_COST, share)
-        exact = costs.exact(table.dimensions, len(table) if eligible is None else eligible)
-        return (
-            Plan(table, k)
-            if stored and cost + costs.ranking(k) >= _EXACT_PREFERENCE * exact
-            else plan
-        )
+        stopping = stopping_for(recall)._replace(**{} if stored else {"deviations": 0.0})
+        method, depth = Method(SearchParams(0, 0, 0, EVERY_BLOCK), stopping), max(k, _MIN_DEPTH)
+        cost = self._cost(scanner, self._curves.point(depth, recall), _RULE_COST, share)
+        plan = Plan(table, k, scanner, depth, method, None, True, cost)
+        return plan if self._pays(plan, share) else Plan(table, k)
+
+    def _pays(self, plan: Plan, share: float) -> bool:
+        """Whether a scan is quicker than exact search, or there is none."""
+        table = self._table
+        exact = costs.exact(table.dimensions, round(share * len(table)))
+        quicker = plan.cost + costs.ranking(plan.k) < _EXACT_PREFERENCE * exact
+        return quicker or not table.store.has_vectors
 
     def _cost(
         self, scanner: Scanner, point: OperatingPoint, factor: float, share: float = 1

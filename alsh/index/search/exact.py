@@ -8,9 +8,18 @@ from functools import partial
 
 import numpy as np
 
+from alsh.index.data.filter import Selection
 from alsh.index.data.store import VectorStore
-from alsh.index.search.requests import in_spans
-from alsh.kernels.common.scoring import Items, Request, finish_rankings, offer_rows, widen
+from alsh.index.search.requests import LoneSearch, in_spans
+from alsh.kernels.common.scoring import (
+    L2,
+    Items,
+    Request,
+    finish_rankings,
+    merge_rows,
+    offer_rows,
+    widen,
+)
 from alsh.support.checks import Array, readonly
 from alsh.support.threads import checkpoint, serial_blas
 
@@ -59,3 +68,27 @@ def _search_span(
         offer_rows(items, some, request, ceilings, scores, ids)
     finish_rankings(items.metric, scores, ids)
     return scores, ids
+
+
+def merge_selected(query: Array, among: Selection, scores: Array, ids: Array) -> bool:
+    """Score a selection into the ranking of a float32 vector, unless that is out of range."""
+    return merge_rows(*among.table.items, among.rows, readonly(query), scores, ids)
+
+
+def lone_exactly(metric: int, dimensions: int, k: int) -> LoneSearch:
+    """The exact counterpart of `Scanner.lone`."""
+    scores, ids = (part[0] for part in no_results(metric, 1, k))
+
+    def search(query: Array, among: Selection) -> tuple[Array, Array] | None:
+        if among.eligible * dimensions > _MAX_VALUES:
+            return None
+        found = scores.copy(), ids.copy()
+        return found if merge_selected(query, among, *found) else None
+
+    return search
+
+
+def no_results(metric: int, count: int, k: int) -> tuple[Array, Array]:
+    """Scores and ids with every place missing."""
+    worst = np.inf if metric == L2 else -np.inf
+    return np.full((count, k), worst, np.float32), np.full((count, k), -1, np.int64)

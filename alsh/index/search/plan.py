@@ -6,9 +6,10 @@ import numpy as np
 
 from alsh.index.data.filter import Selection
 from alsh.index.data.table import Table
-from alsh.index.search.exact import search_exactly
-from alsh.index.search.scan import LoneSearch, Method, Scanner
-from alsh.kernels.common.scoring import L2, Request
+from alsh.index.search.exact import lone_exactly, no_results, search_exactly
+from alsh.index.search.requests import LoneSearch
+from alsh.index.search.scan import Method, Scanner
+from alsh.kernels.common.scoring import Request
 from alsh.kernels.search.workspace import SearchParams
 from alsh.support.checks import Array
 
@@ -27,6 +28,7 @@ class Plan(NamedTuple):
     method: Method = Method(SearchParams(0.0, 0.0, 0.0))
     recall: float | None = 1.0
     suffices: bool = True
+    cost: float = 0.0  # of a scan, in the units of `costs`
 
     def run(self, request: Request, selection: Selection, threads: int) -> tuple[Array, Array]:
         """Each query's scores and ids, best first."""
@@ -34,27 +36,21 @@ class Plan(NamedTuple):
         if not (selection.eligible and len(request.queries)):
             return no_results(table.metric, len(request.queries), k)
         if scanner is None:
-            return search_exactly(table.store, table.ids, request, k, threads, selection.admitted())
-        scores, ids = scanner.search(
-            request, self.depth, self.method, threads, scanner.admit(selection)
-        )
+            rows = selection.rows if len(selection.mask) else None
+            return search_exactly(table.store, table.ids, request, k, threads, rows)
+        scores, ids = scanner.search(request, self.depth, self.method, threads, selection.mask)
         return np.ascontiguousarray(scores[:, :k]), np.ascontiguousarray(ids[:, :k])
 
-    def lone(self, otherwise: "Plan") -> LoneSearch | None:
-        """`Scanner.lone` for this plan, if it scans and has nothing to warn of."""
-        if self.scanner is None or not self.suffices:
+    def lone(self, otherwise: LoneSearch | None) -> LoneSearch | None:
+        """`Scanner.lone` for this plan, if it has nothing to warn of."""
+        if self.scanner is None:
+            return lone_exactly(self.table.metric, self.table.dimensions, self.k)
+        if not self.suffices:
             return None
-        second = otherwise.lone(otherwise) if self.method.screens else None
-        search, k = self.scanner.lone(self.depth, self.method, second), self.k
+        search, k = self.scanner.lone(self.depth, self.method, otherwise), self.k
 
-        def first_k(query: Array) -> tuple[Array, Array] | None:
-            found = search(query)
+        def first_k(query: Array, among: Selection) -> tuple[Array, Array] | None:
+            found = search(query, among)
             return found and (found[0][..., :k], found[1][..., :k])
 
         return search if self.depth == k else first_k
-
-
-def no_results(metric: int, count: int, k: int) -> tuple[Array, Array]:
-    """Scores and ids with every place missing."""
-    worst = np.inf if metric == L2 else -np.inf
-    return np.full((count, k), worst, np.float32), np.full((count, k), -1, np.int64)

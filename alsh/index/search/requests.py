@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from alsh.index.data.filter import Selection
 from alsh.kernels.common.scoring import Request
 from alsh.support.checks import Array, readonly
 from alsh.support.threads import map_spans
+
+# For one contiguous float32 vector. It gives None where the general search must take over.
+LoneSearch = Callable[[Array, Selection], tuple[Array, Array] | None]
 
 _NOTHING = np.empty(0, np.int64)
 

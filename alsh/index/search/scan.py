@@ -1,31 +1,28 @@
 """Blocks of codes with their quantizer and router, ready for the search kernel."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 from alsh.index.data.blocks import Blocks
-from alsh.index.data.filter import Selection
+from alsh.index.data.filter import NO_MASK, Selection
 from alsh.index.model.quantizer import Quantizer
 from alsh.index.model.router import Router, RouteTable
-from alsh.index.search.requests import excluding, in_spans
+from alsh.index.search.requests import LoneSearch, excluding, in_spans
 from alsh.index.search.workspace import workspace
-from alsh.kernels.common.counters import BLOCK, WORDS
+from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.frozen import Freezer, Frozen
 from alsh.kernels.common.scoring import Items, Request
+from alsh.kernels.common.sketches import Sketches
 from alsh.kernels.jit import specialized
 from alsh.kernels.search.search import REFUSED, UNLIKE, search_blocks
 from alsh.kernels.search.stopping import Gauges, Stopping
-from alsh.kernels.search.workspace import COUNTS, STAGES, Admission, Call, Layout, SearchParams
+from alsh.kernels.search.workspace import COUNTS, STAGES, Call, Layout, SearchParams
 from alsh.support.checks import Array, readonly
-
-LoneSearch = Callable[[Array], tuple[Array, Array] | None]
 
 _NOTHING = np.empty(0, np.int64)
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
-_CONTIGUOUS = (_FLOAT32.itemsize,)
 _MAX_PAIRS = 1 << 18  # of a query and a block or a result in one call: 15 MiB of workspace
 _MIN_SPAN, _MAX_SPAN = 16, 256  # queries in one call: enough to share blocks, few enough for L2
 _SPANS_A_THREAD = 4  # so that threads finish together
@@ -34,13 +31,14 @@ _SPANS_A_THREAD = 4  # so that threads finish together
 class Method(NamedTuple):
     """How to scan: by calibrated `params`, or by a `stopping` rule if that has any patience.
 
-    One that `screens` answers only queries like the validation queries. For another, it gives
-    `UNLIKE` as the first id.
+    With a `leeway` and a `max_barred` that are not negative, it gives `UNLIKE` as the first id of a
+    query that its calibration does not cover. `Call` says more.
     """
 
     params: SearchParams
     stopping: Stopping = Stopping()
-    screens: bool = False
+    leeway: float = -1.0
+    max_barred: int = -1
 
 
 class _Compiled:
@@ -49,7 +47,9 @@ class _Compiled:
     def __init__(self, layout: Layout, call: Call) -> None:
         self.layout, self.call = Freezer(layout), Freezer(call)
         flat = readonly(np.empty(0, _FLOAT32)), np.empty(0, _FLOAT32), np.empty(0, _INT64)
-        self.kernel = specialized(search_blocks, self.layout, self.call, *flat, *workspace.arrays)
+        self.kernel = specialized(
+            search_blocks, self.layout, self.call, NO_MASK, *flat, *workspace.arrays
+        )
 
 
 _compiled: dict[Any, _Compiled] = {}
@@ -62,7 +62,7 @@ class Scanner:
         self, quantizer: Quantizer, router: Router, gauges: Gauges, blocks: Blocks, items: Items
     ) -> None:
         self.quantizer, self.router, self.gauges, self.blocks = quantizer, router, gauges, blocks
-        self._table, self._dimensions = RouteTable(router, blocks), items.vectors.shape[1]
+        self._table = RouteTable(router, blocks)
         layout = self._lay_out(items)
         if (kind := numba.typeof(layout)) not in _compiled:
             _compiled[kind] = _Compiled(layout, self._call(1, Method(SearchParams(0, 0, 0))))
@@ -82,16 +82,17 @@ class Scanner:
         self._layout = self._compiled.layout(self._lay_out(items))
 
     def _lay_out(self, items: Items) -> Layout:
-        self._everything = self._table.admit(self.blocks.summary[0], _NOTHING)
+        self._everything = self._table.admission()
         blocks, space, weights = self.blocks, self.quantizer.space, self.quantizer.projection
         # An equal item can only be scored if there are vectors.
         equals = blocks.fingerprints if len(items.vectors) else _NOTHING
+        values, factors, lists = blocks.sketches
         return Layout(
             space,
             weights,
             self._table.routes,
             blocks.codes,
-            blocks.sketches,
+            Sketches(readonly(values), factors, readonly(lists)),  # as they are if mapped
             equals,
             self.gauges,
             items,
@@ -106,21 +107,8 @@ class Scanner:
             SearchParams(*map(float, method.params)),
             Stopping(*map(float, method.stopping)),
         )
-        return Call(
-            self._everything, params, stopping, bool(method.screens), int(k), *[_NOTHING] * 3
-        )
-
-    def admit(self, selection: Selection) -> Admission:
-        """The slots of the rows that a filter leaves to all queries."""
-        if selection.rows is None:
-            return self._everything
-        count, slots = len(self.blocks.cells), self.blocks.slots[selection.rows].astype(np.int64)
-        marks = np.zeros(count * WORDS, np.int64)
-        np.add.at(marks, slots // 64, 1 << slots % 64)
-        fills = (np.bincount(slots // BLOCK, minlength=count) / BLOCK).astype(np.float32)
-        if selection.inclusive:
-            return self._table.admit(fills, marks)
-        return self._table.admit(self.blocks.summary[0] - fills, ~marks)
+        screens = float(method.leeway), int(method.max_barred)
+        return Call(self._everything, params, stopping, *screens, int(k), *[_NOTHING] * 3)
 
     def search(
         self,
@@ -128,12 +116,14 @@ class Scanner:
         k: int,
         method: Method,
         threads: int,
-        admission: Admission | None = None,
+        allowed: Array = NO_MASK,
         tallied: bool = False,
     ) -> tuple[Any, ...]:
-        """Scores and ids; and if `tallied`, a row for each span with its `COUNTS` and `STAGES`."""
+        """Scores and ids; and if `tallied`, a row for each span with its `COUNTS` and `STAGES`.
+
+        `allowed` is the mask of a `Selection` of these blocks.
+        """
         call, count = self._call(k, method), len(request.queries)
-        call = call._replace(admission=admission or self._everything)
         if len(request.excluded):
             numbers = np.repeat(np.arange(count), np.diff(request.starts))
             request = excluding(request, numbers, self.blocks.slots[request.excluded])
@@ -144,7 +134,7 @@ class Scanner:
             tally = np.zeros((len(COUNTS) + len(STAGES) + 1) * tallied, np.int64)
             told = call._replace(starts=some.starts, excluded=some.excluded, tally=tally)
             flat = some.queries.ravel(), scores.ravel(), ids.ravel()
-            if self._run(self._compiled.call(told), *flat) == REFUSED:
+            if self._run(self._compiled.call(told), allowed, *flat) == REFUSED:
                 raise ValueError(
                     "a query has a value out of range; was it changed during the call?"
                 )
@@ -155,9 +145,9 @@ class Scanner:
         span = min(span, 1 + _MAX_PAIRS // (len(call.admission.fills) + k))
         return in_spans(run, request, span, threads)
 
-    def _run(self, call: Frozen, queries: Array, scores: Array, ids: Array) -> int:
+    def _run(self, call: Frozen, allowed: Array, queries: Array, scores: Array, ids: Array) -> int:
         """Run the kernel on flat arrays. Returns 0, `REFUSED` or `UNLIKE`."""
-        arguments = self._layout.address, call.address, queries, scores, ids
+        arguments = self._layout.address, call.address, allowed, queries, scores, ids
         needed = self._compiled.kernel(*arguments, *workspace.arrays)
         if needed > 0:
             arrays = workspace.enlarged(needed, len(self.blocks.sketches.lists))
@@ -165,29 +155,21 @@ class Scanner:
         return needed
 
     def lone(self, k: int, method: Method, otherwise: LoneSearch | None = None) -> LoneSearch:
-        """A search for one vector, with no filter and nothing left to decide.
+        """A search for one vector among a selection, with nothing left to decide.
 
-        It takes any array, and returns None for one that needs checks or an error message. It
-        serves until the next `refresh`. A query that it screens out goes to `otherwise`.
+        It serves until the next `refresh`. A query that it leaves out goes to `otherwise`.
         """
         layout, call = self._layout, self._compiled.call(self._call(k, method))
-        kernel, empty, vector = self._compiled.kernel, np.empty, (self._dimensions,)
+        kernel, empty = self._compiled.kernel, np.empty
 
-        def search(query: Array) -> tuple[Array, Array] | None:
-            if query.shape != vector:
-                found = search(query[0]) if query.shape == (1, *vector) else None
-                return found and (found[0][None], found[1][None])
-            if query.dtype is not _FLOAT32 or query.strides != _CONTIGUOUS:
-                if query.dtype.kind != "f":
-                    return None
-                with np.errstate(over="ignore"):
-                    query = query.astype(_FLOAT32)
+        def search(query: Array, among: Selection) -> tuple[Array, Array] | None:
             scores, ids, (memory, seen) = empty(k, _FLOAT32), empty(k, _INT64), workspace.arrays
-            status = kernel(layout.address, call.address, query, scores, ids, memory, seen)
+            mask = among.mask
+            status = kernel(layout.address, call.address, mask, query, scores, ids, memory, seen)
             if status > 0:
-                status = self._run(call, query, scores, ids)
+                status = self._run(call, mask, query, scores, ids)
             if not status:
                 return scores, ids
-            return otherwise(query) if otherwise and status == UNLIKE else None
+            return otherwise(query, among) if otherwise and status == UNLIKE else None
 
         return search

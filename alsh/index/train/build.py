@@ -183,9 +183,9 @@ def _learn(
     training = Training(vectors, marks, fitted, validation, space, subspace, rng, threads)
     partition = best_partition(training, linked)
     walks = linked and partition.visits >= _MIN_VISITS_TO_WALK
-    extras = Extras(
-        walks or settings.store.row_bytes(vectors.dimensions) >= _MIN_SKETCHED_BYTES, walks
-    )
+    row_bytes = settings.store.row_bytes(vectors.dimensions)
+    # A sketch has a byte for each coordinate, so it saves nothing on a store that has no more.
+    extras = Extras(walks or row_bytes >= max(_MIN_SKETCHED_BYTES, 2 * vectors.dimensions), walks)
     report("choosing the code", 0.3)
     quantizer = model or _fit_quantizer(settings, partition, extras)
     return _Model(

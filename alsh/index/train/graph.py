@@ -18,12 +18,12 @@ from alsh.kernels.common.projection import Space
 from alsh.kernels.common.scoring import COSINE, L2
 from alsh.kernels.common.sketches import DEGREE
 from alsh.kernels.search.workspace import SearchParams
-from alsh.support.buffers import resized
+from alsh.support.buffers import zeros_beside
 from alsh.support.checks import Array, readonly
 from alsh.support.threads import map_spans
 
 MIN_TO_WALK = 16_384  # items; a scan of all their 64 blocks takes as long as a walk
-# On real sets, walks saved time where 90% of the answers or more were linked, and none under 70%.
+# On the real sets where walks saved time, 90% of the answers or more were linked.
 _MIN_LINKED = 0.8
 _MAX_LENGTH_SPREAD = 0.1  # of the items' mean length, for the best products to be near the query
 _K, _QUERIES, _SAMPLED = 10, 24, 1024
@@ -34,6 +34,7 @@ _FIRST_LINKS, _FIRST_BLOCKS, _FIRST_GROUPS, _FIRST_SLACK = 16, 0.65, 0.85, 0.3
 # of each item's nearest sixteen. A third round found 4% more, and no search gained from it.
 _ROUNDS = ((24, 7), (40, 14))
 _SKETCH_SPAN, _SPAN = 256, 1 << 14  # items whose places stay in cache; items between Ctrl-Cs
+_MAX_READ = 1 << 23  # coordinates at a time, since a narrow store makes a copy of them
 
 
 def answers_are_linked(vectors: VectorStore, validation: ValidationQueries, threads: int) -> bool:
@@ -52,7 +53,8 @@ def answers_are_linked(vectors: VectorStore, validation: ValidationQueries, thre
 
 def add_sketches(blocks: Blocks, table: Table, space: Space, threads: int) -> None:
     """Give new blocks a sketch of each row."""
-    blocks.sketches = sketches = blank_sketches(len(blocks.codes.planes) * BLOCK, table.dimensions)
+    count = len(blocks.codes.planes) * BLOCK
+    blocks.sketches = sketches = blank_sketches(count, table.dimensions, table.store.array)
 
     def fill(start: int, stop: int) -> None:
         places = item_places(space, table.store.read(slice(start, stop)))
@@ -73,20 +75,26 @@ def add_lists(scanner: Scanner, routing: Routing, table: Table, threads: int) ->
         squared_lengths(sketches, every),
         _scan_for_each(scanner, routing, table, threads),
     )
+
+    def room(columns: int) -> Array:
+        return zeros_beside(table.store.array, (len(every), columns), np.int32)
+
+    lists = room(DEGREE)
     for size, width in _ROUNDS:
-        rough = sketches._replace(lists=link_all(found[:, :FORWARD].copy(), found, INWARD))
-        found = np.empty((len(every), size), np.int32)
+        link_all(found, found, FORWARD, INWARD, lists)
+        rough, found = sketches._replace(lists=lists), room(size)
 
         def refine(start: int, stop: int) -> None:
             nearest_slots(rough, squares, start, width, found[start:stop])  # noqa: B023
 
         map_spans(refine, len(every), _SPAN, threads)
+    forward = room(FORWARD)
 
-    def choose(start: int, stop: int) -> Array:
-        return prune(sketches, every[start:stop], found[start:stop], FORWARD, RELAX)
+    def choose(start: int, stop: int) -> None:
+        forward[start:stop] = prune(sketches, every[start:stop], found[start:stop], FORWARD, RELAX)
 
-    forward = np.concatenate(map_spans(choose, len(every), _SPAN, threads))
-    lists = resized(link_all(forward, found, INWARD), len(every))
+    map_spans(choose, len(every), _SPAN, threads)
+    link_all(found, forward, FORWARD, INWARD, lists)
     scanner.blocks.sketches = sketches._replace(lists=lists)
     scanner.refresh(every[:0], table.items)
 
@@ -101,9 +109,11 @@ def _scan_for_each(scanner: Scanner, routing: Routing, table: Table, threads: in
         np.quantile(routing.groups.thresholds[:, :_K], _FIRST_GROUPS) if routing.groups else 0.0,
     )
     unstored = scanner.around(blocks, table.store.first(0).items(slots))
-    found = np.arange(len(blocks.sketches.values), dtype=np.int32)[:, None].repeat(_FIRST_LINKS, 1)
-    for start in range(0, len(table), _SPAN):
-        span = slice(start, start + _SPAN)
+    found = zeros_beside(table.store.array, (len(blocks.sketches.values), _FIRST_LINKS), np.int32)
+    found[:] = np.arange(len(found))[:, None]
+    step = min(_SPAN, _MAX_READ // table.dimensions)
+    for start in range(0, len(table), step):
+        span = slice(start, start + step)
         request = plain_request(readonly(table.store.read(span)))
         best = unstored.search(request, _FIRST_LINKS, Method(params), threads)[1]
         found[slots[span]] = np.where(best >= 0, best, slots[span, None])

@@ -10,6 +10,7 @@ from alsh.index.model.space import item_places, query_directions, second_moments
 from alsh.index.model.subspace import Subspace
 from alsh.index.recall.validation import ValidationQueries
 from alsh.kernels.common.projection import Space
+from alsh.support.buffers import zeros_beside
 from alsh.support.checks import Array
 from alsh.support.threads import map_spans
 
@@ -41,7 +42,7 @@ class Training:
     def _kept(self) -> Array | None:
         if len(self) * self.subspace.rank > max(_MAX_KEPT_VALUES, self.vectors.array.size // 2):
             return None
-        kept = np.empty((len(self), self.subspace.rank), np.float32)
+        kept = zeros_beside(self.vectors.array, (len(self), self.subspace.rank), np.float32)
 
         def fill(start: int, stop: int) -> None:
             kept[start:stop] = self.subspace.reduce(self.whole_places(slice(start, stop)))

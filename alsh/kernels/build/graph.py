@@ -210,14 +210,14 @@ def _link_back(near: Array, lists: Array, sizes: Array, listed: Array, wanted: i
 
 
 @kernel
-def link_all(forward: Array, nearest: Array, inward: int) -> Array:
-    """Lists that have each row of `forward`, and lead back along it where they have room.
+def link_all(nearest: Array, forward: Array, links: int, inward: int, lists: Array) -> None:
+    """Write `lists` that start with so many `links` of each row of `forward`, and lead back along
+    them where they have room.
 
     An item that few lists have is hard to reach, so it also enters those of its `nearest`, until
     it is in `inward` lists.
     """
-    count = len(forward)
-    lists = np.empty((count, DEGREE), np.int32)
+    count, forward = len(forward), forward[:, :links]
     sizes, listed = np.zeros(count, np.int32), np.zeros(count, np.int32)
     for slot in range(count):
         lists[slot] = slot
@@ -227,7 +227,6 @@ def link_all(forward: Array, nearest: Array, inward: int) -> Array:
                 sizes[slot], listed[other] = sizes[slot] + 1, listed[other] + 1
     _link_back(forward, lists, sizes, listed, count)
     _link_back(nearest, lists, sizes, listed, inward)
-    return lists
 
 
 @kernel

@@ -21,6 +21,7 @@ _I1, _I8, _I16, _I32, _I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTER = 16 if "+avx512bw" in _FEATURES else 8
 HALVES, BYTES = 2 * REGISTER, 4 * REGISTER  # its lanes of 16 and of 8 bits
+INT8_HEAD = 8
 
 # For each byte, the places of its set bits and then those of the others.
 SET_BITS = np.array([sorted(range(8), key=lambda i: ~byte >> i & 1) for byte in range(256)], "u1")
@@ -429,23 +430,43 @@ def add_pair_products(typing: Any, sums: Any, left: Any, right: Any) -> Any:
 
 
 @_instruction
-def as_float32(typing: Any, lanes: Any) -> Any:
-    """float32 lanes as they are, or uint16 lanes read as finite float16, which numba lacks."""
-    result = Lanes(types.float32, lanes.count)
+def load_stored(typing: Any, vectors: Any, row: Any, column: Any, count: Any) -> Any:
+    """`count` (a constant) coordinates of a stored vector, from `column` on, as float32.
+
+    Rows are float32; or uint16, the bits of finite float16, which numba lacks; or int8, which start
+    with `INT8_HEAD` bytes for the float32 scale and offset of the rest.
+    """
+    stored = Lanes(vectors.dtype, count.literal_value)
+    result, head = Lanes(types.float32, stored.count), INT8_HEAD * (vectors.dtype == types.int8)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if lanes.real:
-            return values[0]
-        reals, words = context.get_value_type(result), ir.VectorType(_I32, lanes.count)
-        if _has(context, "f16c"):
-            halves = builder.bitcast(values[0], ir.VectorType(ir.HalfType(), lanes.count))
-            return builder.fpext(halves, reals)
-        # Move sign, exponent and fraction into place, then mend the exponent's bias.
-        moved = builder.shl(builder.sext(values[0], words), words([13] * lanes.count))
-        moved = builder.and_(moved, words([0x8FFFE000 - (1 << 32)] * lanes.count))
-        return builder.fmul(builder.bitcast(moved, reals), reals([2.0**112] * lanes.count))
+        array = context.make_array(vectors)(context, builder, values[0])
+        width = builder.extract_value(array.shape, 1)
+        start = builder.gep(array.data, [builder.mul(values[1], width)])
 
-    return result(lanes), emit
+        def read(index: Any, kind: Any) -> Any:
+            address = builder.bitcast(builder.gep(start, [index]), kind.as_pointer())
+            return builder.load(address, align=1)
+
+        raw = read(builder.add(values[2], _I64(head)), context.get_value_type(stored))
+        reals = context.get_value_type(result)
+        if not head:
+            return raw if stored.real else _from_halves(context, builder, raw, reals)
+        terms = read(_I64(0), ir.VectorType(reals.element, 2))
+        scale, offset = (_pick(builder, terms, terms, [i] * stored.count) for i in (0, 1))
+        return builder.fadd(builder.fmul(builder.sitofp(raw, reals), scale), offset)
+
+    return result(vectors, types.intp, types.intp, count), emit
+
+
+def _from_halves(context: Any, builder: Any, halves: Any, reals: Any) -> Any:
+    count, words = reals.count, ir.VectorType(_I32, reals.count)
+    if _has(context, "f16c"):
+        return builder.fpext(builder.bitcast(halves, ir.VectorType(ir.HalfType(), count)), reals)
+    # Move sign, exponent and fraction into place, then mend the exponent's bias.
+    moved = builder.shl(builder.sext(halves, words), words([13] * count))
+    moved = builder.and_(moved, words([0x8FFFE000 - (1 << 32)] * count))
+    return builder.fmul(builder.bitcast(moved, reals), reals([2.0**112] * count))
 
 
 @intrinsic

@@ -9,11 +9,12 @@ import numpy as np
 
 from alsh.kernels.common.heaps import is_worse, replace_worst, sort_best_first
 from alsh.kernels.common.lanes import (
-    as_float32,
     convert,
     lanes_at_least,
     load,
+    load_stored,
     peek,
+    prefetch,
     splat,
     total,
     trailing_zeros,
@@ -28,7 +29,7 @@ _MIN_SQUARE, _MAX_COSINE = 1e-24, 0.9999
 
 
 class Items(NamedTuple):
-    """What is scored. `vectors` are float32, or the bits of float16 as uint16."""
+    """What is scored. `vectors` are as `load_stored` takes them."""
 
     metric: int
     vectors: Array
@@ -68,7 +69,7 @@ def _terms(metric: int, query: Any, vector: Any, sums: Any, squares: Any) -> Any
 
 @step
 def _add_terms(items: Items, row: int, query: Array, column: int, sums: Any) -> Any:
-    vector = as_float32(load(items.vectors, row * len(query) + column, 16))
+    vector = load_stored(items.vectors, row, column, 16)
     return _terms(items.metric, load(query, column, 16), vector, sums[0], sums[1])
 
 
@@ -100,6 +101,15 @@ def score_four(items: Items, rows: Array, query: Array, scores: Array) -> None:
 
 
 @step
+def fetch_row(items: Items, row: int) -> None:
+    """Ask for a row's first lines. The processor fetches the rest by itself."""
+    start = row * items.vectors.shape[1]
+    prefetch(items.vectors, start, 1)
+    prefetch(items.vectors, start + 64 // items.vectors.itemsize, 1)
+    prefetch(items.ids, row, 1)
+
+
+@step
 def _finish(items: Items, row: int, query: Array, sums: Any) -> np.float32:
     """A score from the sums over the whole groups of 16 columns."""
     value, square = total(sums[0]), total(sums[1]) if items.metric == COSINE else np.float32(0)
@@ -113,15 +123,15 @@ def _finish_rest(
     items: Items, row: int, query: Array, value: np.float32, square: np.float32
 ) -> np.float32:
     dimensions, metric = len(query), items.metric
-    start, column = row * dimensions, dimensions - dimensions % 16
+    column = dimensions - dimensions % 16
     few = few_squares = splat(np.float32(0), 4)
     while column + 4 <= dimensions:
-        part = as_float32(load(items.vectors, start + column, 4))
+        part = load_stored(items.vectors, row, column, 4)
         few, few_squares = _terms(metric, load(query, column, 4), part, few, few_squares)
         column += 4
     last = last_squares = splat(np.float32(0), 1)
     while column < dimensions:
-        one = as_float32(load(items.vectors, start + column, 1))
+        one = load_stored(items.vectors, row, column, 1)
         last, last_squares = _terms(metric, load(query, column, 1), one, last, last_squares)
         column += 1
     value += total(few) + total(last)
@@ -138,7 +148,7 @@ def _careful_cosine(items: Items, row: int, query: Array) -> np.float32:
     """The cosine in float64, so that it is 1 for equal vectors and never more. Zeros score 0."""
     value = square = own = 0.0
     for column in range(len(query)):
-        entry = np.float64(total(as_float32(load(items.vectors, row * len(query) + column, 1))))
+        entry = np.float64(total(load_stored(items.vectors, row, column, 1)))
         value, square = value + entry * query[column], square + entry**2
         own += np.float64(query[column]) ** 2
     return np.float32(value / np.sqrt(square * own) if square * own > 0 else 0.0)
@@ -253,3 +263,36 @@ def offer_rows(
                 value, label = score(items, row, query), items.ids[row]
                 if value >= request.floor and is_worse(kept[0], labels[0], value, label):
                     replace_worst(kept, labels, len(kept), value, label)
+
+
+@kernel
+def merge_rows(
+    metric: int, vectors: Array, labels: Array, rows: Array, query: Array, scores: Array, ids: Array
+) -> bool:
+    """Score `rows` into one query's finished ranking, which has none of them yet.
+
+    It returns False, and does nothing, if the query has a value out of range.
+    """
+    within = True
+    for value in query:
+        within &= abs(value) <= np.float32(LARGEST_VALUE)
+    if not within:
+        return False
+    items, prepared = Items(metric, vectors, labels), np.empty(len(query), np.float32)
+    prepare_query(metric, query.reshape(1, -1), 0, prepared)
+    # From worst to best, a ranking is a heap.
+    kept, named = scores[::-1] * np.float32(-1 if metric == L2 else 1), ids[::-1].copy()
+    four, values = np.empty(4, np.int64), np.empty(4, np.float32)
+    for start in range(0, len(rows), 4):
+        for place in range(4):
+            four[place] = rows[min(start + place, len(rows) - 1)]
+            fetch_row(items, rows[min(start + place + 8, len(rows) - 1)])
+        score_four(items, four, prepared, values)
+        for place in range(min(4, len(rows) - start)):
+            if is_worse(kept[0], named[0], values[place], labels[four[place]]):
+                replace_worst(kept, named, len(kept), values[place], labels[four[place]])
+    sort_best_first(kept, named)
+    to_callers_units(metric, kept)
+    for place in range(len(scores)):
+        scores[place], ids[place] = kept[place], named[place]
+    return True

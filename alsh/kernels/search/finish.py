@@ -8,7 +8,7 @@ from alsh.kernels.common.lanes import peek, ticks
 from alsh.kernels.common.scoring import L2, exclusions_from, score
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.rerank import insert_result, rerank
-from alsh.kernels.search.shortlist import Shortlist
+from alsh.kernels.search.shortlist import Shortlist, drop_barred
 from alsh.kernels.search.walk import Refiner, has_room, tighten, walk
 from alsh.kernels.search.workspace import COUNTS, STAGES, Batch, Call, Layout, Scratch, beam_width
 from alsh.support.checks import Array
@@ -51,7 +51,8 @@ def finish(
     """Empty a query's shortlist into its results.
 
     If there is a `seen`, which is all zeros before and after, the query also walks on from its best
-    items. A walk avoids the query's own exclusions, but takes no account of the admission.
+    items. If barred items are counted, the walk passes through them. Otherwise it avoids the
+    query's own exclusions, and there must be no mask.
     """
     state, shortlist = batch.states[number], shortlist_of(batch, number)
     results, sorting = (batch.scores[number], batch.ids[number]), (scratch.order, scratch.sorting)
@@ -63,34 +64,40 @@ def finish(
         _SKETCH_SLACK + call.params.rerank_slack + call.stopping.deviations / 2,
         max(call.k, width),
     )
-    refiner = Refiner(
-        layout.sketches, layout.codes.rows, pairs, last, slack, scratch.beam, size, call.k
-    )
-    scored, excluded = 0, call.excluded[:0]
+    scored, excluded, allowed = 0, call.excluded[:0], call.admission.allowed[:0]
+    if width and len(call.starts):
+        excluded = call.excluded[call.starts[number] : call.starts[number + 1]]
+    counted, avoided, passed = call.max_barred >= 0, excluded, excluded[:0]
+    if counted and width:
+        allowed, avoided, passed = call.admission.allowed, passed, avoided
+    elif counted:
+        drop_barred(state, shortlist)
+    scoring = layout.sketches, layout.codes.rows, pairs, last, slack
+    refiner = Refiner(*(scoring + (scratch.beam, size, call.k, allowed, passed, scratch.admitted)))
     if len(layout.sketches.values):
         least = (results[0][-1] - state.shift) / state.factor
         scored = tighten(refiner, least, state, shortlist, *sorting)
         clock(call, SKETCH)
     if width:
-        if len(call.starts):
-            excluded = call.excluded[call.starts[number] : call.starts[number + 1]]
         state.trail = scored
         for index in range(scored):
             scratch.trail[index] = scratch.order[index]
         _mark(scratch.trail[:scored], seen)
-        _mark(excluded, seen)
+        _mark(avoided, seen)
     paused = True
     while paused:
         if width:
             walk(refiner, width, state, shortlist, seen, scratch.trail)
             clock(call, WALK)
         paused = width > 0 and not has_room(state, shortlist)
+        if counted and width:
+            drop_barred(state, shortlist)
         query = batch.queries[number]
         rerank(layout.items, layout.codes.rows, query, state, shortlist, sorting, results)
         clock(call, RERANK)
     if width:
         _unmark(scratch.trail[: state.trail], seen)
-        _unmark(excluded, seen)
+        _unmark(avoided, seen)
     state.threshold = max(state.threshold, scanned, (results[0][-1] - state.shift) / state.factor)
 
 

@@ -5,22 +5,14 @@ from typing import Any
 import numpy as np
 
 from alsh.kernels.common.heaps import is_worse
-from alsh.kernels.common.lanes import peek, prefetch
-from alsh.kernels.common.scoring import Items, score_four
+from alsh.kernels.common.lanes import peek
+from alsh.kernels.common.scoring import Items, fetch_row, score_four
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.routing import select
 from alsh.kernels.search.shortlist import Shortlist
 from alsh.support.checks import Array
 
-_AHEAD = 8  # rows whose first lines are on their way. The processor fetches the rest by itself.
-
-
-@step
-def _fetch_row(items: Items, row: int) -> None:
-    start = row * items.vectors.shape[1]
-    prefetch(items.vectors, start, 1)
-    prefetch(items.vectors, start + 64 // items.vectors.itemsize, 1)
-    prefetch(items.ids, row, 1)
+_AHEAD = 8  # rows that are on their way from memory
 
 
 @step
@@ -69,7 +61,7 @@ def rerank(
     fetched = index = 0
     while index < count:
         while fetched < min(count, index + _AHEAD):
-            _fetch_row(items, peek(places, peek(order, fetched)))
+            fetch_row(items, peek(places, peek(order, fetched)))
             fetched += 1
         taken = 0
         while taken < 4 and index < count:

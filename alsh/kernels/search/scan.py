@@ -14,6 +14,7 @@ from alsh.kernels.search.finish import (
     shortlist_of,
 )
 from alsh.kernels.search.shortlist import (
+    flag_barred,
     least_count,
     mark_survivors,
     raise_threshold,
@@ -62,13 +63,14 @@ def _scan(
 ) -> int:
     """Make the visits from `start` on. Returns the one after which a shortlist is full, if any."""
     codes, routes, marks, counts = layout.codes, layout.routes, scratch.marks, scratch.counts
-    allowed, room = call.admission.allowed, batch.slots.shape[1] - BLOCK - 16
+    counted, room = call.max_barred >= 0, batch.slots.shape[1] - BLOCK - 16
+    allowed = call.admission.allowed[:0] if counted else call.admission.allowed
     _fetch_block(layout, visits[start].block)
     for index in range(start, len(visits)):
         visit, following = visits[index], visits[min(index + 1, len(visits) - 1)]
         number, block, base = np.int64(np.uint32(visit.number)), np.int64(visit.block), visit.base
         state, plan = batch.states[number], batch.plans[number]
-        if visit.bound < state.threshold:
+        if visit.bound < state.threshold or (counted and state.barred > call.max_barred):
             continue
         state.blocks += 1
         _fetch_visit(codes.scales, batch, following, visit)
@@ -78,9 +80,12 @@ def _scan(
         digits = counts[plan.lowest * WORDS :]
         if not mark_survivors(codes.planes, allowed, block, digits, needed, marks):
             continue
-        unmark_excluded(call, number, block, marks)
-        marked = (marks, digits, scratch.values)
-        take_survivors(codes, block, marked, plan, base, state, shortlist_of(batch, number))
+        if not counted:
+            unmark_excluded(call, number, block, marks)
+        shortlist, before = shortlist_of(batch, number), state.size
+        take_survivors(codes, block, (marks, digits, scratch.values), plan, base, state, shortlist)
+        if counted:
+            flag_barred(call, number, block, marks, range(before, state.size), shortlist)
         if state.rising > call.k // 2 or state.size > room:
             _raise_threshold(batch, number)
             if state.size > room:

@@ -19,6 +19,7 @@ from alsh.kernels.search.finish import (
     finish,
     offer_equals,
 )
+from alsh.kernels.search.masks import count_fills
 from alsh.kernels.search.routing import CLOSED, select
 from alsh.kernels.search.scan import make_visits, settle
 from alsh.kernels.search.stopping import (
@@ -32,7 +33,7 @@ from alsh.kernels.search.stopping import (
 )
 from alsh.kernels.search.visits import rate_blocks, route, route_more, set_visit, sort_by_block
 from alsh.kernels.search.weights import plan_weights
-from alsh.kernels.search.workspace import Batch, Call, Layout, Scratch, lay_out
+from alsh.kernels.search.workspace import Admission, Batch, Call, Layout, Scratch, lay_out
 from alsh.support.checks import Array
 
 REFUSED, UNLIKE = -1, -2
@@ -51,7 +52,7 @@ def _start(layout: Layout, call: Call, queries: Array, batch: Batch, scratch: Sc
         state.shift, state.factor = lift_query(layout.space, query, scratch.lifted, whole)
         state.threshold = -np.inf
         state.size = state.rising = state.found = state.taken = state.underrated = state.centres = 0
-        state.blocks = state.sketches = state.lists = state.rows = 0
+        state.blocks = state.sketches = state.lists = state.rows = state.barred = 0
         for place in range(call.k):
             batch.scores[number, place], batch.ids[number, place] = -np.inf, -1
     project(layout.projection, batch.pairs, batch.weights)
@@ -129,9 +130,26 @@ def _search_by_rule(
         history[rounds + 1, 0], history[rounds + 1, 1] = visited, state.taken
 
 
+@step
+def _with_mask(layout: Layout, call: Call, scratch: Scratch, allowed: Array) -> Call:
+    """The call under a filter. A calibrated search is routed as it was measured, without one."""
+    fills, groups = call.admission.fills, call.admission.groups
+    if len(allowed) and call.max_barred < 0:
+        count_fills(layout.routes, fills, allowed, scratch.mask_fills, scratch.mask_groups)
+        fills, groups = scratch.mask_fills, scratch.mask_groups
+    return Call(*((Admission(fills, groups, allowed),) + call[1:]))
+
+
 @stage
 def _search(
-    frozen: Any, told: Any, values: Array, scores: Array, ids: Array, memory: Array, seen: Array
+    frozen: Any,
+    told: Any,
+    allowed: Array,
+    values: Array,
+    scores: Array,
+    ids: Array,
+    memory: Array,
+    seen: Array,
 ) -> int:
     layout, call = thaw(frozen), thaw(told)
     within = True
@@ -145,6 +163,7 @@ def _search(
         return needed
     if len(call.tally):
         call.tally[-1] = ticks()
+    call = _with_mask(layout, call, scratch, allowed)
     _start(layout, call, as_rows(values, batch.queries.shape[1]), batch, scratch)
     clock(call, PROJECT)
     if not call.stopping.patience:
@@ -163,14 +182,12 @@ def _search(
             make_visits(layout, call, batch, scratch, last, seen)
             settle(batch, number)
             clock(call, SCAN)
-            finish(
-                layout,
-                call,
-                batch,
-                scratch,
-                number,
-                seen[:0] if len(call.admission.allowed) else seen,
-            )
+            counted = call.max_barred >= 0
+            walks = counted or not len(allowed)
+            finish(layout, call, batch, scratch, number, seen if walks else seen[:0])
+            if counted and (state.barred > call.max_barred or state.found < call.k):
+                status = batch.ids[number, 0] = UNLIKE
+                continue
         if len(layout.fingerprints):
             offer_equals(layout, call, batch, number, state.key)
         to_callers_units(layout.items.metric, batch.scores[number])
@@ -180,13 +197,21 @@ def _search(
 
 @kernel
 def search_blocks(
-    layout: Any, call: Any, queries: Array, scores: Array, ids: Array, memory: Array, seen: Array
+    layout: Any,
+    call: Any,
+    allowed: Array,
+    queries: Array,
+    scores: Array,
+    ids: Array,
+    memory: Array,
+    seen: Array,
 ) -> int:
     """Fill `scores` and `ids` with each query's best k, and return 0. There must be a query.
 
-    If it screens out some queries, it returns `UNLIKE` and puts that in their first id.
+    If it leaves out some queries, it returns `UNLIKE` and puts that in their first id. `allowed` is
+    empty, or the mask of those slots in use that may be returned.
     `layout` and `call` are frozen, and the arrays are flat. `seen` is all zeros, before and after.
     Nothing is done if a query has a value out of range, which returns `REFUSED`. Nor if `seen`
     lacks a bit for each neighbour list or `memory` is too small, which returns the size it needs.
     """
-    return _search(layout, call, queries, scores, ids, memory, seen)
+    return _search(layout, call, allowed, queries, scores, ids, memory, seen)

@@ -3,6 +3,9 @@
 An item's estimated score is `base + scale * unit * (count - middle)`, and its error grows with its
 scale. So each item has a ceiling and a floor, a slack times its scale above and below
 the estimate. The threshold is the k-th best floor. Items whose ceiling reaches it are shortlisted.
+
+A calibrated search under a filter also shortlists barred items, with NaN for a floor, to count how
+many of them beat the threshold.
 """
 
 from typing import Any, NamedTuple
@@ -48,6 +51,7 @@ STATE = np.dtype(
         ("found", "i4"),  # results
         ("taken", "i4"),  # results, with those that were pushed out since
         ("underrated", "i4"),  # results that proved better than their ceiling
+        ("barred", "i4"),  # items that the filter bars, and that would have been results
         ("key", "i4"),  # its fingerprint
         ("led", "i4"),  # where its visits of the first round end
         ("rest", "i4"),  # and those of the second
@@ -170,6 +174,39 @@ def take_survivors(
         size = _append(shortlist, size, ceilings, floors, slots, passed)
         rising += count_ones(lanes_at_least(floors, thresholds) & passed)
     state.size, state.rising = size, rising
+
+
+@step
+def flag_barred(
+    call: Any, number: int, block: int, marks: Array, entries: Any, shortlist: Shortlist
+) -> None:
+    """Take the floor from those of a block's `entries` that the filter bars. `marks` is scratch.
+
+    Unless a walk may start from them, all that matters is whether that floor beats the threshold,
+    so it becomes their ceiling.
+    """
+    allowed = call.admission.allowed
+    store(marks, 0, load(allowed, block * WORDS, WORDS) if len(allowed) else splat(-1, WORDS))
+    unmark_excluded(call, number, block, marks)
+    for entry in entries:
+        slot, floor = peek(shortlist.slots, entry) & BLOCK - 1, peek(shortlist.floors, entry)
+        admitted = peek(marks, slot >> 4) >> (slot & 15) & 1 == 1
+        kept = admitted | (call.params.beam >= 0.5)
+        shortlist.ceilings[np.uint32(entry)] = peek(shortlist.ceilings, entry) if kept else floor
+        shortlist.floors[np.uint32(entry)] = floor if admitted else np.float32(np.nan)
+
+
+@step
+def drop_barred(state: Any, shortlist: Shortlist) -> None:
+    """Remove the entries without a floor, and count those of them that reach the threshold."""
+    floors, ceilings, slots = shortlist
+    kept = barred = 0
+    for entry in range(state.size):
+        floor, ceiling, at = peek(floors, entry), peek(ceilings, entry), np.uint32(kept)
+        floors[at], ceilings[at], slots[at] = floor, ceiling, peek(slots, entry)
+        kept += floor == floor
+        barred += (floor != floor) & (ceiling >= state.threshold)
+    state.size, state.barred = kept, state.barred + barred
 
 
 @stage

@@ -78,17 +78,22 @@ class Stopping(NamedTuple):
 
 
 @step
-def is_like(gauges: Gauges, pairs: Array, doubt: float, products: Array) -> bool:
-    """Whether a rounded query lies where the validation queries do. `products` is scratch."""
+def is_like(gauges: Gauges, pairs: Array, doubt: float, leeway: float, products: Array) -> bool:
+    """Whether a rounded query lies where the validation queries do. `products` is scratch.
+
+    The range along the mean grows by the share `leeway`, half on each side. The other two are
+    ratios, whose limits move by a factor of `2**leeway`.
+    """
     project_columns(gauges.likeness, pairs, (0, PANEL), products)
     along, squares = products[0] / LENGTH, 0.0
     for column in range(1, PANEL):
         squares += (peek(products, column) / LENGTH - peek(gauges.offsets, column)) ** 2
-    limits = gauges.limits
+    limits, factor = gauges.limits, 2**leeway if leeway else 1.0
+    margin = leeway * (limits[1] - limits[0]) / 2
     return (
-        (limits[0] <= along <= limits[1])
-        and (limits[2] <= squares <= limits[3])
-        and doubt <= limits[4]
+        (limits[0] - margin <= along <= limits[1] + margin)
+        and (limits[2] / factor <= squares <= limits[3] * factor)
+        and doubt <= limits[4] + leeway
     )
 
 

@@ -122,7 +122,8 @@ def route(
         top = extremes(priorities, rated)[0]
         level = total_rating(priorities, scratch.fills, rated, top)
         doubt = state.doubt if layout.routes.group_cells else level - top
-        if call.screens and not is_like(layout.gauges, batch.pairs[number], doubt, scratch.gauged):
+        pairs, leeway = batch.pairs[number], call.leeway
+        if leeway >= 0 and not is_like(layout.gauges, pairs, doubt, leeway, scratch.gauged):
             state.candidates, state.led, state.rest = -1, led, rest
             continue
         cut = max(min(top, level - call.params.probe_threshold), OPEN)

@@ -9,6 +9,7 @@ from alsh.kernels.common.lanes import peek, prefetch
 from alsh.kernels.common.projection import LENGTH
 from alsh.kernels.common.sketches import DEGREE, Sketches, fetch_sketch, four_products, pad_slots
 from alsh.kernels.jit import stage, step
+from alsh.kernels.search.masks import admits
 from alsh.kernels.search.routing import select
 from alsh.kernels.search.shortlist import Shortlist
 from alsh.support.checks import Array
@@ -24,6 +25,9 @@ class Refiner(NamedTuple):
 
     `pairs` is its rounded place, and `last` the coordinate that L2 adds. `slack` is in deviations
     of a sketch's error. The `beam` keeps the best `size` floors; the k-th is the threshold.
+
+    A walk passes through the items that `allowed` or `excluded` bar. The threshold then comes from
+    a second beam, of the k best that are `admitted`.
     """
 
     sketches: Sketches
@@ -34,6 +38,9 @@ class Refiner(NamedTuple):
     beam: Beam
     size: int
     k: int
+    allowed: Array
+    excluded: Array
+    admitted: Beam
 
 
 @step
@@ -52,7 +59,7 @@ def _score_four(
     """
     sketches, beam, size = refiner.sketches, refiner.beam, refiner.size
     products = four_products(sketches.values, refiner.pairs, slots, first)
-    changed = size
+    changed, filtered = size, len(refiner.allowed) + len(refiner.excluded) > 0
     for index in range(min(4, stop - first)):
         slot = np.int64(peek(slots, first + index))
         unit, extra = peek(sketches.factors, 2 * slot), peek(sketches.factors, 2 * slot + 1)
@@ -64,9 +71,15 @@ def _score_four(
             shortlist.floors[entry] = estimate - error
             state.size += 1
             prefetch(refiner.rows, slot, 1)
+            if filtered and not admits(refiner.allowed, refiner.excluded, slot):
+                shortlist.ceilings[entry], shortlist.floors[entry] = estimate - error, np.nan
+            elif filtered and estimate - error > peek(refiner.admitted.scores, refiner.k - 1):
+                enter_beam(refiner.admitted, refiner.k, estimate - error, slot)
+                state.threshold = max(state.threshold, peek(refiner.admitted.scores, refiner.k - 1))
         if estimate - error > peek(beam.scores, size - 1):
             changed = min(changed, enter_beam(beam, size, estimate - error, slot))
-            state.threshold = max(state.threshold, peek(beam.scores, refiner.k - 1))
+            if not filtered:
+                state.threshold = max(state.threshold, peek(beam.scores, refiner.k - 1))
             if len(bounds):
                 state.underrated += estimate - error > peek(bounds, first + index)
             if len(sketches.lists):
@@ -93,6 +106,7 @@ def tighten(
             peek(shortlist.slots, entry),
         )
     clear_beam(refiner.beam, refiner.size)
+    clear_beam(refiner.admitted, refiner.k)
     state.size, state.threshold = 0, least
     taken = scored = 0
     for index in range(count + 1):

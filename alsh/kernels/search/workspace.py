@@ -8,7 +8,7 @@ from alsh.kernels.common.arena import carve
 from alsh.kernels.common.beam import BEAM_SPARE, Beam
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.projection import Projection, Space
-from alsh.kernels.common.scoring import Items
+from alsh.kernels.common.scoring import L2, Items
 from alsh.kernels.common.sketches import DEGREE, LINE, Sketches
 from alsh.kernels.jit import step
 from alsh.kernels.search.routing import BUCKETS, Routes
@@ -41,8 +41,8 @@ class Layout(NamedTuple):
 
 
 class Admission(NamedTuple):
-    """The share of its slots that may be returned, for each of the routes' blocks and groups; and
-    if there is a filter, a plane of those slots for each block."""
+    """The share of its slots that routing counts on, for each of the routes' blocks and groups;
+    and if there is a filter, the mask of the slots that may be returned."""
 
     fills: Array
     groups: Array
@@ -69,14 +69,17 @@ class SearchParams(NamedTuple):
 class Call(NamedTuple):
     """All that a search is told, but its queries.
 
-    One that `screens` leaves out the queries that are unlike the validation queries. `starts` and
-    `excluded` are those of a `Request`. The search adds to `tally`, unless that is empty.
+    It leaves out a query that lies further than `leeway` beyond the validation queries, or for
+    which more than `max_barred` barred items beat the k-th result. If those are negative, it does
+    not look. `starts` and `excluded` are those of a `Request`. The search adds to `tally`, unless
+    that is empty.
     """
 
     admission: Admission
     params: SearchParams
     stopping: Stopping
-    screens: bool
+    leeway: float
+    max_barred: int
     k: int
     starts: Array
     excluded: Array
@@ -121,10 +124,13 @@ class Scratch(NamedTuple):
     marks: Array
     values: Array
     beam: Beam
+    admitted: Beam
     trail: Array
     gauged: Array
     history: Array
     visits: Array
+    mask_fills: Array
+    mask_groups: Array
 
 
 @step
@@ -138,7 +144,8 @@ def _lay_out_batch(layout: Layout, scores: Array, ids: Array, memory: Array) -> 
     (count, k), blocks = scores.shape, len(layout.routes.blocks)
     bits, room = layout.codes.planes.shape[1] - 1, _ROOM_RESULTS * k + _ROOM_BLOCKS * BLOCK
     padded = len(layout.space.gains) + -len(layout.space.gains) % LINE
-    queries, end = carve(memory, 0, (count, layout.items.vectors.shape[1]), np.float32)
+    dimensions = len(layout.space.gains) - (layout.space.metric == L2)
+    queries, end = carve(memory, 0, (count, dimensions), np.float32)
     pairs, end = carve(memory, end, (count, padded // 2), np.int32)
     weights, end = carve(memory, end, (count, len(layout.projection.steps)), np.float32)
     tops, end = carve(memory, end, (count, len(layout.routes.top.steps)), np.float32)
@@ -182,11 +189,11 @@ def lay_out(
     gauged, end = carve(memory, end, (2 * GAUGES,), np.float32)
     history, end = carve(memory, end, (ROUNDS + 1, 2), np.int64)
     visits, end = carve(memory, end, (3, count * batch.blocks.shape[1]), VISIT)
+    admitted, end = carve(memory, end, (k + BEAM_SPARE,), np.float32)
+    admitted_slots, end = carve(memory, end, (k + BEAM_SPARE,), np.int32)
+    mask_fills, end = carve(memory, end, (batch.blocks.shape[1],), np.float32)
+    mask_groups, end = carve(memory, end, (layout.routes.groups.shape[1],), np.float32)
     routing = lifted, centres, opened, fills, priorities, order, sorting
-    return (
-        batch,
-        Scratch(
-            *(routing + (counts, marks, values, Beam(best, slots), trail, gauged, history, visits))
-        ),
-        end,
-    )
+    walking = Beam(best, slots), Beam(admitted, admitted_slots), trail
+    others = gauged, history, visits, mask_fills, mask_groups
+    return batch, Scratch(*(routing + (counts, marks, values) + walking + others)), end

@@ -1,5 +1,6 @@
 """`allow`, `exclude` and `search_within`."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -99,6 +100,49 @@ def test_exclusion_wins_and_unknown_ids_are_ignored():
 def test_a_filter_without_vectors_returns_only_what_it_admits():
     _, ids = shared(store=None).search(QUERIES, 4, recall=0.3, allow=[1, 2, 3, 5000], exclude=[2])
     assert (np.sort(ids) == [-1, 1, 3, 5000]).all()
+
+
+def test_a_prepared_filter_is_its_ids_through_changes_and_refits():
+    index, ids = shared(), np.arange(0, 20_000, 3)
+    chosen = index.filter([-1, *ids[::-1], 3])
+    assert len(chosen) == len(ids) and (pickle.loads(pickle.dumps(chosen)).ids == ids).all()
+    for change in (
+        lambda: index.remove(range(0, 300, 2)),
+        lambda: index.add(3 * QUERIES[:50]),
+        lambda: index.add(2 * ITEMS[:6000]),
+    ):
+        change()
+        index.wait()
+        for name in "allow", "exclude":
+            found = scanned(index.search, QUERIES, **{name: chosen})
+            assert_same(found, scanned(index.search, QUERIES, **{name: ids}))
+            assert ((found[1] % 3 == 0) == (name == "allow")).all()
+
+
+def test_each_query_may_have_its_own_filter():
+    index, excluded = shared(), np.arange(1200).reshape(12, 100)
+    filters = [index.filter(range(0, 6000, 2)), None, index.filter([5, 4000]), index.filter([])] * 3
+    options = {"queries": QUERIES[:12], "allow": filters, "exclude": excluded}
+    with scanning():
+        scores, ids = index.search(**options)
+        offsets, _, within = index.search_within(threshold=3, **options)
+        for row, allow in enumerate(filters):
+            own = {"queries": QUERIES[row], "allow": allow, "exclude": excluded[row, None]}
+            assert_same(index.search(**own), (scores[row], ids[row]))
+            assert_same(
+                [index.search_within(threshold=3, **own)[2]],
+                [within[slice(*offsets[row : row + 2])]],
+            )
+    with pytest.raises(ValueError, match="allow has 12 filters; expected 2, one for each query"):
+        index.search(QUERIES[:2], allow=filters)
+    with pytest.raises(TypeError, match=r"allow\[1\] is \[3\]; expected index.filter"):
+        index.search(QUERIES[:2], allow=[filters[0], [3]])
+
+
+def test_a_mask_is_questioned_as_a_filter_too():
+    with pytest.warns(UserWarning, match="only 0 and 1") as caught:
+        shared().filter([0, 1, 1, 0])
+    assert caught[0].filename == __file__
 
 
 def as_matrix(found):

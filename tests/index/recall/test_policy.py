@@ -43,3 +43,27 @@ def test_exact_search_is_chosen_for_a_few_allowed_items():
     index, _ = large("ip")
     options = {"queries": LARGE.queries, "allow": range(300)}
     assert_same(index.search(**options, recall=0.1), index.search(**options, recall=1.0))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("share", [0.99, 0.5, 0.12])
+def test_a_random_filter_gets_a_calibrated_search_that_delivers(metric, share):
+    index, good = large(metric)
+    barred = np.random.default_rng(0).random(len(index)) > share
+    allowed, good = index.filter(np.flatnonzero(~barred)), np.where(barred, -np.inf, good)
+    grade = index._state.everything.under(allowed, None, None).grade
+    assert share < 0.5 or index._state.policy.plans(10, 0.8, grade)[0].method.max_barred >= 0
+    for k, recall in (1, 0.9), (10, 0.8), (10, 0.95):
+        found = index.search(LARGE.queries, k, recall=recall, allow=allowed)[1]
+        assert recall_of(found, good) >= recall - 0.015, (k, recall)
+
+
+@pytest.mark.parametrize("depth", [1, 3, 8, 30])
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_the_recall_holds_when_a_few_of_the_best_are_barred_as_well(depth, share):
+    index, good = large("ip")
+    best, barred = np.argpartition(-good, depth)[:, :depth], np.arange(len(index)) % 2 > share
+    good = np.where(barred, -np.inf, good)
+    np.put_along_axis(good, best, -np.inf, axis=1)
+    found = index.search(LARGE.queries, recall=0.9, allow=np.flatnonzero(~barred), exclude=best)[1]
+    assert recall_of(found, good) >= 0.9 - 0.015

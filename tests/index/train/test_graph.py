@@ -32,8 +32,8 @@ def recall_now(index, **options):
 
 def walk_alone(index, queries, k=10):
     """The ids that a wide walk finds from a single block."""
-    params = SearchParams(0, -1e9, 0, 0, 100)
-    return np.array([index._state.scanner.lone(k, Method(params))(query)[1] for query in queries])
+    search = index._state.scanner.lone(k, Method(SearchParams(0, -1e9, 0, 0, 100)))
+    return np.array([search(query, index._state.everything)[1] for query in queries])
 
 
 def test_lists_are_built_only_where_answers_are_each_others_neighbours():
@@ -58,6 +58,7 @@ def test_lists_stay_right_through_changes_and_saving(tmp_path):
     index = copy.copy(_linked("l2"))
     index.remove(range(0, 18_000, 24))
     index.add(MORE[:1200])
+    index.wait()
     added = np.concatenate([index.add(vector) for vector in MORE[2000:2050]])
     index.update(MORE[2100:2200], ids=range(1, 1200, 12))
     index.save(tmp_path / "index")
@@ -69,6 +70,7 @@ def test_lists_stay_right_through_changes_and_saving(tmp_path):
         assert recall_of(np.searchsorted(one.ids, found), good) > 0.97
         assert np.mean(walk_alone(one, MORE[2000:2050], 1).ravel() == added) > 0.95
     index.remove(range(2, 18_000, 12))  # which packs the blocks, and finds the lists again
+    index.wait()
     assert index._state.drift.unchecked == 0 and Extras.of(index._state.scanner.blocks).lists
     assert recall_now(index) >= 0.95 - 0.015
 
@@ -81,6 +83,16 @@ def test_a_walk_returns_nothing_that_a_filter_bars():
     good[:, 1::2] = -np.inf
     found = scanned(index.search, QUERIES, exclude=best, allow=range(0, 18_000, 2))[1]
     assert recall_of(found, good) >= 0.95 - 0.015
+
+
+@pytest.mark.parametrize("share", [0.97, 0.5, 0.2])
+def test_a_walk_passes_through_what_a_random_filter_bars(share):
+    index, good = _linked("ip"), goodness(ITEMS, QUERIES)
+    barred = np.random.default_rng(0).random(len(ITEMS)) > share
+    good[:, barred], allowed = -np.inf, index.filter(np.flatnonzero(~barred))
+    for recall in 0.8, 0.95:
+        found = scanned(index.search, QUERIES, recall=recall, allow=allowed)[1]
+        assert recall - 0.015 <= recall_of(found, good) < recall + 0.6 * (1 - recall)
 
 
 @pytest.mark.parametrize(("metric", "store"), [("cosine", "float32"), ("l2", "float16")])

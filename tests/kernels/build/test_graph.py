@@ -76,7 +76,8 @@ def test_prune(dimensions, most, relax, seed):
 @given(st.integers(0, 20), seeds)
 def test_link_all_keeps_the_forward_links_and_leads_back(inward, seed):
     nearest = random_sketches(np.random.default_rng(seed), 2, 12)[0].lists[:, :12].copy()
-    lists = link_all(nearest[:, :3].copy(), nearest, inward)
+    lists = np.empty((len(nearest), DEGREE), np.int32)
+    link_all(nearest, nearest, 3, inward, lists)
     for own, row in enumerate(lists):
         row = others(row, own)
         assert row[:3] == nearest[own, :3].tolist() and len(set(row)) == len(row)

@@ -3,10 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from alsh.index.data.store import STORES
 from alsh.index.search.requests import excluding, plain_request
 from alsh.kernels.common.scoring import (
     all_within,
     finish_rankings,
+    merge_rows,
     offer_rows,
     score,
     score_four,
@@ -90,3 +92,26 @@ def test_a_cosine_reaches_one_with_itself_and_never_exceeds_it(dimensions, seed)
     vectors[3] += 1e-4 * rng.standard_normal(dimensions, np.float32)
     scores = score_both_ways(as_items(1, vectors, np.arange(4)), vector / np.linalg.norm(vector))[0]
     assert scores[:3].tolist() == [1, 1, -1] and 0.9999 < scores[3] <= 1
+
+
+@given(
+    metrics,
+    widths,
+    st.integers(0, 40),
+    st.integers(1, 20),
+    st.sampled_from(["float32", "int8"]),
+    seeds,
+)
+def test_rows_are_merged_into_a_ranking(metric, dimensions, count, k, store, seed):
+    rng = np.random.default_rng(seed)
+    vectors = readonly(rng.standard_normal((count, dimensions), np.float32))
+    stored, labels = STORES[store].incoming(metric, vectors, "vectors"), rng.permutation(count)
+    query, sign = readonly(rng.standard_normal(dimensions, np.float32)), -1 if metric == 2 else 1
+    scores, ids = np.full(k, -sign * np.inf, np.float32), np.full(k, -1)
+    for rows in np.array_split(rng.permutation(count), 3):
+        assert merge_rows(*stored.items(labels), rows, query, scores, ids)
+    assert not merge_rows(*stored.items(labels), rows, readonly(query * 1e30), scores, ids)
+    values, found = naive_scores(metric, query[None], stored.read(slice(None)))[0], min(k, count)
+    for expected in -np.sort(-values)[:k], values[np.argsort(labels)[ids[:found]]]:
+        np.testing.assert_allclose(sign * scores[:found], expected, rtol=1e-4, atol=1e-5)
+    assert (ids[found:] == -1).all() and len(set(ids[:found])) == found

@@ -8,6 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from alsh.index.data.blocks import Blocks, Encoded, arrange
+from alsh.index.data.filter import NO_MASK
 from alsh.index.data.neighbours import blank_sketches, sketch
 from alsh.index.model.centres import Centres
 from alsh.index.model.projection import pack_projection
@@ -74,7 +75,7 @@ def random_case(rng, count, bits, *, metric=0, stored=True, copies=False, groups
     return SimpleNamespace(**locals())
 
 
-def search(case, params, k, request=None, admission=None, **method):
+def search(case, params, k, request=None, mask=NO_MASK, **method):
     """Results and counts, from a workspace that is full of rubbish and no larger than it asks."""
     guarded, seen = [], np.zeros(len(case.blocks.sketches.lists) // 64, np.int64)
 
@@ -87,11 +88,17 @@ def search(case, params, k, request=None, admission=None, **method):
         patch.setattr(workspace, "enlarged", enlarged)
         request = request or plain_request(case.queries)
         scores, ids, tally = case.scanner.search(
-            request, k, Method(params, **method), 1, admission, tallied=True
+            request, k, Method(params, **method), 1, mask, tallied=True
         )
     assert guarded and all((memory[size:] == 0xFF).all() for memory, size in guarded)
     assert not seen.any()
     return scores, ids, dict(zip(COUNTS, tally.sum(axis=0).tolist(), strict=False))
+
+
+def mask_of(case, allowed):
+    bits = np.zeros(len(case.blocks.codes.planes) * BLOCK, bool)
+    bits[case.slots[allowed]] = True
+    return np.packbits(bits, bitorder="little").view(np.int64)
 
 
 def products(case, projection):
@@ -166,19 +173,50 @@ def test_with_a_wide_slack_the_search_is_exact(count, bits, k, metric, filtered,
     rng = np.random.default_rng(seed)
     case = random_case(rng, count, bits, metric=metric, lists=lists, groups=seed % 3)
     values = naive_scores(metric, case.queries, case.vectors)
-    request, admission = plain_request(case.queries), None
+    request, mask = plain_request(case.queries), NO_MASK
     if filtered:
         allowed, barred = rng.random(count) < 0.5, rng.random(values.shape) < 0.3
-        admission = case.scanner.admit(
-            SimpleNamespace(rows=np.flatnonzero(allowed), inclusive=True)
-        )
+        mask = mask_of(case, allowed)
         request = excluding(request, *np.nonzero(barred))
         values[barred | ~allowed] = -np.inf
-    found = search(case, SearchParams(ALL, 0, 1e6, ALL, 40), k, request, admission)
+    found = search(case, SearchParams(ALL, 0, 1e6, ALL, 40), k, request, mask)
     assert_best(case, found, values, k, -1 if metric == 2 else 1)
     found = search(
-        case, SearchParams(0, 0, 0, ALL), k, request, admission, stopping=Stopping(ALL, 0, 1e6)
+        case, SearchParams(0, 0, 0, ALL), k, request, mask, stopping=Stopping(ALL, 0, 1e6)
     )
+    assert_best(case, found, values, k, -1 if metric == 2 else 1)
+
+
+@given(lengths, st.sampled_from([1, 3, 10]), st.integers(0, 12), st.booleans(), seeds)
+def test_barred_items_that_beat_the_results_are_counted(bits, k, most, masked, seed):
+    rng = np.random.default_rng(seed)
+    case = random_case(rng, 1500, bits, stored=False, groups=seed % 3)
+    values = naive_estimates(case)
+    allowed, barred = rng.random(1500) < (0.7 if masked else 1), rng.random(values.shape) < 0.2
+    request = excluding(plain_request(case.queries), *np.nonzero(barred))
+    mask, barred = mask_of(case, allowed) if masked else NO_MASK, barred | ~allowed
+    ids = search(case, SearchParams(ALL, 0, 0, ALL), k, request, mask, max_barred=most)[1]
+    for row, own, marks in zip(ids, values, barred, strict=True):
+        best = np.argsort(-np.where(marks, -np.inf, own))[:k]
+        gaps = own[marks] - own[best[-1]]
+        if row[0] == UNLIKE:
+            assert np.sum(gaps > -1e-3) > most
+        else:
+            assert np.sum(gaps > 1e-3) <= most
+            found = np.argsort(case.items.ids)[row // 3]
+            assert not marks[found].any() and np.allclose(own[found], own[best], atol=1e-3)
+
+
+@given(ks, st.integers(0, 2), st.sampled_from([None, 0, 9]), seeds)
+def test_a_search_that_counts_barred_items_returns_none(k, metric, lists, seed):
+    rng = np.random.default_rng(seed)
+    case = random_case(rng, 1500, 64, metric=metric, lists=lists, groups=seed % 3)
+    values = naive_scores(metric, case.queries, case.vectors)
+    allowed, barred = rng.random(1500) < 0.6, rng.random(values.shape) < 0.3
+    request = excluding(plain_request(case.queries), *np.nonzero(barred))
+    values[barred | ~allowed] = -np.inf
+    params, mask = SearchParams(ALL, 0, 1e6, ALL, 40), mask_of(case, allowed)
+    found = search(case, params, k, request, mask, max_barred=10**6)
     assert_best(case, found, values, k, -1 if metric == 2 else 1)
 
 
@@ -216,10 +254,10 @@ def test_queries_beyond_the_limits_of_likeness_are_screened_out(seed):
     squares = np.sum((gauged - case.gauges.offsets)[:, 1:] ** 2, axis=1)
     like, ids = (
         (np.abs(gauged[:, 0]) <= 1) & (squares <= 45),
-        search(case, params, 3, screens=True)[1],
+        search(case, params, 3, leeway=0)[1],
     )
     case.gauges.limits[-1] = -99  # no router has so little doubt
-    assert (search(case, params, 3, screens=True)[1][:, 0] == UNLIKE).all()
+    assert (search(case, params, 3, leeway=0)[1][:, 0] == UNLIKE).all()
     assert (ids[~like, 0] == UNLIKE).all() and (ids[like] == search(case, params, 3)[1][like]).all()
 
 
@@ -260,6 +298,6 @@ def test_a_query_gets_the_same_results_in_any_batch(bits, k, threshold, slack, l
     for row, query in enumerate(case.queries):
         for alone in (
             search(case, params, k, part(request, row, row + 1)),
-            case.scanner.lone(k, Method(params))(query),
+            case.scanner.lone(k, Method(params))(query, SimpleNamespace(mask=NO_MASK)),
         ):
             assert (alone[0] == scores[row]).all() and (alone[1] == ids[row]).all()

@@ -1,0 +1,24 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from alsh.kernels.search.masks import id_range, set_marks
+from alsh.support.checks import readonly
+
+seeds = st.integers(0, 2**32)
+
+
+@given(st.integers(0, 300), st.booleans(), seeds)
+def test_marks_are_set_once_each(count, value, seed):
+    rng = np.random.default_rng(seed)
+    bits, slots = rng.random(256) < 0.5, rng.permutation(256)[:200].astype(np.int32)
+    rows, expected = rng.integers(-1, 200, count), bits.copy()
+    expected[slots[rows[rows >= 0]]] = value
+    mask = np.packbits(bits, bitorder="little").view(np.int64)
+    assert set_marks(mask, slots, rows, value) == np.sum(bits != expected)
+    assert (np.unpackbits(mask.view(np.uint8), bitorder="little") == expected).all()
+
+
+@given(st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1))
+def test_the_range_of_ids(ids):
+    assert id_range(readonly(np.array(ids, np.int64))) == (min(ids), max(ids))
