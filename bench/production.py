@@ -1,9 +1,9 @@
 """Recall and speed in service: python -m bench.production [SET ...] [--parts PART ...]
 
-- filters: `allow`, `exclude` and `search_within`, against an exact search with the same arguments.
-- growth: an index that grows a thousandfold, against fresh builds of the same items.
+- filters: filters that work against the queries, and thresholds, beside their exact search.
+- stores: what float16 and int8 cost, against the original vectors.
 - removal: the items that are returned most often are removed.
-- costs: the time of each kind of change, of saving and loading, and the longest wait for a Ctrl-C.
+- costs: the time of saving and loading, and the longest wait for a Ctrl-C.
 - checkins: each Gowalla user's own places are excluded. This refits the factors, with `implicit`.
 
 Searches ask for the top 10 on one thread, and are timed in processor seconds.
@@ -21,7 +21,7 @@ import numpy as np
 import scipy.sparse
 
 import alsh
-from alsh.evaluation import TIE, ExactSearch, Workload, best_time, timed, true_scores
+from alsh.evaluation import TIE, ExactSearch, Workload, best_time, true_scores
 from bench import recipes, sets
 from bench.common import add_results_option, save, table, warm_up
 
@@ -52,11 +52,11 @@ def right_answers(workload, rows=None, excluded=None):
     return np.array([row[~np.isin(row, out)][:K] for row, out in zip(best, excluded, strict=True)])
 
 
-def recalls(index, workload, answers, **limits):
-    """The share of the answers, or of their ties, that is found at each of `RECALLS`."""
+def recalls(index, workload, answers, asks=RECALLS, **limits):
+    """The share of the answers, or of their ties, that is found for each recall asked."""
     scores = partial(true_scores, workload.items, workload.queries, metric=workload.metric)
     last = scores(answers).min(axis=1, keepdims=True)
-    found = (index.search(workload.queries, K, recall=r, threads=1, **limits)[1] for r in RECALLS)
+    found = (index.search(workload.queries, K, recall=r, threads=1, **limits)[1] for r in asks)
     return [f"{np.mean(scores(ids) >= last - TIE * np.abs(last)):.3f}" for ids in found]
 
 
@@ -91,14 +91,11 @@ FILTER_COLUMNS = ["Search", *RECALL_COLUMNS, "Queries/s", "Over exact"]
 
 
 def filters(workload, data):
-    count, rng = len(workload.items), np.random.default_rng(0)
+    count = len(workload.items)
     index = build(workload, np.arange(count))
     cases = {"no filter": {}}
-    for share in (1, 0.5, 0.1, 0.01, 0.001):
-        cases[f"{100 * share:g}% allowed"] = {"allow": rng.permutation(count)[: int(share * count)]}
     by_length = np.argsort(np.linalg.norm(workload.items, axis=1))
     cases["the shorter half allowed"] = {"allow": by_length[: count // 2]}
-    cases["1,000 at random excluded"] = {"exclude": rng.permutation(count)[:1000]}
     scores, best = index.search(workload.queries, 1000, recall=1.0, threads=1)
     for depth in (50, 200, 1000):
         cases[f"each query's best {depth:,} excluded"] = {"exclude": best[:, :depth]}
@@ -139,19 +136,18 @@ def beside_fresh(index, workload):
     return [*recalls(index, workload, right_answers(workload, rows)), f"{fresh / worn:.2f}"]
 
 
-def growth(workload, data):
-    """Items come in the set's own order, in batches of 5% of those already there.
-
-    The points of measurement span the last doubling, so one lies shortly before a refit.
-    """
-    count = len(workload.items)
-    index, spent, rows = build(workload, np.arange(count // 1000)), 0.0, []
-    for stop in (int(count * share) for share in (0.25, 0.5, 0.63, 0.8, 1)):
-        while len(index) < stop:
-            new = np.arange(len(index), min(len(index) * 21 // 20 + 1, stop))
-            spent += timed(partial(index.add, workload.items[new], ids=new), time.process_time)[1]
-        rows.append([f"{stop:,}", *beside_fresh(index, workload), f"{1e6 * spent / stop:.0f}"])
-    return ["Items", *RECALL_COLUMNS, "Speed over fresh", "µs an item so far"], rows
+def stores(workload, data):
+    """Recall here is that of the original vectors' best ten, whatever a store's scores say."""
+    answers, rows = right_answers(workload), []
+    for store in ("float32", "float16", "int8"):
+        options = {"queries": workload.sample, "metric": workload.metric, "store": store}
+        index = alsh.Index.build(workload.items, **options)
+        shares = recalls(index, workload, answers, asks=(TIMED_RECALL, 1.0))
+        spent = seconds(lambda: [index.search(query) for query in workload.queries])  # noqa: B023
+        sizes = [f"{index.memory()[part] / len(index):.0f}" for part in ("vectors", "per_item")]
+        rows.append([f"`{store}`", *shares, f"{1e6 * spent / len(workload.queries):.0f}", *sizes])
+    header = ["Store", f"Recall at {TIMED_RECALL}", "At 1.0", "One query, µs"]
+    return [*header, "Vector bytes an item", "Other bytes"], rows
 
 
 def removal(workload, data):
@@ -162,6 +158,7 @@ def removal(workload, data):
     order = np.argsort(-returned, kind="stable")
     for share in (0.001, 0.01, 0.1):
         index.remove(order[count - len(index) : int(share * count)])
+        index.wait()
         rows.append([f"{100 * share:g}%", *beside_fresh(index, workload)])
     return ["Removed", *RECALL_COLUMNS, "Speed over fresh"], rows
 
@@ -189,18 +186,10 @@ def costs(workload, data):
         times["`save`"] = seconds(partial(index.save, path))
         times["`load`"] = seconds(partial(alsh.Index.load, path))
         times["`load(mmap=True)`"] = seconds(partial(alsh.Index.load, path, mmap=True))
-    for size in (1, 100):
-        spent = []
-        for batch in np.split(items[: 15 * size], 15):
-            ids, adding = timed(partial(index.add, batch), time.process_time)
-            others = partial(index.update, batch[::-1], ids=ids), partial(index.remove, ids)
-            spent.append([adding, *(timed(call, time.process_time)[1] for call in others)])
-        for name, median in zip(("add", "update", "remove"), np.median(spent, axis=0), strict=True):
-            times[f"`{name}` of {size}"] = median
     return ["Call", "ms"], [[name, f"{1e3 * value:.1f}"] for name, value in times.items()]
 
 
-PARTS = {part.__name__: part for part in (filters, checkins, growth, removal, costs)}
+PARTS = {part.__name__: part for part in (filters, checkins, stores, removal, costs)}
 
 
 def main():

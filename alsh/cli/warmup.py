@@ -36,20 +36,24 @@ def _index(rng: Any) -> None:
     from alsh.synthetic import synthetic_workload
 
     data = synthetic_workload(20_000, 32, queries=40, sample=300)
-    for store in ("float32", "float16", None):
+    for store in ("float32", "float16", "int8", None):
         index = alsh.Index.build(data.items, queries=data.sample, bits=32, store=store)
         for queries in (data.queries, data.queries[0]):
             for recall in (0.5, 1.0) if store else (0.5,):
                 for only in ({}, {"allow": index.ids[::2]}, {"exclude": [1]}):
-                    scores = index.search(queries, recall=recall, **only)[0]
+                    for _ in range(2):  # a query that repeats a plan takes a shorter way
+                        scores = index.search(queries, recall=recall, **only)[0]
                     index.search_within(queries, scores.max(), recall=recall, **only)
         added = index.add(data.items[:3], ids=[10**9, 10**7, 10**8])
+        index.wait()
         index.update(data.items[3:6], ids=added)
         index.remove(added)
+        index.wait()
     # Vectors of one length, with queries like them and many blocks to visit, get neighbour lists.
     items = rng.standard_normal((17_000, 12))
     index = alsh.Index.build(items, metric="cosine", bits=32)
-    index.remove(index.add(items[:3]))
+    index.update(items[:3], ids=range(3))
+    index.wait()
 
 
 def _codes(rng: Any) -> None:

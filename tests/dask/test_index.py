@@ -91,11 +91,14 @@ def test_the_recall_holds_for_sorted_items_without_a_sample(client):
         assert recall_of(index.search(queries, 1, recall=0.9)[1], good) >= 0.9
 
 
+PREPARED = [ShardedIndex.filter(None, ids) for ids in (SMALL_IDS[::2], SMALL_IDS[::3])]
 FILTERS = {
     "none": {},
     "allow": {"allow": SMALL_IDS[::-7]},
     "allow nothing": {"allow": []},
     "both": {"allow": SMALL_IDS[:400], "exclude": SMALL_IDS[100:]},
+    "prepared": {"allow": PREPARED[0], "exclude": PREPARED[1]},
+    "one for each": {"allow": [*PREPARED, None, PREPARED[0]] * 5, "exclude": SMALL_IDS[:9]},
     "lists": {"exclude": [SMALL_IDS[row::3] if row % 2 else [] for row in range(20)]},
     "sparse": {"exclude": scipy.sparse.random(20, 2700, 0.3, "csc", random_state=0)},
 }
@@ -111,11 +114,12 @@ def test_ties_filters_and_missing_places_are_as_in_one_index(small, only, monkey
     assert_same(small.search_within(queries, 6, **only), single.search_within(queries, 6, **only))
 
 
+@pytest.mark.parametrize("store", ["float16", "int8"])
 @pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
-def test_one_shard_may_hold_all_the_answers(client, metric):
+def test_one_shard_may_hold_all_the_answers(client, metric, store):
     items = SMALL[np.argsort(SMALL[:, 0])]
     queries = np.vstack([[9, 0, 0, 0], SMALL[:15]])
-    options = {"metric": metric, "store": "float16"}
+    options = {"metric": metric, "store": store}
     single = alsh.Index.build(items, **options)
     with ShardedIndex.build(lazy(items), shards=6, client=client, **options) as index:
         assert index._shards.depth(100) < 50
