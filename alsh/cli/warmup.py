@@ -32,11 +32,11 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _index(rng: Any) -> None:
-    """Each store has kernels of its own. The items are enough for searches to use the codes."""
+    """The items are enough for searches to use the codes."""
     from alsh.synthetic import synthetic_workload
 
     data = synthetic_workload(20_000, 32, queries=40, sample=300)
-    for store in ("float32", "float16", "int8", None):
+    for store in ("float32", None):
         index = alsh.Index.build(data.items, queries=data.sample, bits=32, store=store)
         for queries in (data.queries, data.queries[0]):
             for recall in (0.5, 1.0) if store else (0.5,):

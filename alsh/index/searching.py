@@ -53,7 +53,7 @@ def best(
     """Scores and ids of each query's best k."""
     groups, metric = [], snapshot.state.table.metric
     for numbers, only in filters:
-        some, found = _some(queries, numbers), []
+        some, found = _some(queries, numbers), list[Answers]()
         for state, own in _parts(snapshot, only):
             depth = min(k, len(state.table)) if found else k
             found.append(answers.best(state, some, depth, own, recall, threads))

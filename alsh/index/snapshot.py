@@ -51,7 +51,7 @@ class Batch:
     @cached_property
     def change(self) -> Change:
         store, count = self.settings.store, len(self.entering)
-        rows = np.array(list(self.entering.values()), store.dtype)
+        rows: Array = np.array(list(self.entering.values()), store.dtype)
         return Change(
             np.sort(np.fromiter(self.leaving, np.int64, len(self.leaving))),
             store(self.settings.metric, rows.reshape(count, store.head + self.dimensions)),

@@ -144,7 +144,7 @@ def prepare(state: State, changes: Sequence[Change], outlook: Outlook, threads: 
         fresh = fit_index(state.settings, whole.store, whole.ids, threads)
         return Patch(replace(fresh, next_id=outlook.next_id))
     if state.scanner is None:
-        return Patch(replace(after, table=state.table.with_room(outlook.items)), *changes)
+        return Patch(replace(after, table=state.table.with_room(outlook.items)), changes[0])
     if outlook.step == Step.IN_PLACE:
         return _in_place(after, state.scanner, changes[0], state.drift.churn, threads)
     packed = _repacked(after, state.scanner, changes, threads)

@@ -76,7 +76,8 @@ class VectorStore:
 
     def items(self, ids: Array) -> Items:
         """The kernels' view of the rows, which have these ids."""
-        return Items(self.metric, readonly(self.array), readonly(ids))
+        vectors = readonly(self.array).view(np.uint8)
+        return Items(self.metric, vectors, readonly(ids), self.array.itemsize)
 
 
 class Float16Store(VectorStore):
@@ -98,10 +99,6 @@ class Float16Store(VectorStore):
                 f"expected one of at least {half.tiny:g}{advice}"
             )
         return cls(metric, converted(vectors, np.float16))
-
-    def items(self, ids: Array) -> Items:
-        # numba has no float16, so the kernels take the bits.
-        return Items(self.metric, readonly(self.array.view(np.uint16)), readonly(ids))
 
 
 class Int8Store(VectorStore):

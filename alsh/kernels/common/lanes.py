@@ -430,14 +430,14 @@ def add_pair_products(typing: Any, sums: Any, left: Any, right: Any) -> Any:
 
 
 @_instruction
-def load_stored(typing: Any, vectors: Any, row: Any, column: Any, count: Any) -> Any:
+def load_stored(typing: Any, vectors: Any, row: Any, column: Any, count: Any, dtype: Any) -> Any:
     """`count` (a constant) coordinates of a stored vector, from `column` on, as float32.
 
-    Rows are float32; or uint16, the bits of finite float16, which numba lacks; or int8, which start
-    with `INT8_HEAD` bytes for the float32 scale and offset of the rest.
+    `vectors` has the bytes of rows of `dtype`: float32; or uint16, the bits of finite float16,
+    which numba lacks; or int8, after `INT8_HEAD` bytes for their float32 scale and offset.
     """
-    stored = Lanes(vectors.dtype, count.literal_value)
-    result, head = Lanes(types.float32, stored.count), INT8_HEAD * (vectors.dtype == types.int8)
+    stored = Lanes(dtype.instance_type, count.literal_value)
+    result, head = Lanes(types.float32, stored.count), INT8_HEAD * (stored.dtype == types.int8)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         array = context.make_array(vectors)(context, builder, values[0])
@@ -448,7 +448,8 @@ def load_stored(typing: Any, vectors: Any, row: Any, column: Any, count: Any) ->
             address = builder.bitcast(builder.gep(start, [index]), kind.as_pointer())
             return builder.load(address, align=1)
 
-        raw = read(builder.add(values[2], _I64(head)), context.get_value_type(stored))
+        column = builder.mul(values[2], _I64(stored.dtype.bitwidth // 8))
+        raw = read(builder.add(column, _I64(head)), context.get_value_type(stored))
         reals = context.get_value_type(result)
         if not head:
             return raw if stored.real else _from_halves(context, builder, raw, reals)
@@ -456,7 +457,7 @@ def load_stored(typing: Any, vectors: Any, row: Any, column: Any, count: Any) ->
         scale, offset = (_pick(builder, terms, terms, [i] * stored.count) for i in (0, 1))
         return builder.fadd(builder.fmul(builder.sitofp(raw, reals), scale), offset)
 
-    return result(vectors, types.intp, types.intp, count), emit
+    return result(vectors, types.intp, types.intp, count, dtype), emit
 
 
 def _from_halves(context: Any, builder: Any, halves: Any, reals: Any) -> Any:

@@ -29,11 +29,15 @@ _MIN_SQUARE, _MAX_COSINE = 1e-24, 0.9999
 
 
 class Items(NamedTuple):
-    """What is scored. `vectors` are as `load_stored` takes them."""
+    """What is scored. `vectors` are rows of bytes, with `itemsize` of them to a coordinate.
+
+    So all stores have one type, and share the machine code of the search.
+    """
 
     metric: int
     vectors: Array
     ids: Array
+    itemsize: int
 
 
 class Request(NamedTuple):
@@ -68,36 +72,61 @@ def _terms(metric: int, query: Any, vector: Any, sums: Any, squares: Any) -> Any
 
 
 @step
-def _add_terms(items: Items, row: int, query: Array, column: int, sums: Any) -> Any:
-    vector = load_stored(items.vectors, row, column, 16)
+def _add_terms(items: Items, row: int, query: Array, column: int, sums: Any, dtype: Any) -> Any:
+    vector = load_stored(items.vectors, row, column, 16, dtype)
     return _terms(items.metric, load(query, column, 16), vector, sums[0], sums[1])
 
 
 @step
 def score(items: Items, row: int, query: Array) -> np.float32:
     """The score of one row for a query from `prepare_query`."""
+    if items.itemsize == 4:
+        return _score(items, row, query, np.float32)
+    if items.itemsize == 2:
+        return _score(items, row, query, np.uint16)
+    return _score(items, row, query, np.int8)
+
+
+@stage
+def _score(items: Items, row: int, query: Array, dtype: Any) -> np.float32:
     sums = splat(np.float32(0), 16), splat(np.float32(0), 16)
     for column in range(0, len(query) - 15, 16):
-        sums = _add_terms(items, row, query, column, sums)
-    return _finish(items, row, query, sums)
+        sums = _add_terms(items, row, query, column, sums, dtype)
+    return _finish(items, row, query, sums, dtype)
 
 
 @step
 def score_four(items: Items, rows: Array, query: Array, scores: Array) -> None:
     """`score` for four rows. Read side by side, they come from memory half as fast again."""
+    if items.itemsize == 4:
+        _score_four(items, rows, query, scores, np.float32)
+    elif items.itemsize == 2:
+        _score_four(items, rows, query, scores, np.uint16)
+    else:
+        _score_four(items, rows, query, scores, np.int8)
+
+
+@stage
+def _score_four(items: Items, rows: Array, query: Array, scores: Array, dtype: Any) -> None:
     a = b = c = d = splat(np.float32(0), 16), splat(np.float32(0), 16)
     first, second, third, fourth = rows[0], rows[1], rows[2], rows[3]
     for column in range(0, len(query) - 15, 16):
         a, b = (
-            _add_terms(items, first, query, column, a),
-            _add_terms(items, second, query, column, b),
+            _add_terms(items, first, query, column, a, dtype),
+            _add_terms(items, second, query, column, b, dtype),
         )
         c, d = (
-            _add_terms(items, third, query, column, c),
-            _add_terms(items, fourth, query, column, d),
+            _add_terms(items, third, query, column, c, dtype),
+            _add_terms(items, fourth, query, column, d, dtype),
         )
-    scores[0], scores[1] = _finish(items, first, query, a), _finish(items, second, query, b)
-    scores[2], scores[3] = _finish(items, third, query, c), _finish(items, fourth, query, d)
+    scores[0], scores[1] = (
+        _finish(items, first, query, a, dtype),
+        _finish(items, second, query, b, dtype),
+    )
+    scores[2], scores[3] = (
+        _finish(items, third, query, c, dtype),
+        _finish(items, fourth, query, d, dtype),
+    )
 
 
 @step
@@ -105,33 +134,33 @@ def fetch_row(items: Items, row: int) -> None:
     """Ask for a row's first lines. The processor fetches the rest by itself."""
     start = row * items.vectors.shape[1]
     prefetch(items.vectors, start, 1)
-    prefetch(items.vectors, start + 64 // items.vectors.itemsize, 1)
+    prefetch(items.vectors, start + 64, 1)
     prefetch(items.ids, row, 1)
 
 
 @step
-def _finish(items: Items, row: int, query: Array, sums: Any) -> np.float32:
+def _finish(items: Items, row: int, query: Array, sums: Any, dtype: Any) -> np.float32:
     """A score from the sums over the whole groups of 16 columns."""
     value, square = total(sums[0]), total(sums[1]) if items.metric == COSINE else np.float32(0)
     if len(query) % 16 or items.metric == COSINE:
-        return _finish_rest(items, row, query, value, square)
+        return _finish_rest(items, row, query, value, square, dtype)
     return value
 
 
 @stage
 def _finish_rest(
-    items: Items, row: int, query: Array, value: np.float32, square: np.float32
+    items: Items, row: int, query: Array, value: np.float32, square: np.float32, dtype: Any
 ) -> np.float32:
     dimensions, metric = len(query), items.metric
     column = dimensions - dimensions % 16
     few = few_squares = splat(np.float32(0), 4)
     while column + 4 <= dimensions:
-        part = load_stored(items.vectors, row, column, 4)
+        part = load_stored(items.vectors, row, column, 4, dtype)
         few, few_squares = _terms(metric, load(query, column, 4), part, few, few_squares)
         column += 4
     last = last_squares = splat(np.float32(0), 1)
     while column < dimensions:
-        one = load_stored(items.vectors, row, column, 1)
+        one = load_stored(items.vectors, row, column, 1, dtype)
         last, last_squares = _terms(metric, load(query, column, 1), one, last, last_squares)
         column += 1
     value += total(few) + total(last)
@@ -140,15 +169,15 @@ def _finish_rest(
     square += total(few_squares) + total(last_squares)
     cosine = value / np.sqrt(square)
     plain = square > _MIN_SQUARE and abs(cosine) < _MAX_COSINE
-    return cosine if plain else _careful_cosine(items, row, query)
+    return cosine if plain else _careful_cosine(items, row, query, dtype)
 
 
 @step
-def _careful_cosine(items: Items, row: int, query: Array) -> np.float32:
+def _careful_cosine(items: Items, row: int, query: Array, dtype: Any) -> np.float32:
     """The cosine in float64, so that it is 1 for equal vectors and never more. Zeros score 0."""
     value = square = own = 0.0
     for column in range(len(query)):
-        entry = np.float64(total(load_stored(items.vectors, row, column, 1)))
+        entry = np.float64(total(load_stored(items.vectors, row, column, 1, dtype)))
         value, square = value + entry * query[column], square + entry**2
         own += np.float64(query[column]) ** 2
     return np.float32(value / np.sqrt(square * own) if square * own > 0 else 0.0)
@@ -267,18 +296,26 @@ def offer_rows(
 
 @kernel
 def merge_rows(
-    metric: int, vectors: Array, labels: Array, rows: Array, query: Array, scores: Array, ids: Array
+    metric: int,
+    vectors: Array,
+    labels: Array,
+    itemsize: int,
+    rows: Array,
+    query: Array,
+    scores: Array,
+    ids: Array,
 ) -> bool:
     """Score `rows` into one query's finished ranking, which has none of them yet.
 
-    It returns False, and does nothing, if the query has a value out of range.
+    The first four arguments are `Items`, which take longer to pass as one. It returns False,
+    and does nothing, if the query has a value out of range.
     """
     within = True
     for value in query:
         within &= abs(value) <= np.float32(LARGEST_VALUE)
     if not within:
         return False
-    items, prepared = Items(metric, vectors, labels), np.empty(len(query), np.float32)
+    items, prepared = Items(metric, vectors, labels, itemsize), np.empty(len(query), np.float32)
     prepare_query(metric, query.reshape(1, -1), 0, prepared)
     # From worst to best, a ranking is a heap.
     kept, named = scores[::-1] * np.float32(-1 if metric == L2 else 1), ids[::-1].copy()

@@ -46,7 +46,7 @@ def _start(layout: Layout, call: Call, queries: Array, batch: Batch, scratch: Sc
         state, query = batch.states[number], batch.queries[number]
         prepare_query(layout.space.metric, queries, number, query)
         if len(layout.fingerprints):
-            state.key = fingerprint(queries[number], layout.items.vectors.itemsize == 2)
+            state.key = fingerprint(queries[number], layout.items.itemsize == 2)
             prefetch(layout.fingerprints, home(layout.fingerprints, state.key), 1)
         whole = batch.pairs[number].view(np.int16)
         state.shift, state.factor = lift_query(layout.space, query, scratch.lifted, whole)

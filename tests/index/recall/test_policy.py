@@ -11,6 +11,7 @@ from alsh.synthetic import synthetic_workload
 from tests.index.helpers import assert_same, goodness, recall_of
 
 LARGE = synthetic_workload(60_000, 32, queries=500, sample=2000)
+MANY = synthetic_workload(1, 32, queries=5000, sample=0).queries
 
 
 @cache
@@ -48,14 +49,13 @@ def test_exact_search_is_chosen_for_a_few_allowed_items():
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("share", [0.99, 0.5, 0.12])
 def test_a_random_filter_gets_a_calibrated_search_that_delivers(metric, share):
-    index, good = large(metric)
-    barred = np.random.default_rng(0).random(len(index)) > share
-    allowed, good = index.filter(np.flatnonzero(~barred)), np.where(barred, -np.inf, good)
+    index, rng = large(metric)[0], np.random.default_rng(0)
+    allowed = index.filter(np.flatnonzero(rng.random(len(index)) < share))
     grade = index._state.everything.under(allowed, None, None).grade
     assert share < 0.5 or index._state.policy.plans(10, 0.8, grade)[0].method.max_barred >= 0
     for k, recall in (1, 0.9), (10, 0.8), (10, 0.95):
-        found = index.search(LARGE.queries, k, recall=recall, allow=allowed)[1]
-        assert recall_of(found, good) >= recall - 0.015, (k, recall)
+        queries = MANY[: 5000 // k]  # so that chance errs by about 0.005
+        assert index.measure_recall(queries, k, recall=recall, allow=allowed) >= recall - 0.015
 
 
 @pytest.mark.parametrize("depth", [1, 3, 8, 30])
