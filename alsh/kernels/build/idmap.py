@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from alsh.kernels.common.lanes import peek
 from alsh.kernels.jit import kernel, step
 from alsh.support.checks import Array
+
+_TOGETHER = 1024  # keys, whose lines then stay in cache from one probe to the next
 
 
 @step
@@ -29,10 +32,27 @@ def _place(table: Array, ids: Array, key: int) -> int:
 
 @kernel
 def find_rows(table: Array, ids: Array, keys: Array) -> Array:
-    """Each key's row, or -1."""
+    """Each key's row, or -1.
+
+    Many keys probe side by side, and those that go on are listed again. With no branch to
+    mispredict, their reads overlap.
+    """
     rows = np.empty(len(keys), np.int64)
-    for index in range(len(keys)):
-        rows[index] = table[_place(table, ids, keys[index])]
+    waiting, places = np.empty(_TOGETHER, np.int64), np.empty(_TOGETHER, np.int64)
+    if not len(ids):
+        rows[:] = -1
+    for start in range(0, len(keys) if len(ids) else 0, _TOGETHER):
+        count = min(_TOGETHER, len(keys) - start)
+        for index in range(count):
+            waiting[index], places[index] = start + index, _home(table, peek(keys, start + index))
+        while count:
+            left = 0
+            for index in range(count):
+                number, place = peek(waiting, index), peek(places, index)
+                row = rows[np.uint64(number)] = peek(table, place)
+                waiting[np.uint32(left)], places[np.uint32(left)] = number, _after(table, place)
+                left += (row >= 0) & (peek(ids, max(row, 0)) != peek(keys, number))
+            count = left
     return rows
 
 
