@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from alsh.codes.embedding import embed as embed
     from alsh.codes.family import hash_family as hash_family
     from alsh.codes.hasher import Hasher as Hasher
+    from alsh.collection.collection import Collection as Collection
     from alsh.factor import factorize as factorize
     from alsh.factor import factorize_product as factorize_product
     from alsh.index.hamming import HammingIndex as HammingIndex
@@ -29,6 +30,7 @@ _HOMES = {
     "alsh.codes.hasher": ["Hasher"],
     "alsh.codes.family": ["hash_family"],
     "alsh.codes.embedding": ["Embedding", "embed"],
+    "alsh.collection.collection": ["Collection"],
     "alsh.index.hamming": ["HammingIndex"],
     "alsh.index.index": ["Index"],
     "alsh.learn": ["Clustering", "CoClustering", "MetricEmbedding"],

@@ -15,8 +15,9 @@ LAYERS = [
     ["kernels", "factor"],
     ["codes"],
     ["index", "theory", "learn"],
-    ["similarity"],
-    ["evaluation", "synthetic", "formats", "strategies", "sklearn", "dask", "cli", "__main__"],
+    ["similarity", "collection"],
+    ["evaluation", "synthetic", "formats", "strategies", "sklearn", "dask", "cli", "__main__"]
+    + ["integrations"],
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 
@@ -25,6 +26,7 @@ def test_the_public_names():
     assert alsh.__all__ == [
         "Clustering",
         "CoClustering",
+        "Collection",
         "Embedding",
         "HammingIndex",
         "Hasher",
