@@ -1,20 +1,35 @@
-"""`alsh build`: from a file of vectors to a saved index."""
+"""`alsh build`: from a file of vectors to a saved index, or to a collection."""
 
 import argparse
+from collections.abc import Iterator
 from typing import Any
 
 import alsh
-from alsh.cli.options import add_output, add_reading, emit, progress
+from alsh.cli.options import add_output, add_reading, comma_list, emit, progress, refuse_flags
+
+BUILDING = (
+    "sample",
+    "metric",
+    "bits",
+    "store",
+    "seed",
+)  # options that a built index has no use for
 
 
 def register(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "build",
-        help="build an index from a file of vectors",
+        help="build an index, or a collection, from a file of vectors",
         description="Build an index and save it. The items' labels go to INDEX.labels.",
     )
     parser.add_argument("items", metavar="ITEMS", help="the vectors to search among")
     parser.add_argument("-o", "--output", required=True, metavar="INDEX", help="the file to write")
+    parser.add_argument(
+        "--collection",
+        action="store_true",
+        help="make INDEX a collection's folder, with string ids and metadata (metric: cosine)",
+    )
+    add_metadata_columns(parser)
     add_building(parser)
     add_output(parser)
     add_reading(parser)
@@ -28,8 +43,26 @@ def _metric(name: str) -> str:
     return METRIC_NAMES.get(name.lower(), name)
 
 
-def add_building(parser: argparse.ArgumentParser) -> None:
-    """Add the options of `Index.build`."""
+class _Stores:
+    """The choices of --store. They are looked up when needed, because that loads numba."""
+
+    def __iter__(self) -> Iterator[str]:
+        from alsh.index.data.store import STORES
+
+        return (name or "none" for name in STORES)
+
+
+def add_metadata_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--metadata-columns",
+        type=comma_list,
+        metavar="A,B",
+        help="for a collection: columns of numbers that are metadata, not coordinates",
+    )
+
+
+def add_building(parser: argparse.ArgumentParser, metric: str = "ip") -> None:
+    """Add the options of `Index.build`. `metric` is the command's default."""
     parser.add_argument(
         "--sample", metavar="FILE", help="typical queries, to fit the index to (a set's own)"
     )
@@ -37,13 +70,14 @@ def add_building(parser: argparse.ArgumentParser) -> None:
         "--metric",
         type=_metric,
         choices=("ip", "cosine", "l2"),
-        help="the score (ip, or a set's own)",
+        help=f"the score ({metric}, or a set's own)",
     )
     parser.add_argument("--bits", type=int, help="the length of a code (chosen by autotuning)")
     parser.add_argument(
         "--store",
-        choices=("float32", "float16", "none"),
-        help="how to keep the vectors (float32)",
+        choices=_Stores(),
+        metavar="STORE",
+        help="how to keep the vectors: %(choices)s (float32)",
     )
     parser.add_argument("--seed", type=int, help="of every random choice (0)")
     parser.add_argument("--threads", type=int, help="(every core)")
@@ -74,15 +108,22 @@ def build_index(
 
 
 def run(options: argparse.Namespace) -> None:
+    from alsh.cli import collected
+
+    record = collected.build(options) if options.collection else _build_file(options)
+    emit(options, list(record), [list(record.values())])
+
+
+def _build_file(options: argparse.Namespace) -> dict[str, Any]:
     from alsh.cli.info import describe_index
     from alsh.cli.inputs import read_source, require_destination
     from alsh.cli.labels import labels_path, save_labels
 
+    refuse_flags(options, ("metadata_columns",), "needs --collection")
     for path in (options.output, labels_path(options.output)):
         require_destination(path, options.items, options.sample)
     items, metric, sample, _ = read_source(options)
     index = build_index(options, items.values, sample and sample.values, metric, items.ids)
     index.save(options.output)
     save_labels(options.output, items)
-    record = describe_index(index, len(items.labels or []))
-    emit(options, list(record), [list(record.values())])
+    return describe_index(index, len(items.labels or []))

@@ -5,9 +5,17 @@ import os
 from typing import Any, NamedTuple
 
 import alsh
-from alsh.cli.build import add_building, build_index
+from alsh.cli.build import BUILDING, add_building, build_index
 from alsh.cli.demo import EXACT_QUERIES_A_THREAD
-from alsh.cli.options import add_output, add_reading, comma_list, counted, emit, progress
+from alsh.cli.options import (
+    add_output,
+    add_reading,
+    comma_list,
+    counted,
+    emit,
+    progress,
+    refuse_flags,
+)
 
 RECALLS = [0.8, 0.9, 0.95, 0.99]
 
@@ -113,9 +121,7 @@ def _from_index(options: argparse.Namespace) -> tuple[Any, Any, Any]:
     from alsh.evaluation import Workload
     from alsh.support.checks import as_matrix
 
-    for name in ("sample", "metric", "bits", "store", "seed"):
-        if getattr(options, name) is not None:
-            raise ValueError(f"--{name} is for building, and {options.items} is built already")
+    refuse_flags(options, BUILDING, f"is for building, and {options.items} is built already")
     if options.queries is None:
         raise ValueError(f"{options.items} is a saved index, so QUERIES must be named")
     index = alsh.Index.load(options.items)

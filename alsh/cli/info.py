@@ -13,7 +13,7 @@ def register(subparsers: Any) -> None:
         help="describe a saved index or a file of vectors",
         description="Verify and describe a file that alsh saved, or say how it reads any other.",
     )
-    parser.add_argument("file", metavar="FILE", help="a saved object, or a file of vectors")
+    parser.add_argument("file", metavar="FILE", help="a saved object, a collection, or vectors")
     parser.add_argument(
         "--mmap", action="store_true", help="leave an index's vectors unread and unverified"
     )
@@ -23,9 +23,13 @@ def register(subparsers: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from alsh.cli import collected
     from alsh.cli.inputs import holds_ratings, is_archive
 
-    if is_archive(options.file):
+    if collected.is_collection(options.file):
+        with alsh.Collection.open(options.file, read_only=True) as docs:
+            record = collected.describe(docs)
+    elif is_archive(options.file):
         record = _describe_saved(options.file, options.mmap)
     elif holds_ratings(options.file, given(options)):
         record = _describe_ratings(options)

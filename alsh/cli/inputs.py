@@ -41,12 +41,12 @@ def holds_ratings(path: str, arguments: dict[str, Any]) -> bool:
     return arguments.keys() <= set(RATINGS_OPTIONS) and names_ratings(path, arguments)
 
 
-def _is_set(path: str, format: str | None = None, key: str | None = None, **_: object) -> bool:
+def is_set(path: str, format: str | None = None, key: str | None = None, **_: object) -> bool:
     if key is not None or format_of(path, format) != "hdf5":
         return False
-    from alsh.formats.hdf5 import is_set
+    from alsh.formats import hdf5
 
-    return is_set(path)
+    return hdf5.is_set(path)
 
 
 def refuse_archive(path: str, expected: str = "vectors") -> None:
@@ -54,13 +54,13 @@ def refuse_archive(path: str, expected: str = "vectors") -> None:
         raise ValueError(f"{path} is a file that alsh saved; expected {expected}")
 
 
-def read_source(options: argparse.Namespace) -> Source:
+def read_source(options: argparse.Namespace, metric: str = "ip") -> Source:
     """The items and the sample. A benchmark set brings its own sample and metric."""
     path, arguments = options.items, given(options)
     refuse_archive(path)
     items = read(read_vectors, path, arguments)
-    metric, sample, workload = options.metric or "ip", None, None
-    if _is_set(path, **arguments):
+    metric, sample, workload = options.metric or metric, None, None
+    if is_set(path, **arguments):
         from alsh.formats.hdf5 import read_set
 
         workload = read_set(path, metric=options.metric, items=items.values)
@@ -75,7 +75,7 @@ def read_source(options: argparse.Namespace) -> Source:
 def read_queries(
     options: argparse.Namespace,
     path: str,
-    width: int,
+    width: int | None,
     columns: list[str] | None,
     prefix: str = "",
     key: str = "test",
@@ -83,10 +83,10 @@ def read_queries(
     """Vectors with the items' width, and their order of `columns`. A set gives its array `key`."""
     arguments = given(options, prefix)
     refuse_archive(path)
-    if read(_is_set, path, arguments, prefix):
+    if read(is_set, path, arguments, prefix):
         arguments["key"] = key
     queries = read(read_vectors, path, arguments, prefix)
-    if queries.values.shape[1] != width:
+    if width not in (None, queries.values.shape[1]):
         raise ValueError(
             f"{path} has rows of width {queries.values.shape[1]}; expected {width}, as the items"
         )

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -35,6 +36,10 @@ class Labels:
         found = zip(places.tolist(), self._ids[places] == ids, strict=True)
         return [self._labels[place].as_py() if known else None for place, known in found]
 
+    def pairs(self) -> Iterator[tuple[int, str]]:
+        """Each id that has a label, with that label."""
+        return zip(self._ids.tolist(), self._labels.to_pylist(), strict=True)
+
 
 def labels_path(index: str) -> str:
     return f"{index}.labels"
@@ -60,14 +65,22 @@ def save_labels(index: str, items: Vectors) -> None:
     save_archive(path, KIND, {"count": len(labels)}, arrays)
 
 
-def load_labels(index: str) -> Labels | None:
-    """The labels beside an index, unless it has changed since they were written."""
+def load_labels(index: str, strict: bool = False) -> Labels | None:
+    """The labels beside an index, unless it has changed since they were written.
+
+    `strict` makes that an error, for a command that would go on to write over them.
+    """
     path = labels_path(index)
     if not os.path.exists(path):
         return None
     labels = Labels(path)
     if labels.fingerprint == _fingerprint(index):
         return labels
+    if strict:
+        raise ValueError(
+            f"{index} has changed since its labels were written; if its ids still mean the same, "
+            f"pass --labels {path}, and otherwise delete that file"
+        )
     warnings.warn(
         f"{index} has changed since its labels were written, so they are left out; if its ids "
         f"still mean the same, search with --labels {path}",

@@ -1,10 +1,13 @@
 """Options that several commands share, and the printing of results and progress."""
 
 import argparse
+import io
+import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -100,6 +103,54 @@ def emit(options: argparse.Namespace, names: Sequence[str], rows: Iterable[Seque
     from alsh.formats.writing import write_rows
 
     write_rows(sys.stdout, names, rows, options.format)
+
+
+def add_destination(parser: Any) -> None:
+    """Add -o, for `emit_tables`."""
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="write the results here: .csv or .jsonl (stdout)"
+    )
+
+
+def settle_destination(options: argparse.Namespace, *inputs: str | None) -> None:
+    """Refuse a bad -o before any long work, and let its extension choose the format."""
+    from alsh.cli.inputs import is_archive, require_destination
+    from alsh.formats.guards import suffix_of
+    from alsh.formats.vectors import FORMATS
+
+    if (path := options.output) is None:
+        return
+    require_destination(path, *inputs)
+    if os.path.isfile(path) and os.path.getsize(path) and is_archive(path):
+        raise ValueError(f"{path} is a file that alsh saved; expected another file to write")
+    suffix = suffix_of(path)
+    misleading = {*FORMATS, "h5", "xlsx", "json", "sqlite"} - {"csv", "txt", "jsonl"}
+    if suffix in misleading or path.lower().endswith(".gz"):
+        raise ValueError(f"{path} cannot be written in that format; expected .csv or .jsonl")
+    if suffix in ("jsonl", "ndjson"):
+        options.format = "jsonl"
+
+
+def emit_tables(options: argparse.Namespace, tables: Iterator[dict[str, Any]]) -> None:
+    """Write batches of named columns to stdout, or to -o, which appears whole or not at all."""
+    from alsh.formats.writing import write_rows
+    from alsh.support.atomic import replacing
+
+    first = next(tables)  # whatever is wrong shows before anything is printed
+    rows = (row for table in chain([first], tables) for row in zip(*table.values(), strict=True))
+    if options.output is None:
+        return emit(options, list(first), rows)
+    with replacing(options.output) as file:
+        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
+        write_rows(text, list(first), rows, options.format)
+        text.detach()
+
+
+def refuse_flags(options: argparse.Namespace, names: Iterable[str], cause: str) -> None:
+    """Refuse options that would have no effect."""
+    for name in names:
+        if (value := getattr(options, name)) is not None and value is not False:
+            raise ValueError(f"--{name.replace('_', '-')} {cause}")
 
 
 def counted(count: int, noun: str) -> str:

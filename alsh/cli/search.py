@@ -1,4 +1,4 @@
-"""`alsh search`: each query's best items in a saved index."""
+"""`alsh search`: each query's best items in a saved index or a collection."""
 
 import argparse
 import math
@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import alsh
-from alsh.cli.options import add_output, add_reading, counted, emit, progress
+from alsh.cli.options import (
+    add_destination,
+    add_output,
+    add_reading,
+    counted,
+    emit_tables,
+    progress,
+    refuse_flags,
+    settle_destination,
+)
 
 # Queries go in batches, so that results appear as they are found and need little memory.
 BATCH_QUERIES = 4096
@@ -17,10 +26,12 @@ WITHIN_QUERIES = 64
 def register(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "search",
-        help="search a saved index, or the codes of a hashed matrix",
+        help="search a saved index, a collection, or the codes of a hashed matrix",
         description="Print each query's best items, one to a row, best first.",
     )
-    parser.add_argument("index", metavar="INDEX", help="a saved index, or a file from alsh hash")
+    parser.add_argument(
+        "index", metavar="INDEX", help="a saved index, a collection, or a file from alsh hash"
+    )
     parser.add_argument(
         "queries",
         metavar="QUERIES",
@@ -32,47 +43,76 @@ def register(subparsers: Any) -> None:
         "--within", type=float, metavar="SCORE", help="all items that score this or better"
     )
     parser.add_argument("--recall", type=float, default=0.95, help="recall to ask for (0.95)")
-    parser.add_argument("--allow", metavar="FILE", help="the only ids to return, one to a line")
-    parser.add_argument("--exclude", metavar="FILE", help="ids, or query,id pairs, to leave out")
+    parser.add_argument(
+        "--allow", metavar="FILE", help="the only ids or labels to return, one to a line"
+    )
+    parser.add_argument(
+        "--exclude", metavar="FILE", help="items, or query,item pairs, to leave out"
+    )
+    parser.add_argument(
+        "--where", metavar="JSON", help="""for a collection: a filter, such as '{"lang": "en"}'"""
+    )
     parser.add_argument("--labels", metavar="FILE", help="a labels file (INDEX.labels)")
     parser.add_argument("--mmap", action="store_true", help="map the index instead of reading it")
     parser.add_argument("--threads", type=int, help="(every core)")
+    add_destination(parser)
     add_output(parser)
     add_reading(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
-    from itertools import chain
-
-    import numpy as np
-
+    from alsh.cli import collected
     from alsh.support.checks import as_fraction, as_integer
 
     as_fraction(options.recall, "--recall")
     options.k = as_integer(10 if options.k is None else options.k, "-k")
     if options.within is not None and math.isnan(options.within):
         raise ValueError("--within is nan; expected a score")
-    index, labels, queries = _inputs(options)
-    numbers = np.arange(len(queries.values)) if queries.ids is None else queries.ids
+    inputs = options.index, options.queries, options.allow, options.exclude, options.labels
+    settle_destination(options, *inputs)
+    if collected.is_collection(options.index):
+        with alsh.Collection.open(options.index, read_only=True) as docs:
+            queries = collected.queries_for(options, docs)
+            hits = collected.hits(options, docs, queries.values, *_batching(options, len(docs)))
+            _report(options, len(docs), queries, hits)
+    else:
+        index, labels, queries = _inputs(options)
+        refuse_flags(options, ("where",), "needs a collection (see alsh build --collection)")
+        _report(options, len(index), queries, _hits(options, index, labels, queries))
+
+
+def _report(
+    options: argparse.Namespace,
+    count: int,
+    queries: Any,
+    hits: Iterator[tuple[Any, dict[str, Any]]],
+) -> None:
+    """Write each batch of hits among `count` items, behind the columns that name their queries."""
+    numbers = _numbers(queries)
 
     def tables() -> Iterator[dict[str, Any]]:
-        for rows, ranks, scores, ids in _hits(options, index, queries.values, numbers):
+        for rows, columns in hits:
             table = {"query": numbers[rows].tolist()}
             if queries.labels:
                 table["query_label"] = [queries.labels[row] for row in rows]
-            table |= {"rank": ranks.tolist(), "id": ids.tolist()}
-            if labels:
-                table["label"] = labels.of(ids)
-            yield table | {"score": scores}
+            yield table | columns
 
-    batches = tables()
-    first = next(batches)  # whatever is wrong shows before anything is printed
-    rows = (row for table in chain([first], batches) for row in zip(*table.values(), strict=True))
-    emit(options, list(first), rows)
-    progress(
-        options, f"searched {counted(len(index), 'item')} for {counted(len(numbers), 'query')}"
-    )
+    emit_tables(options, tables())
+    progress(options, f"searched {counted(count, 'item')} for {counted(len(numbers), 'query')}")
+
+
+def _numbers(queries: Any) -> Any:
+    import numpy as np
+
+    return np.arange(len(queries.values)) if queries.ids is None else queries.ids
+
+
+def _batching(options: argparse.Namespace, count: int) -> tuple[int, int]:
+    """The k to ask for among so many items, and the number of queries in a batch."""
+    k = min(options.k, max(1, count))
+    step = max(1, min(BATCH_QUERIES, BATCH_RESULTS // k))
+    return k, step if options.within is None else WITHIN_QUERIES
 
 
 def _inputs(options: argparse.Namespace) -> tuple[Any, Any, Any]:
@@ -96,17 +136,15 @@ def _inputs(options: argparse.Namespace) -> tuple[Any, Any, Any]:
 
 
 def _hits(
-    options: argparse.Namespace, index: Any, queries: Any, numbers: Any
-) -> Iterator[tuple[Any, Any, Any, Any]]:
-    """For each batch of queries, every hit's row of `queries`, rank, score and id."""
+    options: argparse.Namespace, index: Any, labels: Any, queries: Any
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """For each batch of queries, every hit's row of `queries`, and its own columns."""
     import numpy as np
 
-    allow, exclude, each = _filters(options, numbers)
-    k = min(options.k, max(1, len(index)))
-    step = max(1, min(BATCH_QUERIES, BATCH_RESULTS // k))
-    step = step if options.within is None else WITHIN_QUERIES
-    for start in range(0, len(queries), step):
-        batch = queries[start : start + step]
+    allow, exclude, each = _filters(options, labels, queries)
+    k, step = _batching(options, len(index))
+    for start in range(0, len(queries.values), step):
+        batch = queries.values[start : start + step]
         settings = {
             "recall": options.recall,
             "allow": allow,
@@ -116,29 +154,35 @@ def _hits(
         if options.within is None:
             scores, ids = index.search(batch, k, **settings)
             rows, places = np.nonzero(ids >= 0)
-            yield start + rows, places + 1, scores[rows, places], ids[rows, places]
+            scores, ids = scores[rows, places], ids[rows, places]
         else:
             offsets, scores, ids = index.search_within(batch, options.within, **settings)
             offsets = offsets.astype(np.int64)
             rows = np.repeat(np.arange(len(batch)), np.diff(offsets))
-            yield start + rows, np.arange(len(rows)) - offsets[rows] + 1, scores, ids
+            places = np.arange(len(rows)) - offsets[rows]
+        columns = {"rank": (places + 1).tolist(), "id": ids.tolist()}
+        if labels:
+            columns["label"] = labels.of(ids)
+        yield start + rows, columns | {"score": scores}
 
 
-def _filters(options: argparse.Namespace, numbers: Any) -> tuple[Any, Any, list[Any] | None]:
+def _filters(
+    options: argparse.Namespace, labels: Any, queries: Any
+) -> tuple[Any, Any, list[Any] | None]:
     """The ids allowed, those excluded for all queries, and those excluded for each."""
     import numpy as np
 
-    from alsh.formats.ids import read_ids
+    from alsh.cli.listed import NO_LABELS, Lookup, one_column, read_listed
 
-    allow = None
+    if options.allow is None and options.exclude is None:
+        return None, None, None
+    allow, numbers, items = None, _numbers(queries), Lookup(labels.pairs) if labels else NO_LABELS
     if options.allow is not None:
-        allow = read_ids(options.allow)
-        if allow.shape[1] != 1:
-            raise ValueError(f"{options.allow} has two columns; expected one id on each line")
-        allow = allow[:, 0]
+        allow = one_column(options.allow, read_listed(options.allow, items, NO_LABELS))
     if options.exclude is None:
         return allow, None, None
-    pairs = read_ids(options.exclude)
+    askers = Lookup(lambda: zip(numbers.tolist(), queries.labels or (), strict=False))
+    pairs = read_listed(options.exclude, items, askers)
     if pairs.shape[1] == 1:
         return allow, pairs[:, 0], None
     if len(pairs) and not np.isin(pairs[:, 0], numbers).any():
