@@ -25,7 +25,7 @@ from bench import sets
 from bench.common import table, warm_up
 
 BATCH = 50_000
-ROUNDS = 7
+ROUNDS, QUERIES = 5, 500
 WIDTH, NAMES = 8, 300  # of the collection whose writers are killed
 
 
@@ -129,7 +129,7 @@ def microseconds(calls, queries):
 
 
 def measure(workload, folder, count):
-    items, queries = workload.items[:count], list(workload.queries[:1000].astype(np.float32))
+    items, queries = workload.items[:count], list(workload.queries[:QUERIES].astype(np.float32))
     build = timed(lambda: alsh.Index.build(items, metric=workload.metric))[1]
 
     def fill():

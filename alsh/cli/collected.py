@@ -36,7 +36,7 @@ def _save_columns(folder: str, columns: Names) -> None:
         file.write(json.dumps(columns).encode())
 
 
-def _load_columns(folder: str) -> Names:
+def _load_columns(folder: str) -> list[str] | None:
     if not (path := Path(folder, COLUMNS)).exists():
         return None
     with suppress(ValueError, RecursionError):

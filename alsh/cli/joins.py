@@ -54,6 +54,7 @@ def register(subparsers: Any) -> None:
 
 def _subject(options: argparse.Namespace) -> tuple[Any, Labeller]:
     """The index, and a function from ids to their labels if there are any."""
+    from alsh.cli.collected import is_collection
     from alsh.cli.inputs import is_archive, read_source
     from alsh.cli.labels import Labels, load_labels
     from alsh.support.checks import as_fraction
@@ -62,6 +63,8 @@ def _subject(options: argparse.Namespace) -> tuple[Any, Labeller]:
     settle_destination(
         options, options.items, options.sample, options.labels, f"{options.items}.labels"
     )
+    if is_collection(options.items):
+        raise ValueError(f"{options.items} is a collection; expected vectors, or a saved index")
     if is_archive(options.items):
         refuse_flags(options, BUILDING, f"is for building, and {options.items} is built already")
         labels = Labels(options.labels) if options.labels else load_labels(options.items)

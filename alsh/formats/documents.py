@@ -153,8 +153,8 @@ def _typed(table: Table, column: int, cells: list[str], lines: list[int]) -> lis
     elif table.kinds[column] == "number" and not any(map(_CODE.fullmatch, texts)):
         line = next(line for line, text in known.items() if not is_number(text))
         warnings.warn(
-            f"{table.path}, line {line} has {known[line]!r:.40}, so {describe(table.names, column)} "
-            "is kept as text, which no number in a filter matches",
+            f"{table.path}, line {line} has {known[line]!r:.40}, so "
+            f"{describe(table.names, column)} is kept as text, which no number in a filter matches",
             stacklevel=2,
         )
     if not values:

@@ -127,6 +127,7 @@ def test_every_format_keeps_its_vectors_and_labels(capsys, tmp_path, suffix):
         ("build docs.jsonl -o new --metadata-columns a", "needs --collection"),
         ("add docs docs.jsonl", "has the id '007' already; pass --replace"),
         ("remove docs ids.txt", "has no id '7'; pass --missing-ok"),
+        ("graph docs", "is a collection"),
         ("tune docs query.npy", "is a collection"),
         ("search docs query.npy --where lang=en", "expected JSON"),
         ('search docs query.npy --where {"a":1,"a":2}', "repeats a key"),
