@@ -41,7 +41,7 @@ REFUSALS = [
     (lambda _: build(FEW[:3], ids=[4, 5, 4]), "ids repeats 4 in row 2"),
     (lambda _: build(FEW[:2], ids=[4, -1]), "ids has -1 in row 1"),
     (lambda _: build(FEW, metric="l1"), "metric is 'l1'; expected one of"),
-    (lambda _: build(FEW, store="int8"), "store is 'int8'; expected one of"),
+    (lambda _: build(FEW, store="int4"), "store is 'int4'; expected one of"),
     (lambda _: build(FEW, bits=0), "bits is 0; expected at least 1"),
     (lambda _: build(FEW, seed=-1), "seed is -1"),
     (lambda i: i.search(spoilt(ASKED, np.nan).astype("f4")), "queries has nan in row 2"),

@@ -13,7 +13,7 @@ changed. Each gives way to exact search where that is as quick.
 A plan never depends on the batch, so results do not either.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,9 @@ _RULE_COST = 3  # times the blocks and rows of a calibrated search
 # Calibration stands while no more of the validation queries' neighbours have come or gone. Random
 # changes stay under it, since the index calibrates again when an eighth of its items have changed.
 _MAX_CHURN = 0.15
+# Until then, an answer that came since is taken to be missed so many times as often as the others.
+# That was seen for items unlike those that the codes were fitted to.
+_CHURN_MISSES = 4
 _EXACT_PREFERENCE = 2  # a scan must beat exact search in a batch by this, as a lone one is slower
 _CHANCE = 0.97  # of the queries pass the count of barred items, if the filter is random
 # The second plan allows this share of the misses, for a filter that admits this share as much, and
@@ -123,14 +126,17 @@ class RecallPolicy:
             return None
         if k > KS[-1] or depth > _MAX_DEPTH or (share < 1 and not table.store.has_vectors):
             return None
-        point = self._curves.point(min(depth, KS[-1]), recall, cautious=k not in KS)
+        at = partial(self._curves.point, min(depth, KS[-1]), cautious=k not in KS)
+        worse = 1 + (_CHURN_MISSES - 1) * self._churn
+        point = at(1 - (1 - recall) / worse)
         if point.params.probe_threshold >= EVERY_BLOCK:
             return None
         # The barred items before the k-th admitted one follow the negative binomial law.
         chances = special.nbdtr(np.arange(8 * int(depth)), k, share)
         most = int(np.searchsorted(chances, _CHANCE)) if share < 1 else -1
         method, cost = Method(point.params, Stopping(), leeway, most), self._cost(scanner, point, 1)
-        return Plan(table, k, scanner, k, method, point.recall, point.suffices, cost)
+        expected = max(1 - worse * (1 - point.recall), recall)
+        return Plan(table, k, scanner, k, method, expected, at(recall).suffices, cost)
 
     def by_rule(self, k: int, recall: float, share: float) -> Plan:
         """A plan that relies on no sample, where a `share` of the items is eligible."""
