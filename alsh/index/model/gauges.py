@@ -15,9 +15,10 @@ from alsh.kernels.common.projection import PANEL
 from alsh.kernels.search.stopping import GAUGES, Gauges
 from alsh.support.checks import Array
 
-# The shares of the validation queries that lie beyond each limit, and so count as unlike. Other
-# kinds of query nearly always point less along the mean, or further into quiet directions.
-_TAILS = (0.012, 0.998, 0.001, 0.995)
+# The quantiles of the validation queries at which each limit lies. Other kinds of query nearly
+# always point less along the mean, or further into quiet directions: of questions put to passages,
+# half lay within the passages' range, but nearly all of those in its lowest tenth.
+_TAILS = (0.09, 0.998, 0.001, 0.99)
 # The same for the router's doubt, to which the kernel's rough powers of two add up to 0.09.
 _DOUBT_TAIL, _DOUBT_MARGIN = 0.995, 0.09
 _MARGIN = 1e-3  # of a limit, for the rounding of the query

@@ -46,7 +46,9 @@ _EXACT_PREFERENCE = 2  # a scan must beat exact search in a batch by this, as a 
 _CHANCE = 0.97  # of the queries pass the count of barred items, if the filter is random
 # The second plan allows this share of the misses, for a filter that admits this share as much, and
 # for queries that lie so much beyond the validation queries.
-_SECOND_MISSES, _SECOND_SHARE, _LEEWAY = 0.4, 0.5, 0.5
+_SECOND_MISSES, _SECOND_SHARE, _LEEWAY = 0.4, 0.5, 0.75
+# A tenth of the validation queries would take it too, so the first may miss this much more.
+_FIRST_MISSES = 1.05
 _MAX_DEPTH = 1.1 * KS[-1]  # so near the deepest calibration that its parameters serve
 _MAX_PLANS = 256  # that are remembered
 
@@ -128,14 +130,15 @@ class RecallPolicy:
             return None
         at = partial(self._curves.point, min(depth, KS[-1]), cautious=k not in KS)
         worse = 1 + (_CHURN_MISSES - 1) * self._churn
-        point = at(1 - (1 - recall) / worse)
+        eased = 1.0 if leeway else _FIRST_MISSES
+        point = at(max(1 - eased * (1 - recall) / worse, 0.0))
         if point.params.probe_threshold >= EVERY_BLOCK:
             return None
         # The barred items before the k-th admitted one follow the negative binomial law.
         chances = special.nbdtr(np.arange(8 * int(depth)), k, share)
         most = int(np.searchsorted(chances, _CHANCE)) if share < 1 else -1
         method, cost = Method(point.params, Stopping(), leeway, most), self._cost(scanner, point, 1)
-        expected = max(1 - worse * (1 - point.recall), recall)
+        expected = max(1 - worse / eased * (1 - point.recall), recall)
         return Plan(table, k, scanner, k, method, expected, at(recall).suffices, cost)
 
     def by_rule(self, k: int, recall: float, share: float) -> Plan:
