@@ -81,7 +81,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """The graph among the rows of X. Each row starts with itself, at an explicit distance 0."""
-        distances, columns = _without_self(*self.fit(X)._neighbours(X, self._search_options()[0]))
+        distances, columns = self.fit(X)._nearest(None, self._search_options()[0] - 1)
         own = np.arange(len(columns))[:, None]
         return self._graph(np.hstack([np.zeros(own.shape), distances]), np.hstack([own, columns]))
 
@@ -93,9 +93,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         Without X, those of each fitted sample, which is then not its own neighbour.
         """
         k = as_integer(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
-        found = (
-            self._neighbours(X, k) if X is not None else _without_self(*self._nearest(None, k + 1))
-        )
+        found = self._nearest(None, k) if X is None else self._neighbours(X, k)
         return found if as_flag(return_distance, "return_distance") else found[1]
 
     def _search_options(self) -> tuple[int, float, int]:
@@ -115,16 +113,20 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         return self._nearest(self._placed(X), k)
 
     def _nearest(self, queries: Array | None, k: int) -> tuple[Array, Array]:
-        """None stands for the fitted samples."""
+        """None stands for the fitted samples, none of which is then its own neighbour."""
         check_is_fitted(self)
         _, recall, threads = self._search_options()
-        if k > self.n_samples_fit_:
+        if (needed := k + (queries is None)) > self.n_samples_fit_:
             raise ValueError(
-                f"n_neighbors needs {k} samples here, but n_samples={self.n_samples_fit_} were "
-                "fitted"
+                f"n_neighbors needs {needed} samples here, but n_samples={self.n_samples_fit_} "
+                "were fitted"
             )
-        queries = self._index.get(self._index.ids) if queries is None else queries
-        scores, columns = self._index.search(queries, k, recall=recall, threads=threads)
+        if k == 0:  # a connectivity graph in which each sample is its one neighbour
+            return np.empty((self.n_samples_fit_, 0)), np.empty((self.n_samples_fit_, 0), np.int64)
+        if queries is None:
+            scores, columns = self._index.neighbors(k, recall=recall, threads=threads)
+        else:
+            scores, columns = self._index.search(queries, k, recall=recall, threads=threads)
         scores = scores.astype(np.float64)
         if self._index.metric == "cosine":
             return np.clip(1 - scores, 0, 2), columns
@@ -137,9 +139,3 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         return (scipy.sparse.csr_array if as_sparray else scipy.sparse.csr_matrix)(
             (values, columns.ravel(), k * np.arange(count + 1)), shape=(count, self.n_samples_fit_)
         )
-
-
-def _without_self(distances: Array, columns: Array) -> tuple[Array, Array]:
-    """Each fitted sample's neighbours but itself, or but the last where it was not found."""
-    others = np.argsort(columns == np.arange(len(columns))[:, None], axis=1, kind="stable")[:, :-1]
-    return np.take_along_axis(distances, others, 1), np.take_along_axis(columns, others, 1)

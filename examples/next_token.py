@@ -1,7 +1,8 @@
 """GPT-2's likeliest next tokens without its output layer. Needs: pip install torch transformers
 
 A logit is the inner product of the last hidden state with a token's embedding, so the candidates
-are a search of the vocabulary. Hidden states look nothing like embeddings: the sample matters.
+are a search of the vocabulary. Hidden states look nothing like embeddings, so a sample of them
+makes the search faster. The recall holds without one.
 """
 
 import argparse

@@ -21,7 +21,8 @@ del texts[::10]
 model = SentenceTransformer(options.model)
 items, queries = (model.encode(some, normalize_embeddings=True) for some in (texts, tests))
 
-# These queries resemble the items. For short questions to long passages, pass some as queries=.
+# The recall holds for any queries. If they are unlike the items, as short questions are unlike long
+# passages, a sample of them in queries= makes the search faster.
 index = alsh.Index.build(items, metric="cosine")
 print(index)
 

@@ -110,3 +110,14 @@ def test_the_graph_has_the_sparse_interface_asked_for(interface):
     with sklearn.config_context(sparse_interface=interface):
         graph = KNeighborsTransformer().fit_transform(X[:20])
     assert isinstance(graph, getattr(scipy.sparse, interface))
+
+
+def test_the_graph_of_the_fitted_samples_has_the_recall():
+    found = scanned(KNeighborsTransformer(n_neighbors=9).fit_transform, X).indices.reshape(-1, 10)
+    true = neighbors.NearestNeighbors().fit(X).kneighbors(X[:700], 10, return_distance=False)
+    assert (found[:700, 1:, None] == true[:, None, 1:]).any(axis=1).mean() >= 0.95
+
+
+def test_with_one_connection_each_sample_has_only_itself():
+    graph = KNeighborsTransformer(n_neighbors=1, mode="connectivity").fit_transform(X[:20])
+    np.testing.assert_array_equal(graph.toarray(), np.eye(20))

@@ -43,6 +43,8 @@ def _index(rng: Any) -> None:
                 for only in ({}, {"allow": index.ids[::2]}, {"exclude": [1]}):
                     scores = index.search(queries, recall=recall, **only)[0]
                     index.search_within(queries, scores.max(), recall=recall, **only)
+        if store:
+            index.neighbors(2, ids=index.ids[:4000], recall=0.5)
         added = index.add(data.items[:3], ids=[10**9, 10**7, 10**8])
         index.update(data.items[3:6], ids=added)
         index.remove(added)
@@ -50,6 +52,8 @@ def _index(rng: Any) -> None:
     items = rng.standard_normal((17_000, 12))
     index = alsh.Index.build(items, metric="cosine", bits=32)
     index.remove(index.add(items[:3]))
+    index.neighbors(recall=0.5)
+    index.pairs_within(0.95, recall=0.5)
 
 
 def _codes(rng: Any) -> None:

@@ -1,0 +1,1 @@
+"""Thin wrappers for the frameworks that people search from. Each needs its extra."""
