@@ -43,6 +43,7 @@ def machine():
         "faiss-cpu",
         "scann",
         "lorann",
+        "pynndescent",
         "rabitqlib",
         "pyvsag",
         "scalable-vs",

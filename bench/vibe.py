@@ -1,6 +1,26 @@
-"""alsh as an algorithm of ann-benchmarks and of VIBE. docs/integrations.md says how to install it.
+"""alsh as an algorithm of ann-benchmarks and of VIBE, for their metrics of real vectors.
 
-The file imports nothing from either harness or from bench/, so it can be copied as it is.
+The file imports nothing from either harness or from bench/. Copy it to `algorithms/alsh/module.py`
+in the harness's package, and give it an image that installs alsh and psutil and runs `alsh warmup`.
+ann-benchmarks' base image has Python 3.10, so start from `python:3.11` instead and repeat its
+steps: copy `requirements.txt` and `run_algorithm.py` to `/home/app`, install the first, and make
+the second the entry point. Put this `config.yml` beside the module. A query argument is a recall.
+
+    float:
+      any:
+      - name: alsh
+        module: vibe.algorithms.alsh    # or ann_benchmarks.algorithms.alsh
+        singularity_image: alsh         # or docker_tag: ann-benchmarks-alsh
+        ood: true                       # VIBE only
+        constructor: Alsh
+        base_args: ['@metric']
+        disabled: false
+        run_groups:
+          alsh:
+            args: [[float32, float16]]
+            query_args: [[0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99]]
+
+Memory is counted as each harness does: RSS in ann-benchmarks and USS in VIBE.
 """
 
 import numpy as np

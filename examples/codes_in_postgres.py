@@ -1,6 +1,13 @@
 """Inner-product search with `Hasher` codes in PostgreSQL. Needs: pip install "psycopg[binary]"
 
-The server needs pgvector 0.7 or later. Everything is rolled back at the end.
+The server needs pgvector 0.7 or later. Everything is rolled back at the end. For a server to try it
+on (not as root):
+
+    micromamba create -p ./pg -c conda-forge postgresql pgvector
+    pg/bin/initdb -D pg/data -U postgres
+    pg/bin/pg_ctl -D pg/data -o "-h 127.0.0.1 -p 5544" -l pg/log start
+    python examples/codes_in_postgres.py SET.hdf5 postgresql://postgres@127.0.0.1:5544/postgres
+    pg/bin/pg_ctl -D pg/data stop
 """
 
 import argparse
@@ -18,7 +25,7 @@ SEARCH = """
     LIMIT 10
 """
 
-parser = argparse.ArgumentParser(description=__doc__)
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("set", help="an HDF5 file with the arrays train, learn and test")
 parser.add_argument("database", help="such as postgresql://postgres@127.0.0.1:5432/postgres")
 parser.add_argument("--shortlist", type=int, default=100)

@@ -64,7 +64,7 @@ class Recommender:
             queries = self.model.recalculate_user(userid, user_items)
         else:
             queries = _factors_of(self.model.user_factors, userid, "userid")
-        barred = None if filter_items is None else as_ids(filter_items, "filter_items")
+        barred: Any = None if filter_items is None else as_ids(filter_items, "filter_items")
         if filter_already_liked_items:
             # To implicit, an entry that is stored counts as seen even if it is zero.
             seen = np.split(user_items.indices, user_items.indptr[1:-1])[:count]

@@ -92,10 +92,16 @@ def test_pairs_have_the_recall(metric, store):
 
 def test_a_walk_gives_the_recall_after_changes_too(walks):
     index = copy.deepcopy(linked())
-    index.remove(index.ids[::40])
+    index.remove(5 * (5999 - np.arange(1000, 1300)))  # nearer than their sketches can tell
     index.add(gaussian(100, seed=2))
     assert graph_recall(index, *index.neighbors(8, threads=1)) >= 0.95
     assert walks[-1] == len(index)
+
+
+def test_a_scan_takes_over_where_no_walk_suffices(walks):
+    index = linked()
+    assert graph_recall(index, *index.neighbors(8, recall=0.97, threads=1)) >= 0.97
+    assert 0 < max(walks) < len(index)
 
 
 def test_rows_follow_the_ids_that_are_asked_for(walks):

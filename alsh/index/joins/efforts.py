@@ -13,6 +13,7 @@ from alsh.index.search.requests import plain_request
 from alsh.index.search.scan import Method, Scanner
 from alsh.index.state import State
 from alsh.kernels.build.graph import squared_lengths
+from alsh.kernels.common.sketches import Sketches
 from alsh.kernels.search.joins import score_lists, walk_from
 from alsh.kernels.search.workspace import SearchParams
 from alsh.support.checks import Array, readonly
@@ -24,6 +25,7 @@ _CURVE_MISSES, _RULE_MISSES = 0.75 ** np.arange(1, 21), np.geomspace(0.5, 1e-4, 
 _RULE_COST = 3  # of the stopping rule, over a calibrated search
 _WIDTH_STEP = 1.15
 _FRESH_LINKS = 14  # of a list of 32 lead to items that the walk has not met
+_FIRST_KEPT = 4  # by a first walk for partners: most items have none, and a short beam is quicker
 _STRIDE = 4  # efforts that are passed over at a time, before the least is found by halving
 _VALUES_AT_ONCE = 1 << 20  # of vectors and results in one span: 4 MiB, and Ctrl-C is soon heard
 
@@ -31,6 +33,11 @@ _VALUES_AT_ONCE = 1 << 20  # of vectors and results in one span: 4 MiB, and Ctrl
 def span_of(state: State, k: int) -> int:
     """How many items to search for at a time."""
     return 1 + _VALUES_AT_ONCE // (state.table.dimensions + 3 * k)
+
+
+def _sketches(scanner: Scanner) -> Sketches:
+    """Read-only, as they are if mapped, so that one compiled kernel serves either kind."""
+    return Sketches(*map(readonly, scanner.blocks.sketches))
 
 
 class Scan(NamedTuple):
@@ -72,25 +79,27 @@ class Walk(NamedTuple):
     def candidates(self, rows: Array) -> Array:
         """The rows of each item's likely neighbours, filled up with its own."""
         blocks = self.scanner.blocks
-        slots = walk_from(blocks.sketches, self.squares, blocks.slots[rows], self.width, self.k)
+        slots = walk_from(
+            _sketches(self.scanner), self.squares, blocks.slots[rows], self.width, self.k
+        )
         return blocks.codes.rows.reshape(-1)[slots]
 
     def partners(self, rows: Array, floor: float, loose: float) -> tuple[Array, Array]:
         """As `Scan.partners`, but only about in order, and with few that are under `floor`."""
         table, shape = self.state.table, (len(rows), self.k)
-        scores, found = np.empty(shape, np.float32), np.empty(shape, np.int32)
+        scores, found = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int32)
         waiting, followed = np.arange(len(rows)), 0
         while len(waiting):  # An item walks again until it has followed its partners' lists too.
-            some = rows[waiting]
-            met = self._replace(width=self.width + followed).candidates(some)
-            queries, starts = readonly(table.store.read(some)), self.k * np.arange(len(some) + 1)
+            some, kept = rows[waiting], self.k if followed else _FIRST_KEPT
+            met = self._replace(k=kept, width=self.width + followed).candidates(some)
+            queries, starts = readonly(table.store.read(some)), kept * np.arange(len(some) + 1)
             values = score_lists(table.items, queries, (starts, met.ravel()), floor)
             values = values.reshape(met.shape)
             met[(met == some[:, None]) | (values < loose) | (values == -np.inf)] = -1
-            scores[waiting], found[waiting] = values, met
+            scores[waiting, :kept], found[waiting, :kept] = values, met
             counts = np.count_nonzero((met >= 0) & (values >= floor), axis=1)
-            waiting = waiting[(counts > followed + self.width // 2) & (counts < self.k)]
-            followed = 3 * followed + 4
+            busy = counts > followed + min(self.width, kept) // 2
+            waiting, followed = waiting[busy & (counts < self.k)], 3 * followed + _FIRST_KEPT
         return scores, found
 
 
@@ -140,7 +149,7 @@ def walks(state: State, k: int, recall: float, narrowest: int, kept: int) -> lis
         return []
     budget = min(scan_cost(state, k, recall), costs.exact(dimensions, len(state.table)))
     widest = budget / costs.search(dimensions, 0, 0, (0, 0, _FRESH_LINKS, 1, 0))
-    sketches, widths = scanner.blocks.sketches, [narrowest]
+    sketches, widths = _sketches(scanner), [narrowest]
     squares = squared_lengths(sketches, np.arange(len(sketches.values)))
     while widths[-1] <= widest:
         widths.append(int(widths[-1] * _WIDTH_STEP) + 1)

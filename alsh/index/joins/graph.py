@@ -1,5 +1,6 @@
 """Each item's best k other items."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -15,11 +16,12 @@ from alsh.kernels.common.scoring import finish_rankings
 from alsh.kernels.search.joins import Lists, join_lists, offer_lists, score_lists, transpose
 from alsh.support.checks import Array, readonly
 from alsh.support.metrics import TIE
-from alsh.support.progress import progress
+from alsh.support.progress import Report, progress
 from alsh.support.threads import map_spans
 
 # Sketches misplace a few neighbours, so a walk hands on so many times k, and so many more.
 _KEPT_FACTOR, _KEPT_MORE = 1.4, 4
+_MAX_RETRACED = 1 / 8  # of the items, that are searched to see whether they find the sample
 _MAX_SHARE = 1 / 16  # of the items as k, beyond which a search reads most of them anyway
 
 
@@ -29,30 +31,16 @@ def neighbors(
     """The scores and ids of the best k other items, for each of some rows."""
     scores, ids = np.empty((len(rows), k), np.float32), np.full((len(rows), k), -1, np.int64)
     order = np.argsort(rows, kind="stable")
-    ascending = rows[order].astype(np.int64, copy=False)
-    whole = np.array_equal(ascending, np.arange(len(state.table)))
+
+    def keep(span: slice, found: tuple[Array, Array]) -> None:
+        scores[order[span]], ids[order[span]] = found
+
     with progress(f"neighbours of {len(rows):,} items") as report:
         if state.scanner and can_vouch(len(rows), recall) and k <= _MAX_SHARE * len(state.table):
-            report("measuring", 0.0)
-            sample = Sample.draw(state, ascending, k, recall, threads)
-            suffices = partial(_suffices, state, sample, whole, recall, threads)
-            kept = int(_KEPT_FACTOR * k) + _KEPT_MORE
-            effort: Walk | Scan | None = least(walks(state, k, recall, 1 + k // 4, kept), suffices)
-            if effort := effort or least(scans(state, k + 1, k), suffices):
-                report("searching", 0.1)
-                candidates = _candidates(state, effort, threads, ascending)
-                listed = transpose(candidates) if whole else _unlisted(len(rows))
-                report("scoring", 0.8)
-
-                def rank(start: int, stop: int) -> None:
-                    span, some = slice(start, stop), (listed[0][start : stop + 1], listed[1])
-                    found = _best_of(state, ascending[span], k, candidates[span], some)
-                    scores[order[span]], ids[order[span]] = found
-
-                map_spans(rank, len(rows), span_of(state, k), threads)
-            else:
+            ascending = rows[order].astype(np.int64, copy=False)
+            if not _join(state, ascending, k, recall, threads, keep, report):
                 recall = 1.0
-        # What is left: every row if no effort was chosen, and else any that met too few others.
+        # What is left: every row if there was no join, and else any that met too few others.
         left, step = order[ids[order, -1] < 0], threads * span_of(state, 0)
         for start in range(0, len(left), step):
             report("searching", start / len(left))
@@ -61,6 +49,38 @@ def neighbors(
             only = Filter(own=state.table.ids[rows[some]])
             scores[some], ids[some] = answers.best(state, queries, k, only, recall, threads)
     return scores, ids
+
+
+def _join(
+    state: State,
+    rows: Array,
+    k: int,
+    recall: float,
+    threads: int,
+    keep: Callable[[slice, tuple[Array, Array]], None],
+    report: Report,
+) -> bool:
+    """`keep` the results of spans of the ascending rows. False if only exact search will do."""
+    report("measuring", 0.0)
+    sample = Sample.draw(state, rows, k, recall, threads)
+    whole = np.array_equal(rows, np.arange(len(state.table)))
+    suffices = partial(_suffices, state, sample, whole, recall, threads)
+    kept = int(_KEPT_FACTOR * k) + _KEPT_MORE
+    effort: Walk | Scan | None = least(walks(state, k, recall, 1 + k // 4, kept), suffices)
+    effort = effort or least(scans(state, k + 1, k), suffices)
+    if effort is None:
+        return False
+    report("searching", 0.1)
+    candidates = _candidates(state, effort, threads, rows)
+    starts, listers = transpose(candidates) if whole else _unlisted(len(rows))
+
+    def rank(start: int, stop: int) -> None:
+        span, listed = slice(start, stop), (starts[start : stop + 1], listers)
+        keep(span, _best_of(state, rows[span], k, candidates[span], listed))
+
+    report("scoring", 0.8)
+    map_spans(rank, len(rows), span_of(state, k), threads)
+    return True
 
 
 def _suffices(
@@ -72,7 +92,8 @@ def _suffices(
     scores = _best_of(state, sample.rows, k, candidates, _unlisted(len(last)))[0]
     right = (higher_is_better(state.table.metric, scores) >= last - TIE * np.abs(last)).sum(axis=1)
     missed = ~sample.among(candidates) & (right < k)[:, None]
-    if whole and missed.any() and lower_bound(right / k, k) < recall:
+    few = 0 < missed.sum() <= _MAX_RETRACED * len(state.table)
+    if whole and few and lower_bound(right / k, k) < recall:
         missed[missed] = (sample.seen_from(missed, find) == sample.owners(missed)).any(axis=1)
         right = np.minimum(right + missed.sum(axis=1), k)
     return lower_bound(right / k, k) >= recall

@@ -30,6 +30,10 @@ _SAMPLE_K = 2 * _FIRST_K  # so that the sample shows when a search takes a crowd
 # The share of the sample that must have a partner. Where fewer do, items' nearest neighbours stand
 # in, down to a looser floor. Those lie further off than partners, and so are no easier to find.
 _MIN_PAIRED = 0.3
+# Exact answers for the sample would take as long as the rest of the join. So a scan answers it, if
+# that is quicker, and aims at this share of the misses that the join is allowed.
+_REFERENCE_MISSES = 0.02
+_REFERENCE_COST = 3  # of so strict a scan, over `rule_cost`, on three real sets
 _MIN_SUSPECT = 8  # partners of an item that may be in a big group, though it met only part of it
 _CROWDED = -2  # in place of a partner's row
 _PEAK_BYTES = 64  # for each pair, while all are sorted
@@ -81,10 +85,8 @@ def pairs_within(
 ) -> tuple[Array, Array, Array]:
     """The ids and scores of the pairs that reach `threshold`, the smaller id first."""
     table, found = state.table, _Found(state.table, threshold)
-    floor, waiting = (
-        float(higher_is_better(table.metric, np.array(threshold))),
-        np.arange(len(table)),
-    )
+    floor = float(higher_is_better(table.metric, np.array(threshold)))
+    waiting = np.arange(len(table))
     _foresee(state, waiting, floor, threads, found)
     with progress(f"pairs among {len(table):,} items") as report:
         report("measuring", 0.0)
@@ -97,9 +99,8 @@ def pairs_within(
             while k < len(waiting) and (
                 rule_cost(state, k, recall) < costs.exact(table.dimensions, len(waiting) // 2)
             ):
-                counts, _ = _search(
-                    by_rule(state, k, recall), floor, floor, waiting, threads, found
-                )
+                scan = by_rule(state, k, recall)
+                counts, _ = _search(scan, floor, floor, waiting, threads, found)
                 waiting, k = waiting[counts == k], k * _K_GROWTH
         join_exactly(table, waiting, floor, threads, found.add)
     return found.in_order()
@@ -126,7 +127,12 @@ def _short_search(
     efforts = scans(state, _FIRST_K, 1)
     if not (efforts and can_vouch(len(state.table), recall)):
         return None
-    sample = Sample.draw(state, np.arange(len(state.table)), _SAMPLE_K, recall, threads)
+    count, strict, by = len(state.table), 1 - _REFERENCE_MISSES * (1 - recall), None
+    cost = _REFERENCE_COST * rule_cost(state, _SAMPLE_K + 1, strict)
+    priced = state.calibration and state.calibration.of_items  # else the cost is for other queries
+    if priced and cost < costs.exact(state.table.dimensions, count):
+        by = by_rule(state, _SAMPLE_K + 1, strict)
+    sample = Sample.draw(state, np.arange(count), _SAMPLE_K, recall, threads, by)
     nearest, loose = sample.scores[sample.scores[:, _FIRST_K - 2] < floor, 0], floor
     if len(nearest):  # of the uncrowded items
         loose = min(floor, float(np.quantile(nearest, 1 - _MIN_PAIRED, method="lower")))
@@ -156,11 +162,11 @@ def _suffices(
         back = sample.seen_from(missed, find)
         lost[missed] = ~(back == sample.owners(missed)).any(axis=1)
         lost[missed] *= 1 + (back[:, 0] == _CROWDED)  # drawn from one end only, it stands for two
-    paired = pairs.any(axis=1)
-    if not paired.any():  # every item is crowded, and the later searches will find the pairs
-        return True
     if lost[real].sum() > (1 - recall) * real.sum() or lost.sum() > (1 - recall) * pairs.sum():
         return False
+    # The promise is for all pairs, so its margin of safety counts those of crowded items too.
+    pairs |= sample.scores >= floor
+    paired = pairs.any(axis=1)
     mean = pairs.sum() / paired.sum()  # Losses are shares of this, so that each pair weighs alike.
     return lower_bound(1 - lost[paired].sum(axis=1) / mean, int(np.ceil(mean))) >= recall
 

@@ -41,7 +41,7 @@ def walk_from(sketches: Sketches, squares: Array, slots: Array, width: int, kept
     pairs = np.empty(sketches.values.shape[1] // 2, np.int32)
     fresh, stamps = np.empty(DEGREE + 8, np.int32), np.full(len(sketches.lists), -1, np.int32)
     for number in range(len(slots)):
-        own, query = np.int64(slots[number]), pairs.view(np.int16)
+        own, query = slots[number], pairs.view(np.int16)
         for column in range(len(query)):
             query[column] = sketches.values[own, column]
         clear_beam(beam, size)

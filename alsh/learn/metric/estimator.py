@@ -48,7 +48,9 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     By default `same_weight` gives both kinds of pair the same total weight.
 
     `penalty` adds `penalty_weight` times ‖A‖₂,₁ ("l21", which zeroes whole columns) or ‖A‖²₂,∞
-    ("l2inf"). `cap` is a hard limit on ‖A‖₂,∞, with or without a penalty.
+    ("l2inf"). `cap` is a hard limit on ‖A‖₂,∞, with or without a penalty. For d features and rows
+    no longer than b, the weight of "l2inf" is by default 0.1 / d with sigmoid and else 1 / d, and
+    that of "l21" is 0.01 b L / k, where L is φ's Lipschitz constant: ¼ for sigmoid and else 1.
 
     `hidden` lists the widths of layers `h = relu(Wᵀx)` that come before A. The penalty and the cap
     act on each W as on A. `same_weight` is then phased in over the first half of training.

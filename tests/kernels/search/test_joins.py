@@ -41,6 +41,7 @@ def test_a_walk_keeps_the_nearest_that_it_meets(dimensions, width, kept, seed):
     sketches, distances = random_sketches(np.random.default_rng(seed), dimensions)
     sketches.factors[::7], distances[:, ::7] = np.nan, np.inf
     squares = np.sum((sketches.values * sketches.factors[:, :1]) ** 2, axis=1)
+    sketches = sketches._make(map(readonly, sketches))
     slots = np.array([9, 3, 3, 50], np.int32)
     for own, found in zip(slots, walk_from(sketches, squares, slots, width, kept), strict=True):
         expected = (naive_walk(sketches.lists, distances[own], own, width) + [own] * kept)[:kept]
