@@ -15,8 +15,9 @@ LAYERS = [
     ["kernels", "factor"],
     ["codes"],
     ["index", "theory", "learn"],
-    ["similarity"],
-    ["evaluation", "synthetic", "formats", "strategies", "sklearn", "dask", "cli", "__main__"],
+    ["similarity", "collection"],
+    ["evaluation", "synthetic", "formats", "strategies", "sklearn", "dask", "cli", "__main__"]
+    + ["integrations"],
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 
@@ -25,6 +26,7 @@ def test_the_public_names():
     assert alsh.__all__ == [
         "Clustering",
         "CoClustering",
+        "Collection",
         "Embedding",
         "HammingIndex",
         "Hasher",
@@ -83,7 +85,11 @@ def test_imports_go_one_way():
 @pytest.mark.parametrize(
     ("package", "order"),
     [
-        ("index", "limits data inputs model search recall state train updates storage answers"),
+        (
+            "index",
+            "limits data inputs model search recall state train updates snapshot writes storage "
+            "answers merging searching",
+        ),
         ("kernels", "boxing jit common search build fitting"),
     ],
 )
