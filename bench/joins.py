@@ -16,6 +16,7 @@ from functools import partial
 import faiss
 import faiss.contrib.ivf_tools
 import numpy as np
+from numba.core import event
 from threadpoolctl import threadpool_limits
 
 import alsh
@@ -25,7 +26,32 @@ from bench.common import add_results_option, save, table
 from bench.sets import locate, parser_for
 
 K, RECALL, TIMED = 15, 0.95, 20_000
-clock = time.process_time
+FORK = multiprocessing.get_context("fork")
+
+
+class Clock(event.Listener):
+    """CPU time, less numba's for compiling and loading code.
+
+    No small run warms PyNNDescent up, since it takes other kernels for more items.
+    """
+
+    def __init__(self):
+        self.depth, self.paused = FORK.Value("i", 0), 0.0  # a forked process shares the depth
+        event.register("numba:compiler_lock", self)
+
+    def on_start(self, _):
+        self.depth.value += 1
+        self.paused -= time.process_time() * (self.depth.value == 1)
+
+    def on_end(self, _):
+        self.paused += time.process_time() * (self.depth.value == 1)
+        self.depth.value -= 1
+
+    def __call__(self):
+        return time.process_time() - self.paused
+
+
+clock = Clock()
 
 
 class Truth:
@@ -63,7 +89,7 @@ def timed(function, *arguments, **options):
 def descent(truth, neighbours, trees):
     from pynndescent import NNDescent
 
-    # Between unit vectors, "dot" is the quickest of its metrics that rank by cosine.
+    # Between unit vectors, "dot" ranks as cosine does and takes no lengths.
     options = {"n_neighbors": neighbours, "n_trees": trees or None, "n_jobs": 1}
     index, seconds = timed(NNDescent, truth.items.copy(), "dot", random_state=0, **options)
     recall = truth.recall(index.neighbor_graph[0][truth.rows])
@@ -106,17 +132,20 @@ def inverted_file(truth, threshold, pairs, factor):
 
 def limited(seconds, function, *arguments):
     """A peer's result from a forked process, which is stopped after so many seconds."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(False)
-    process = context.Process(target=lambda: sender.send(function(*arguments)))
+    receiver, sender = FORK.Pipe(False)
+    process, waited = FORK.Process(target=lambda: sender.send(function(*arguments))), 0
     process.start()
     sender.close()
     try:
-        stopped = {"build": seconds, "join": 0.0, "recall": 0.0, "found": "stopped"}
-        return receiver.recv() if receiver.poll(seconds) else stopped
+        while not receiver.poll(1):
+            waited += clock.depth.value == 0
+            if waited > seconds:
+                return {"build": seconds, "join": 0.0, "recall": 0.0, "found": "stopped"}
+        return receiver.recv()
     finally:
         process.kill()
         process.join()
+        clock.depth.value = 0
 
 
 def total(result):
@@ -147,7 +176,6 @@ def graph_rows(index, build, truth, small, options):
         grid = [[(links, each)] for links in options.links for each in options.construction]
         rows["faiss HNSW"] = at_its_best(hnsw, grid, truth, small, limit)
     if "descent" in options.peers:
-        descent(Truth(truth.items[:2000], 10), K + 1, 0)  # compiles it
         grid = [[(each, trees) for each in options.neighbours] for trees in options.trees]
         rows["PyNNDescent"] = at_its_best(descent, grid, truth, small, limit)
     return rows
@@ -180,13 +208,6 @@ def show(rows):
     print(table(header, [line(*row) for row in rows.items()]), end="\n\n", flush=True)
 
 
-def warm_up():
-    items = np.random.default_rng(0).standard_normal((17_000, 12))  # which get neighbour lists
-    index = alsh.Index.build(items, metric="cosine", threads=1)
-    index.neighbors(K, threads=1)
-    index.pairs_within(0.9, threads=1)
-
-
 def main():
     parser = parser_for(__doc__)
     parser.set_defaults(sets=["roberta-768", "resnet18-128"])
@@ -198,9 +219,15 @@ def main():
     add("--sample", type=int, default=2000, help="items on which recall is measured")
     add("--tune-on", type=int, default=50_000, help="items on which settings are tried")
     add("--patience", type=float, default=10, help="stop a graph's peer at so many times alsh's")
-    add("--neighbours", type=int, nargs="+", default=[16, 20, 24, 30, 40, 55, 75], help="descent")
-    add("--trees", type=int, nargs="+", default=[0, 4], help="descent; 0 is its default")
-    add("--links", type=int, nargs="+", default=[12, 24], help="HNSW's M")
+    add(
+        "--neighbours",
+        type=int,
+        nargs="+",
+        default=[16, 18, 21, 25, 30, 40, 55, 75],
+        help="descent",
+    )
+    add("--trees", type=int, nargs="+", default=[0], help="descent; 0 is its default")
+    add("--links", type=int, nargs="+", default=[24, 40], help="HNSW's M")
     add("--construction", type=int, nargs="+", default=[24, 48], help="HNSW's efConstruction")
     add("--cells", type=float, nargs="+", default=[1, 4], help="IVF's cells, in units of √n")
     add("--paired", type=float, default=0.1, help="the share of the items that are near-duplicates")
@@ -208,7 +235,6 @@ def main():
     add_results_option(parser)
     options = parser.parse_args()
     faiss.cvar.distance_compute_blas_threshold = 20
-    warm_up()
     for name in options.sets:
         path = locate(name, options.data)
         items = read_vectors(path, key="train").values[: options.items]

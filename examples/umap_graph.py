@@ -35,7 +35,7 @@ distances = np.column_stack([np.zeros(len(X), np.float32), np.sqrt(squares)])
 umap = UMAP(n_neighbors=16, precomputed_knn=(ids, distances), random_state=0, n_jobs=1)
 layout = umap.fit_transform(X)
 
-figure, axes = plt.subplots(figsize=(5, 4), layout="tight")
+figure, axes = plt.subplots(figsize=(5, 4))
 axes.scatter(*layout.T, c=y, s=2, cmap="tab10", linewidths=0)
 for label in np.unique(y):
     axes.text(*np.median(layout[y == label], axis=0), label, fontsize=14, ha="center", va="center")

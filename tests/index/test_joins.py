@@ -24,7 +24,13 @@ from tests.index.helpers import (
 
 SOME = np.arange(0, len(ITEMS), 10)
 # The indexes that `shared` builds are fitted to queries unlike their items.
-KINDS = [("ip", "float32"), ("cosine", "float32"), ("l2", "float32"), ("l2", "float16"), ("cosine", "int8")]
+KINDS = [
+    ("ip", "float32"),
+    ("cosine", "float32"),
+    ("l2", "float32"),
+    ("l2", "float16"),
+    ("cosine", "int8"),
+]
 
 
 def with_groups():
