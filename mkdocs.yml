@@ -16,6 +16,7 @@ nav:
   - Search:
       - searching.md
       - updates.md
+      - collection.md
       - migrating.md
       - cli.md
       - integrations.md
