@@ -54,6 +54,8 @@ def _index(rng: Any) -> None:
     index = alsh.Index.build(items, metric="cosine", bits=32)
     index.update(items[:3], ids=range(3))
     index.wait()
+    index.neighbors(recall=0.5)
+    index.pairs_within(0.95, recall=0.5)
 
 
 def _codes(rng: Any) -> None:
