@@ -38,6 +38,7 @@ _HOPED_GAIN, _MIN_COST = 0.02, 0.005
 _FEW_MISSES = 4  # with no more left, nothing tells the parameters apart, and all of them rise
 # Each step of the router's thresholds leaves this share of the answers that lay beyond the last.
 _FIRST_MISS, _MISS_STEP, _ROUTING_STEPS = 0.6, 0.65, 20
+_FIRST_FOUND = 0.1  # of the answers beyond the best block or group, by the least threshold
 _GROUP_MISS = 0.4  # of the share that the blocks miss: a group costs as much as a few blocks
 _BEYOND = 1.15  # the step of a threshold, once no validation answer lies beyond it
 # The rerank slack rises by this share of the code's noise, or by this factor if that is more.
@@ -178,7 +179,10 @@ def _levels(needed: Array, share: float = 1.0) -> Array:
     """Rising values of a threshold, given the value that each answer needs."""
     misses = share * _FIRST_MISS * _MISS_STEP ** np.arange(_ROUTING_STEPS)
     unseen = np.cumsum(misses * needed.size < 1)
-    return np.maximum(np.quantile(needed, 1 - misses), 0) * _BEYOND**unseen
+    # The best block is visited anyway, and no other until the threshold is well above 0. A curve
+    # must not start in that flat stretch, as it is interpolated.
+    least = np.quantile(needed[needed > 0], _FIRST_FOUND) if (needed > 0).any() else 0.0
+    return np.maximum(np.quantile(needed, 1 - misses), least) * _BEYOND**unseen
 
 
 def _axis(**levels: Array) -> Axis:

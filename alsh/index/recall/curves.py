@@ -64,6 +64,8 @@ def _row_at(curve: Array, recall: float) -> Array:
     if above in (0, len(curve)) or curve[above, PARAMS] >= EVERY_BLOCK:
         return curve[min(above, len(curve) - 1)]
     low, high = curve[above - 1], curve[above]
+    if low[PARAMS] == 0 < high[PARAMS]:  # the recall stays flat for much of the way
+        return high
     # The misses fall by about the same factor for each equal step of the parameters.
     (first, second), wanted = (
         np.log(1 + _ROUNDING - curve[[above - 1, above], :BLOCKS]),
