@@ -173,7 +173,7 @@ def _gauges(archive: Archive, size: int) -> Gauges:
     return Gauges(
         _projection(archive, "likeness", size, PANEL),
         _reals(archive, "likeness_offsets", PANEL),
-        _reals(archive, "likeness_limits", 5),
+        _reals(archive, "likeness_limits", 6),
         _projection(archive, "error", size, 2 * GAUGES),
     )
 

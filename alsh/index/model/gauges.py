@@ -18,7 +18,7 @@ from alsh.support.checks import Array
 # The quantiles of the validation queries at which each limit lies. Other kinds of query nearly
 # always point less along the mean, or further into quiet directions: of questions put to passages,
 # half lay within the passages' range, but nearly all of those in its lowest tenth.
-_TAILS = (0.09, 0.998, 0.001, 0.99)
+_TAILS = (0.09, 0.998, 0.001, 0.9, 0.98)
 # The same for the router's doubt, to which the kernel's rough powers of two add up to 0.09.
 _DOUBT_TAIL, _DOUBT_MARGIN = 0.995, 0.09
 _MARGIN = 1e-3  # of a limit, for the rounding of the query
@@ -50,7 +50,7 @@ def _likeness(
     columns = np.vstack([mean, subspace.expand(whitening)])
     squares = np.sum(((others - mean) @ columns[1:].T) ** 2, axis=1)
     limits = np.append(np.quantile(others @ mean, _TAILS[:2]), np.quantile(squares, _TAILS[2:]))
-    limits += _MARGIN * np.abs(limits) * [-1, 1, -1, 1]
+    limits += _MARGIN * np.abs(limits) * [-1, 1, -1, 1, 1]
     return columns, columns @ mean, limits.astype(np.float32)
 
 

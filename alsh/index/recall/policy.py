@@ -46,9 +46,9 @@ _EXACT_PREFERENCE = 2  # a scan must beat exact search in a batch by this, as a 
 _CHANCE = 0.97  # of the queries pass the count of barred items, if the filter is random
 # The second plan allows this share of the misses, for a filter that admits this share as much, and
 # for queries that lie so much beyond the validation queries.
-_SECOND_MISSES, _SECOND_SHARE, _LEEWAY = 0.4, 0.5, 0.75
-# A tenth of the validation queries would take it too, so the first may miss this much more.
-_FIRST_MISSES = 1.05
+_SECOND_MISSES, _SECOND_SHARE, _LEEWAY = 0.33, 0.5, 0.75
+# A fifth of the validation queries would take it too, so the first may miss this much more.
+_FIRST_MISSES = 1.1
 _MAX_DEPTH = 1.1 * KS[-1]  # so near the deepest calibration that its parameters serve
 _MAX_PLANS = 256  # that are remembered
 

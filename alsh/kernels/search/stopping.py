@@ -51,8 +51,9 @@ class Gauges(NamedTuple):
 
     `likeness` has one panel: the validation queries' mean, and then random directions in which
     they have unit variance about the `offsets`. `limits` has the least and the most that they
-    reach along the first, then in their sum of squares along the others, and last the most doubt
-    that the router has for them: -log2 of its rating of their best block, or group.
+    reach along the first; the least, the most and the utmost of their sum of squares along the
+    others; and the most doubt that the router has for them: -log2 of its rating of their best
+    block, or group.
 
     `errors` has random mixtures of residuals in units of their scale, and then the same mixtures of
     what their codes decode to.
@@ -81,8 +82,8 @@ class Stopping(NamedTuple):
 def is_like(gauges: Gauges, pairs: Array, doubt: float, leeway: float, products: Array) -> bool:
     """Whether a rounded query lies where the validation queries do. `products` is scratch.
 
-    The range along the mean grows by the share `leeway`, half on each side. The other two are
-    ratios, whose limits move by a factor of `2**leeway`.
+    The range along the mean grows by the share `leeway`, half on each side. The least sum of
+    squares and the doubt move by a factor of `2**leeway`, and the most becomes the utmost.
     """
     project_columns(gauges.likeness, pairs, (0, PANEL), products)
     along, squares = products[0] / LENGTH, 0.0
@@ -92,8 +93,8 @@ def is_like(gauges: Gauges, pairs: Array, doubt: float, leeway: float, products:
     margin = leeway * (limits[1] - limits[0]) / 2
     return (
         (limits[0] - margin <= along <= limits[1] + margin)
-        and (limits[2] / factor <= squares <= limits[3] * factor)
-        and doubt <= limits[4] + leeway
+        and (limits[2] / factor <= squares <= limits[4 if leeway else 3])
+        and doubt <= limits[5] + leeway
     )
 
 

@@ -67,3 +67,12 @@ def test_the_recall_holds_when_a_few_of_the_best_are_barred_as_well(depth, share
     np.put_along_axis(good, best, -np.inf, axis=1)
     found = index.search(LARGE.queries, recall=0.9, allow=np.flatnonzero(~barred), exclude=best)[1]
     assert recall_of(found, good) >= 0.9 - 0.015
+
+
+def test_the_recall_holds_at_every_stage_of_a_drift_from_the_sample():
+    rng, scales = np.random.default_rng(1), np.geomspace(0.1, 3, 24)
+    items, sample = rng.standard_normal((30_000, 24)), scales * rng.standard_normal((2000, 24))
+    index = alsh.Index.build(items, queries=sample)
+    for power in 1, 0.8, 0.6, 0.4, 0.2, 0:
+        queries = scales**power * rng.standard_normal((1000, 24))
+        assert 0.9 - 0.015 <= index.measure_recall(queries, recall=0.9) < 1, power

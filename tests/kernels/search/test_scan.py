@@ -68,7 +68,9 @@ def random_case(rng, count, bits, *, metric=0, stored=True, copies=False, groups
     likeness, errors = (
         pack_projection(rng.standard_normal((n, size))) for n in (PANEL, 2 * GAUGES)
     )
-    gauges = Gauges(likeness, rng.random(PANEL, np.float32), np.float32([-1, 1, 0, 45, 99]), errors)
+    gauges = Gauges(
+        likeness, rng.random(PANEL, np.float32), np.float32([-1, 1, 0, 45, 45, 99]), errors
+    )
     scanner = Scanner(quantizer, Router(centres, rating, top_rating), gauges, blocks, items)
     queries = readonly(rng.standard_normal((rng.integers(1, 7), dimensions), np.float32))
     scales = blocks.scales(slice(None)).ravel()[slots]
