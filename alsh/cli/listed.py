@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from alsh.formats.labelled import read_labelled
 from alsh.formats.table import as_label
 from alsh.formats.writing import as_spreadsheet_text
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 
 
 class Lookup:

@@ -12,12 +12,12 @@ The barrier keeps weight on rows that are nearly longest, so they can respond wh
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 
 MAX_STEPS = 1000
 PATIENCE = 80  # steps without progress after which rounding error is taken to have won

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import chain, islice
 
 import numpy as np
@@ -17,6 +17,7 @@ from alsh.formats.printed import is_vector, split_vector
 from alsh.formats.records import Choices
 from alsh.formats.text import MAX_LINE, read_lines
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 
 _SEPARATORS = (",", "\t", ";", "|", "::")
 _SAMPLE_ROWS = 100

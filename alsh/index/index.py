@@ -2,8 +2,8 @@
 
 import operator
 import weakref
-from collections.abc import Set
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -254,6 +254,7 @@ class Index(Saveable, Sealed):
         not measured on a sample of queries.
         """
         k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
+        self.wait()  # as that may calibrate again
         state = self._state
         if not state.table.store.has_vectors:
             recall = min(recall, _ALMOST_ALL)
@@ -429,12 +430,11 @@ class Index(Saveable, Sealed):
             f"metric={self.metric!r}, bits={self.bits}, store={self.store!r}>"
         )
 
-    def _unchanging(self) -> AbstractContextManager[Any]:
-        return self._writes.settled()
-
-    def _to_archive(self) -> Contents:
-        fields, arrays = storage.contents(self._state)
-        return fields | ({"columns": self._columns} if self._columns else {}), arrays
+    @contextmanager
+    def _saving(self) -> Iterator[Contents]:
+        with self._writes.frozen() as state:
+            fields, arrays = storage.contents(state)
+            yield fields | ({"columns": self._columns} if self._columns else {}), arrays
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:

@@ -12,6 +12,7 @@ from alsh.index.data.store import VectorStore
 from alsh.index.limits import MAX_K, require_items_fit, require_results_fit
 from alsh.kernels.common.scoring import LARGEST_VALUE, all_within
 from alsh.kernels.search.masks import id_range
+from alsh.support.buffers import fetched
 from alsh.support.checks import (
     Array,
     as_array,
@@ -48,7 +49,7 @@ def as_vectors(value: Any, name: str, dimensions: int | None) -> Array:
 
 def as_rows(value: Any, name: str, dimensions: int, columns: Names) -> Array:
     """`as_vectors` for a matrix or for one vector. `columns` names the index's coordinates."""
-    array = as_matched(value, name, columns)
+    array = fetched(as_matched(value, name, columns))
     return as_vectors(array[None] if array.ndim == 1 and len(array) else array, name, dimensions)
 
 
@@ -57,7 +58,7 @@ def as_search(
 ) -> tuple[Array, bool, int, float, Filters]:
     """The arguments of `search`: queries, whether they were one vector, k, recall and filter."""
     if type(queries) is not np.ndarray or queries.dtype is not _FLOAT32:
-        queries = as_matched(queries, "queries", columns)
+        queries = fetched(as_matched(queries, "queries", columns))
     k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
     if single := queries.ndim == 1 and len(queries) > 0:
         queries = queries[None]

@@ -5,7 +5,6 @@ with the one assignment that puts a new snapshot in the old one's place.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from alsh.index.recall.policy import Drift
 from alsh.index.state import Settings, State
 from alsh.index.updates import Change, Outlook, foresee, survivors
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 
 # A batch is full at so many bytes of vectors, which a query scores in about ten microseconds; but
 # it takes at least so many items, to repay applying it, and at most so many, as each write copies.

@@ -1,7 +1,6 @@
 """All that an index holds."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from alsh.index.data.filter import Selection
@@ -12,6 +11,7 @@ from alsh.index.recall.policy import Drift, RecallPolicy
 from alsh.index.search.requests import LoneSearch
 from alsh.index.search.scan import Scanner
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 
 
 class Settings(NamedTuple):

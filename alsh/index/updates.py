@@ -113,6 +113,15 @@ class Patch(NamedTuple):
     change: Change | None = None
     placement: Placement | None = None
 
+    def is_stale(self, before: State) -> bool:
+        """Whether it would write to arrays of `before` that a fork has shared since `prepare`."""
+        if self.change is None:
+            return False
+        table, new, old = self.state.table, self.state.scanner, before.scanner
+        if table is before.table and not table.is_own:
+            return True
+        return bool(new and old and new.blocks is old.blocks and not new.blocks.is_own)
+
     def apply(self) -> State:
         """Finish the state. No search may run meanwhile."""
         state, change, placement = self

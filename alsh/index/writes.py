@@ -5,7 +5,7 @@ same calls have given the same index, however far the background had come at eac
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from alsh.index.snapshot import Snapshot
 from alsh.index.state import State
@@ -45,7 +45,9 @@ class Writes:
             next_id = max(state.next_id, int(change.ids.max(initial=-1)) + 1)
             sizes = len(change.ids), len(change.leaving)
             outlook = foresee(Outlook.of(state), *sizes, next_id, store.has_vectors)
-            return self.commit(prepare(state, [change], outlook, thread_count(self.threads)))
+            while self.snapshot.state is state:
+                self.commit(prepare(state, [change], outlook, thread_count(self.threads)))
+            return
         snapshot = self.snapshot
         if len(snapshot.batches) == len(snapshot.outlooks) > 0:
             most = _MAX_PENDING_ON_DISK if is_on_disk(store.array) else _MAX_PENDING
@@ -57,11 +59,12 @@ class Writes:
             self.background.request(self._keep_up)
 
     def commit(self, patch: Patch) -> None:
-        """Put in a state that was made from a `settled` one."""
+        """Put in a state that was made from a `settled` one, unless the patch is stale."""
 
         def publish() -> None:
-            state, applied = patch.apply(), self.snapshot.applied
-            self.snapshot = Snapshot(state, len(state.table), state.next_id, applied=applied)
+            if not patch.is_stale(self.snapshot.state):
+                state, applied = patch.apply(), self.snapshot.applied
+                self.snapshot = Snapshot(state, len(state.table), state.next_id, applied=applied)
 
         self.lock.commit(publish)
 
@@ -78,6 +81,22 @@ class Writes:
         with self.lock.writer:
             self._apply_until(self._seal())
             yield self.snapshot.state
+
+    def frozen(self) -> AbstractContextManager[State]:
+        """As `settled`, for a caller that only reads the state.
+
+        A signal handler that has interrupted a search must not wait for a commit, which waits for
+        that search. It gets a copy with the writes applied.
+        """
+        if not self.lock.is_reading():
+            return self.settled()
+        now = self.snapshot.sealed()
+        if not now.batches:
+            return nullcontext(now.state)
+        copying = Step.REPACK if now.state.scanner else Step.REFIT
+        outlook = now.outlooks[-1]._replace(step=max(copying, *(one.step for one in now.outlooks)))
+        changes = [batch.change for batch in now.batches]
+        return nullcontext(prepare(now.state, changes, outlook, thread_count(self.threads)).state)
 
     def _seal(self) -> int:
         with self.lock.brief:
@@ -106,6 +125,7 @@ class Writes:
             patch = prepare(snapshot.state, changes, snapshot.outlooks[count - 1], threads)
 
             def publish() -> None:
-                self.snapshot = self.snapshot.settled(patch.apply(), count)
+                if not patch.is_stale(snapshot.state):  # or else the caller's loop tries again
+                    self.snapshot = self.snapshot.settled(patch.apply(), count)
 
             self.lock.commit(publish)

@@ -1,6 +1,5 @@
 """Recommendations from the `implicit` library's matrix factorizations, by an `Index`."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import scipy.sparse
 
 from alsh.index.index import Index
 from alsh.support.checks import Array, as_fraction, as_ids, as_integer
+from alsh.support.lazy import cached_property
 from alsh.support.threads import thread_count
 
 __all__ = ["Recommender"]

@@ -41,6 +41,7 @@ class Background:
     def abandon(self) -> None:
         """Give the work up, now and for good."""
         self._abandoned.set()
+        self._work = None  # which refers to its owner, and would keep that in memory
 
     def _run(self) -> None:
         while not self._abandoned.is_set():

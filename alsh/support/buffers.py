@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 
 CACHE_LINE = 64
+_FEW_BYTES = 1 << 24  # for which a file would cost more time than it saves memory
 _forks = 0  # that this process has been on either side of
 
 
@@ -60,6 +61,11 @@ def _folder_of(array: Array | None) -> str | None:
 
 def is_on_disk(array: Array) -> bool:
     return _folder_of(array) is not None
+
+
+def fetched(array: Array) -> Array:
+    """A copy in memory if `array` is on disk and small, so that none derived from it is a file."""
+    return np.array(array) if is_on_disk(array) and array.nbytes <= _FEW_BYTES else array
 
 
 def is_own(array: Array) -> bool:

@@ -42,10 +42,15 @@ class ReadWriteLock:
             try:
                 return self._local.seat
             except AttributeError:
-                seat = threading.Lock()
+                seat = threading.RLock()  # which knows its holder
                 self._seats.add(seat)
                 self._local.seat = seat
                 return seat
+
+    def is_reading(self) -> bool:
+        """Whether this thread is in its seat, as it may be when a signal handler runs."""
+        seat = getattr(self._local, "seat", None)
+        return seat is not None and seat._is_owned()
 
     def commit(self, change: Callable[[], None]) -> None:
         """Run `change` whole, while nobody reads."""

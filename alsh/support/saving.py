@@ -17,7 +17,7 @@ Contents = tuple[dict[str, Any], dict[str, Array]]
 
 
 class Saveable:
-    """A class names its `_KIND` and defines `_to_archive` and `_from_archive`.
+    """A class names its `_KIND` and defines `_to_archive` (or `_saving`) and `_from_archive`.
 
     A pickle holds the bytes of the file, so it is checked, and stays readable, in the same way.
     """
@@ -35,14 +35,14 @@ class Saveable:
         """The object again, after checking all that its methods rely on."""
         raise NotImplementedError
 
-    def _unchanging(self) -> AbstractContextManager[Any]:
-        """Held while the contents are taken and written. A mutable class returns its lock."""
-        return nullcontext()
+    def _saving(self) -> AbstractContextManager[Contents]:
+        """The contents, while they are written. A mutable class defines this, to hold its lock."""
+        return nullcontext(self._to_archive())
 
     def save(self, path: FilePath) -> None:
         """Write this object to a file. If that fails, the file stays as it was."""
-        with self._unchanging():
-            save_archive(path, self._KIND, *self._to_archive())
+        with self._saving() as contents:
+            save_archive(path, self._KIND, *contents)
 
     @classmethod
     def load(cls, path: FilePath, *, mmap: bool = False) -> Self:
@@ -57,8 +57,8 @@ class Saveable:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with self._unchanging():
-            return _unpickle, (type(self), archive_to_bytes(self._KIND, *self._to_archive()))
+        with self._saving() as contents:
+            return _unpickle, (type(self), archive_to_bytes(self._KIND, *contents))
 
 
 def _unpickle(cls: type[Saveable], data: bytes) -> Saveable:

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from alsh.support.checks import as_integer
 from alsh.support.resources import usable_cores
@@ -43,7 +43,8 @@ _assisting = threading.local()
 def _after_fork() -> None:
     global _shared
     if _shared.blas_users:
-        _shared.blas_limit.restore_original_limits()
+        with _setting_blas():
+            _shared.blas_limit.restore_original_limits()
     _shared = _Shared()
 
 
@@ -170,6 +171,15 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
+def _setting_blas() -> Iterator[None]:
+    """From version 3.8, threadpoolctl heeds only the thread that first limited OpenBLAS."""
+    release = getattr(OpenBLASController, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    yield
+    release(force=True)
+
+
+@contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread until the last of any overlapping callers leaves.
 
@@ -178,7 +188,8 @@ def serial_blas() -> Iterator[None]:
     shared = _shared
     with shared.lock:
         if not shared.blas_users:
-            shared.blas_limit = _blas().limit(limits=1)
+            with _setting_blas():
+                shared.blas_limit = _blas().limit(limits=1)
         shared.blas_users += 1
     try:
         yield
@@ -186,4 +197,5 @@ def serial_blas() -> Iterator[None]:
         with shared.lock:
             shared.blas_users -= 1
             if not shared.blas_users:
-                shared.blas_limit.restore_original_limits()
+                with _setting_blas():
+                    shared.blas_limit.restore_original_limits()

@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -137,6 +138,34 @@ def test_the_background_ends_with_its_index(monkeypatch):
     del index
     thread.join(PATIENCE)
     assert not thread.is_alive()
+
+
+def test_a_dropped_index_is_freed_though_work_was_asked_for(refitting):
+    writes = refitting[0]._writes
+    writes.background.request(work := lambda: None)
+    gone = weakref.ref(work)
+    del work
+    writes.background.abandon()
+    assert gone() is None
+
+
+@pytest.mark.parametrize("count", [99, 6000])
+@pytest.mark.parametrize("rounds", [0, 8])
+def test_a_signal_handler_can_save_during_a_search(idle, count, rounds):
+    index = shared() if count == 6000 else alsh.Index.build(ITEMS[:count])
+    churn(index, rounds)
+    with index._lock.reader():
+        saved = pickle.loads(pickle.dumps(index))
+    assert_same(saved.search(QUERIES, recall=1.0), index.search(QUERIES, recall=1.0))
+    assert saved.add(QUERIES[0]) == index.add(QUERIES[0])
+
+
+def test_expected_recall_takes_pending_writes_in(idle):
+    index = shared()
+    churn(index, 12)
+    before = index.expected_recall(recall=0.8)
+    index.wait()
+    assert index.expected_recall(recall=0.8) == before
 
 
 def test_a_process_can_exit_during_a_refit():

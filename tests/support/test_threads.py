@@ -2,6 +2,7 @@ import re
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -93,11 +94,25 @@ def test_ctrl_c_is_raised_after_uninterrupted_work():
     assert finished
 
 
-def test_blas_is_serial_until_the_last_user_leaves():
-    def counts():  # of NumPy and SciPy; faiss, if another test has loaded it, has a BLAS too
-        pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
-        return {p["num_threads"] for p in pools if re.search("(num|sci)py.libs", p["filepath"])}
+def counts():
+    """The threads of NumPy's and SciPy's BLAS; faiss, if a test has loaded it, has one too."""
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return {p["num_threads"] for p in pools if re.search("(num|sci)py.libs", p["filepath"])}
 
+
+def test_blas_is_serial_whichever_thread_comes_first_or_leaves_last():
+    with serial_blas():
+        if not counts():
+            pytest.skip("this BLAS cannot be limited")
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        held = serial_blas()
+        pool.submit(held.__enter__).result()
+        assert counts() == {1}
+        held.__exit__(None, None, None)
+        assert counts() == {2}
+
+
+def test_blas_is_serial_until_the_last_user_leaves():
     first, second = serial_blas(), serial_blas()
     with serial_blas():  # loads the libraries
         if not counts():

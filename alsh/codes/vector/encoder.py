@@ -1,7 +1,6 @@
 """One side of a `Hasher`: from placed vectors to signs."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from alsh.codes.vector.exact import ExactMatrix, lengths, nonzero
 from alsh.kernels.fitting.settling import settle_signs
 from alsh.support.archive import Archive
 from alsh.support.checks import Array, readonly
+from alsh.support.lazy import cached_property
 
 WIDEST_BAND = 1024  # bits that settle together
 UNIT = 4096  # couplings are whole multiples of 1 / UNIT, so float32 adds a band of them exactly

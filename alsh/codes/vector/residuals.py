@@ -6,7 +6,6 @@ second moments.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -16,6 +15,7 @@ from alsh.factor.product import product_maps
 from alsh.kernels.build.flips import flip_bits
 from alsh.kernels.search.weights import ROUNDING
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 from alsh.support.metrics import unit_rows
 from alsh.support.threads import map_spans
 

@@ -181,10 +181,15 @@ class Blocks:
         slots[rest] = self.count * BLOCK + new_slots
         return slots, new_cells
 
+    @property
+    def is_own(self) -> bool:
+        """Whether they can change unseen by any file or other process."""
+        return all(map(is_own, self.sketches))
+
     def with_room(self, blocks: int, rows: int) -> "Blocks":
         """These blocks if they can change, and grow to so many blocks and rows; else a copy."""
         capacity = len(self.codes.planes)
-        if blocks <= capacity and rows <= len(self.slots) and all(map(is_own, self.sketches)):
+        if blocks <= capacity and rows <= len(self.slots) and self.is_own:
             return self
         capacity = (
             grown(capacity, max(blocks, capacity + _MIN_GROWTH)) if blocks > capacity else capacity

@@ -1,7 +1,6 @@
 """Which items a search may return: by id as the caller names them, and as a mask for one table."""
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,6 +10,7 @@ from alsh.index.data.blocks import Blocks
 from alsh.index.data.table import Table
 from alsh.kernels.search.masks import set_marks
 from alsh.support.checks import Array, readonly
+from alsh.support.lazy import cached_property
 
 NO_MASK = np.empty(0, np.int64)
 # Filters share a plan if the logarithms of the shares that they admit are within a factor of

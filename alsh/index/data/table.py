@@ -39,11 +39,16 @@ class Table:
         """The row of each id, or -1."""
         return self._ids.find(ids)
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it can change unseen by any file or other process."""
+        return is_own(self._store.array) or not self.store.has_vectors
+
     def with_room(self, count: int) -> "Table":
         """This table if it can change, and hold `count` rows; and otherwise a copy that can."""
-        if count <= self.capacity and (is_own(self._store.array) or not self.store.has_vectors):
+        if count <= self.capacity and self.is_own:
             return self
-        capacity = grown(self.capacity, count)
+        capacity = self.capacity if count <= self.capacity else grown(self.capacity, count)
         return Table(self.store.resized(capacity), self._ids.resized(capacity))
 
     def append(self, vectors: VectorStore, ids: Array) -> Array:

@@ -13,7 +13,7 @@ changed. Each gives way to exact search where that is as quick.
 A plan never depends on the batch, so results do not either.
 """
 
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from alsh.index.search.plan import Plan
 from alsh.index.search.scan import Method, Scanner
 from alsh.kernels.search.stopping import Stopping
 from alsh.kernels.search.workspace import SearchParams
+from alsh.support.lazy import cached_property
 
 # The rule's patience and leftover by the share of the answers that may be missed. They are a little
 # stricter than the cheapest that gave that recall@10 on each of seven real sets, with no sample.

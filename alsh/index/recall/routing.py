@@ -1,7 +1,6 @@
 """Fitting the router to the validation queries, and what each of their answers then needs."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from alsh.index.model.router import Router, group_summary
 from alsh.index.recall.validation import ValidationQueries
 from alsh.kernels.common.counters import BLOCK
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 
 _FITTED_ANSWERS = 10  # of each query
 _SPAN = 128  # queries rated at a time

@@ -1,7 +1,6 @@
 """Choosing the cells by trying a few kinds, and counting the blocks that held-out queries need."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from alsh.index.train.kmeans import Clusterer, cell_means
 from alsh.index.train.training import SPAN, Training
 from alsh.kernels.common.counters import BLOCK
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 from alsh.support.threads import map_spans
 
 _ROUNDS, _TRIAL_ROUNDS = 8, 4  # of k-means; a trial only has to rank the metrics

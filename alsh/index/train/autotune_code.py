@@ -1,7 +1,7 @@
 """Choosing the code by trying a few, and counting the rows that held-out queries would rerank."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from alsh.index.search import costs
 from alsh.index.train.autotune_cells import Partition
 from alsh.kernels.search.weights import DEAD_ZONE, UNIT
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 from alsh.support.threads import map_spans
 
 _LENGTHS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)

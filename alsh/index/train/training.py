@@ -1,7 +1,6 @@
 """What the steps of a build share: the items and the queries, in the coordinates of the fit."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from alsh.index.recall.validation import ValidationQueries
 from alsh.kernels.common.projection import Space
 from alsh.support.buffers import zeros_beside
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 from alsh.support.threads import map_spans
 
 # Places are computed once if they take no more than 256 MiB, or than half of the vectors.

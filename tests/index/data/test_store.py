@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import alsh
+from alsh.index import writes
+from alsh.support import buffers
 from alsh.support.archive import load_archive, save_archive
 from alsh.support.buffers import is_on_disk
 from alsh.support.checks import METRICS
@@ -109,6 +111,35 @@ def test_a_forked_childs_writes_to_a_mapped_index_are_its_own(tmp_path):
     index = alsh.Index.build(mapped_items(tmp_path, ITEMS[:99]))
     assert succeeds_in_a_fork(lambda: (index.remove(range(9)), index.wait()))
     assert (index.get(range(99)) == ITEMS[:99]).all()
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_a_write_that_was_prepared_before_a_fork_spares_the_child(tmp_path, monkeypatch, direct):
+    index, prepare = alsh.Index.build(mapped_items(tmp_path, ITEMS[:99])), writes.prepare
+    shared_with_child, forks = index._state.table.store.array, iter([buffers._count_fork])
+    before = shared_with_child.copy()
+
+    def prepare_and_fork(*arguments):
+        patch = prepare(*arguments)
+        next(forks, int)()
+        return patch
+
+    monkeypatch.setattr(writes, "prepare", prepare_and_fork)
+    monkeypatch.setattr(writes, "_ALWAYS_DIRECT", 1 if direct else 99)
+    index.remove(range(9))
+    index.wait()
+    assert (shared_with_child == before).all() and (index.get(index.ids) == ITEMS[9:99]).all()
+    assert index._state.table.capacity == 99  # a copy for the sake of a fork does not grow
+
+
+@pytest.mark.parametrize("store", ["float32", "float16", "int8"])
+def test_a_few_mapped_queries_or_new_items_make_no_file(tmp_path, monkeypatch, store):
+    index = alsh.Index.build(ITEMS[:99], store=store)
+    few = mapped_items(tmp_path, QUERIES[:9].astype(np.float64))
+    monkeypatch.setattr(buffers, "_scratch", None)
+    assert_same(index.search(few), index.search(QUERIES[:9]))
+    assert_same(index.search_within(few[0], 3), index.search_within(QUERIES[0], 3))
+    assert index.add(few).tolist() == [*range(99, 108)]
 
 
 def test_a_full_disk_is_named(tmp_path, monkeypatch):
