@@ -174,6 +174,17 @@ def test_items_unlike_the_others_are_found(metric):
     assert recall_now(index, 30 + gaussian(1000, seed=2)) >= 0.95
 
 
+@pytest.mark.parametrize("seed", range(5, 11))
+def test_a_recall_that_jumps_between_two_measured_points_is_not_interpolated(seed):
+    """The codes cannot tell the strangers apart, so only a far larger rerank slack finds more."""
+    index, strangers = alsh.Index.build(ITEMS, queries=SAMPLE, seed=seed), 30 + gaussian(300)
+    index.add(strangers[:150])
+    index.update(strangers[150:], ids=range(150))
+    index.tune(30 + gaussian(400, seed=1))
+    for recall in (0.6, 0.8, 0.9, 0.95):
+        assert recall_now(index, 30 + gaussian(300, seed=2), recall=recall) >= recall - 0.015
+
+
 @pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
 @pytest.mark.parametrize("count", [800, 1800])
 def test_recall_survives_items_that_drift_between_calibrations(metric, count):

@@ -14,7 +14,7 @@ import numpy as np
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.recall.confidence import lower_bound
-from alsh.index.recall.curves import BOUND, KS, SWEEP, RecallCurves
+from alsh.index.recall.curves import BOUND, KS, PARAMS, SWEEP, RecallCurves, far_apart
 from alsh.index.recall.routing import Routing
 from alsh.index.recall.validation import ValidationQueries, higher_is_better
 from alsh.index.search import costs
@@ -32,6 +32,7 @@ _TRIED_QUERIES, _TRIED_ANSWERS = 160, 2400  # at most, on which each step is cho
 # point searches only a random share, or so many, and these stand for the rest.
 _RECHECKED_SHARE, _MIN_RECHECKED = 1 / 8, 64
 _PROGRESS = 0.55  # the share of its misses that is left when a point is measured
+_BISECTIONS = 2  # levels of points that are added between two far apart
 _ENOUGH = 0.998  # a measured recall; no validation set bounds a higher one any better
 # Any step counts as gaining this, and costing that, so that an axis gets past a flat stretch.
 _HOPED_GAIN, _MIN_COST = 0.02, 0.005
@@ -137,14 +138,33 @@ class _Task:
             return start._replace(**{name: one[name] for one in values for name in one})
 
         place, last = np.zeros(len(axes), int), np.array([len(axis) - 1 for axis in axes])
-        shares, rng, points = np.zeros(len(self.validation.rows)), np.random.default_rng(0), []
+        shares, rng = np.zeros(len(self.validation.rows)), np.random.default_rng(0)
+        points: list[Array] = []
         while True:
+            before = shares.copy()
             run = self._measure(at(place), shares, rng)
-            points.append(self.point(at(place), run))
+            point = self.point(at(place), run)
+            if points:
+                points += self._between(points[-1], point, before, rng, _BISECTIONS)
+            points.append(point)
             if run.shares.mean() >= _ENOUGH or (place == last).all():
                 return np.array(points)
             missing = np.flatnonzero(shares < 1)[: min(_TRIED_QUERIES, _TRIED_ANSWERS // self.k)]
             place = self._some(missing)._advance(at, place, last)
+
+    def _between(
+        self, low: Array, high: Array, shares: Array, rng: np.random.Generator, levels: int
+    ) -> list[Array]:
+        """Points that close the gap between two, given the `shares` at the lower."""
+        if not (levels and far_apart(low, high)):
+            return []
+        params, later = SearchParams(*((low + high)[PARAMS:] / 2).tolist()), shares.copy()
+        middle = self.point(params, self._measure(params, later, rng))
+        return [
+            *self._between(low, middle, shares, rng, levels - 1),
+            middle,
+            *self._between(middle, high, later, rng, levels - 1),
+        ]
 
     def _advance(self, at: Callable[[Array], SearchParams], place: Array, last: Array) -> Array:
         """The place on the axes at which these queries' misses have about halved.

@@ -15,7 +15,8 @@ BOUND, RECALL, BLOCKS, ROWS, PARAMS = range(5)
 COLUMNS = PARAMS + len(SearchParams._fields)
 EVERY_BLOCK = 1e9  # as a probe threshold
 SWEEP = SearchParams(EVERY_BLOCK, 0.0, 0.0, EVERY_BLOCK)
-_MAX_STEP = 2.4  # the factor in their misses, beyond which two points are far apart
+# Two points are far apart beyond this factor in their misses, or this difference in their recall.
+_MAX_STEP, _MAX_GAP = 2.4, 0.1
 _ROUNDING = 1e-9  # of an interpolated bound
 
 
@@ -59,12 +60,19 @@ class RecallCurves:
         return OperatingPoint(SearchParams(*params), measured, blocks, max(rows, k), suffices)
 
 
+def far_apart(low: Array, high: Array) -> bool:
+    """Whether nothing can be inferred between two rows: the recall may jump anywhere on the way."""
+    before, after = 1 - low[BOUND], 1 - high[BOUND]
+    return bool(before > min(_MAX_STEP * after, after + _MAX_GAP))
+
+
 def _row_at(curve: Array, recall: float) -> Array:
     above = int(np.searchsorted(curve[:, BOUND], recall))
     if above in (0, len(curve)) or curve[above, PARAMS] >= EVERY_BLOCK:
         return curve[min(above, len(curve) - 1)]
     low, high = curve[above - 1], curve[above]
-    if low[PARAMS] == 0 < high[PARAMS]:  # the recall stays flat for much of the way
+    # From a probe threshold of 0, too, the recall stays flat for much of the way.
+    if far_apart(low, high) or low[PARAMS] == 0 < high[PARAMS]:
         return high
     # The misses fall by about the same factor for each equal step of the parameters.
     (first, second), wanted = (
@@ -72,8 +80,6 @@ def _row_at(curve: Array, recall: float) -> Array:
         np.log(1 + _ROUNDING - recall),
     )
     share = (wanted - first[BOUND]) / (second[BOUND] - first[BOUND])
-    if first[BOUND] - second[BOUND] > np.log(_MAX_STEP):  # too far apart to rely on that
-        share = np.sqrt(share)
     row = low + share * (high - low)
     row[:BLOCKS] = recall, max(1 - np.exp(first[RECALL] + share * (second - first)[RECALL]), recall)
     return row
