@@ -2,7 +2,7 @@
 
 Every peer is tried at its starting settings. Those near the lead then move one setting at a time,
 the most promising first, until no neighbour of a best point is untried. A run resumes where the
-last one stopped. Trials on the seven sets are kept in bench/points/, others in the cache.
+last one stopped. Trials on the ten sets are kept in bench/points/, others in the cache.
 """
 
 import json
