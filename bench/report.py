@@ -103,17 +103,11 @@ def build(results):
             result.get("graph_bytes"),
         )
         share = f"{held / graph:.2f}×" if graph else "–"
+        fastest = _fastest(result["peers"][str(TARGETS[0])])
+        beside.append(f"{seconds['alsh'] / fastest['build']:.2f}×" if fastest else "–")
         rows.append([name, f"{seconds['alsh']:.1f}", *beside, result["bits"], f"{size:.0f}", share])
-    header = [
-        "Set",
-        "alsh, s",
-        "ScaNN, s",
-        "Time ratio",
-        "Bits",
-        "Bytes an item",
-        "Of SymphonyQG's",
-    ]
-    return table(header, rows) + _means(ratios)
+    header = ["Set", "alsh, s", "ScaNN, s", "Time ratio", "Of the fastest peer's at 0.90", "Bits"]
+    return table([*header, "Bytes an item", "Of SymphonyQG's"], rows) + _means(ratios)
 
 
 def stages(results):

@@ -131,7 +131,7 @@ def graph_bytes(peers):
 def run_trial(peer, trial, targets, truth, contending, parts):
     """Time one of a peer's indexes at its recorded points. Returns them, and points for a curve."""
     settings = trial["settings"]
-    index, _ = open_index(peer, settings)
+    index, seconds = open_index(peer, settings)
 
     @cache
     def at(k, knobs):
@@ -147,7 +147,7 @@ def run_trial(peer, trial, targets, truth, contending, parts):
                 continue
             knobs = found.knobs
         point = at(target.k, tuple(knobs.items())) | {"settings": settings, "knobs": knobs}
-        points[str(target)] = point = point | {"peer": peer.name}
+        points[str(target)] = point = point | {"peer": peer.name, "build": seconds}
         if target.k != 10 or target not in contending:
             continue
         if "single" in parts:
