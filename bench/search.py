@@ -24,6 +24,7 @@ PARTS = ["single", "curves", "threads", "build", "growth"]
 # What alsh may be asked for: 0.5 to 0.9998, the share of misses falling by 8% a step.
 ASKS = [round(1 - 0.5 * 2 ** (-step / 8), 5) for step in range(92)]
 TURNS = 4
+OVERSHOOT = 0.2  # a peer that leaves more of its allowed misses unused is tuned again
 CURVE_ASKS = [0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997]
 
 
@@ -140,8 +141,9 @@ def run_trial(peer, trial, targets, truth, contending, parts):
     points, curve = {}, []
     for target in targets:
         knobs = trial["points"][str(target)]["knobs"]
-        if at(target.k, tuple(knobs.items()))["recall"] < target.recall:
-            # A rebuilt index may differ a little from the recorded one.
+        spare = at(target.k, tuple(knobs.items()))["recall"] - target.recall
+        if not 0 <= spare <= OVERSHOOT * (1 - target.recall):
+            # A rebuilt index may differ from the recorded one, for better or worse.
             found = walk(peer, settings, index, target.k, truth).best(target.recall, hint=knobs)
             if found is None:
                 continue
