@@ -47,6 +47,27 @@ def throughput(results, target):
     return table([*header, f"alsh at `recall={target.recall}`"], rows) + _means(ratios)
 
 
+def _singles(result, target):
+    """alsh's and the fastest peer's figures for one query a call. Either may be None."""
+    timed = [point for point in result["peers"][str(target)] if "single" in point]
+    peer = _fastest(point["single"] | {"peer": point["peer"]} for point in timed)
+    return result["alsh"][str(target)].get("single"), peer
+
+
+def overview(results):
+    """alsh's speed over the fastest peer's: alone at each recall, then in batches."""
+
+    def ratios(result):
+        pairs = [_singles(result, target) for target in TARGETS[:2]]
+        pairs += [(result["alsh"][str(t)], _fastest(result["peers"][str(t)])) for t in TARGETS]
+        return [ours["qps"] / peer["qps"] if ours and peer else math.nan for ours, peer in pairs]
+
+    rows = {result["set"]: ratios(result) for result in results}
+    rows["Geometric mean"] = [geometric_mean(column) for column in zip(*rows.values(), strict=True)]
+    header = ["Set", "Alone, 0.90", "Alone, 0.99", "Batch, 0.90", "Batch, 0.99", "k=100, 0.90"]
+    return table(header, [[name, *(f"{one:.2f}×" for one in row)] for name, row in rows.items()])
+
+
 def every_peer(results, target):
     rows = []
     for name in (peer.name for peer in PEERS):
@@ -65,9 +86,7 @@ def single(results, target):
 
     rows, ratios = [], {}
     for result in results:
-        ours = result["alsh"][str(target)].get("single")
-        timed = [p for p in result["peers"][str(target)] if "single" in p]
-        peer = _fastest(p["single"] | {"peer": p["peer"]} for p in timed)
+        ours, peer = _singles(result, target)
         if ours and peer:
             ratios[result["set"]] = ratio = ours["qps"] / peer["qps"]
             rows.append([result["set"], peer["peer"], *cells(peer), *cells(ours), f"{ratio:.2f}×"])
@@ -131,7 +150,7 @@ def coverage(results):
 
 def tables(results):
     """Every table, as Markdown."""
-    sections = {}
+    sections = {"Speed over the fastest peer": overview(results)}
     for target in TARGETS:
         at = f"recall@{target.k} of {target.recall:.2f}"
         sections[f"Queries a second (and measured recall) at {at}"] = throughput(results, target)
