@@ -110,20 +110,23 @@ class RecallPolicy:
         return self.plans(k, recall)[0]
 
     def _choose(self, k: int, recall: float, share: float, otherwise: float) -> tuple[Plan, ...]:
-        first = self._calibrated(k, recall, share, 0.0)
+        # A shard that is already asked for less than its caller's recall is not eased again.
+        first = self._calibrated(k, recall, share, 0.0, _FIRST_MISSES if otherwise <= recall else 1)
         if first is None or not first.suffices:
-            return (self.by_rule(k, recall, share),)
+            return (self.by_rule(k, otherwise, share),)
         if not self._pays(first, share):
             return (Plan(self._table, k),)
         stricter = 1 - _SECOND_MISSES * (1 - otherwise)
         fewer = min(max(_SECOND_SHARE * share, k / KS[-1]), share) if share < 1 else 1.0
-        second = self._calibrated(k, stricter, fewer, _LEEWAY)
+        second = self._calibrated(k, stricter, fewer, _LEEWAY, 1)
         last = self.by_rule(k, otherwise, share)
         if second and self._table.store.has_vectors and self._pays(second, share):
             return first, second._replace(suffices=True), last
         return first, last
 
-    def _calibrated(self, k: int, recall: float, share: float, leeway: float) -> Plan | None:
+    def _calibrated(
+        self, k: int, recall: float, share: float, leeway: float, eased: float
+    ) -> Plan | None:
         scanner, table, depth = self._scanner, self._table, k / share
         if scanner is None or self._curves is None or recall == 1 or self._churn > _MAX_CHURN:
             return None
@@ -131,7 +134,6 @@ class RecallPolicy:
             return None
         at = partial(self._curves.point, min(depth, KS[-1]), cautious=k not in KS)
         worse = 1 + (_CHURN_MISSES - 1) * self._churn
-        eased = 1.0 if leeway else _FIRST_MISSES
         point = at(max(1 - eased * (1 - recall) / worse, 0.0))
         if point.params.probe_threshold >= EVERY_BLOCK:
             return None

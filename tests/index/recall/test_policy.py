@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import alsh
+from alsh.index.recall.policy import stopping_for
 from alsh.support.checks import METRICS
 from alsh.synthetic import synthetic_workload
 from tests.index.helpers import assert_same, goodness, recall_of
@@ -76,3 +77,10 @@ def test_the_recall_holds_at_every_stage_of_a_drift_from_the_sample():
     for power in 1, 0.8, 0.6, 0.4, 0.2, 0:
         queries = scales**power * rng.standard_normal((1000, 24))
         assert 0.9 - 0.015 <= index.measure_recall(queries, recall=0.9) < 1, power
+
+
+@pytest.mark.parametrize("k", [10, 150])
+def test_a_shard_s_stopping_rule_aims_at_the_caller_s_recall(k):
+    policy = large("ip")[0]._state.policy
+    last = policy.plans(k, 0.5, 0, 0.8)[-1]
+    assert last.method.stopping == stopping_for(0.8) != stopping_for(0.5)
