@@ -18,7 +18,8 @@ RECALLS, QUERIES, TURNS = (0.9, 0.99), 1000, 7
 _held = {}
 
 
-# These run in the two processes. Each imports alsh only once its checkout leads the path.
+# These run in the two processes. Each imports alsh only once its checkout leads the path, and only
+# those modules of bench that use no more of alsh than every release has.
 def _enter(checkout):
     sys.path.insert(0, checkout)
 
@@ -46,7 +47,7 @@ def _open(label, name, data, path):
 
 
 def _least_ask(label, recall):
-    from bench.search import least_ask
+    from bench.frontier import least_ask
 
     index, truth = _held[label]
     return least_ask(index, 10, truth, recall)

@@ -17,9 +17,8 @@ import alsh
 from alsh.evaluation import Truth, best_time
 from bench import common, sets
 from bench.explore import Trials
-from bench.frontier import TARGETS, Walk
+from bench.frontier import TARGETS, Walk, least_ask
 from bench.peers import FaissFlat, FaissHNSW, FaissPQ, comparable, open_index
-from bench.search import least_ask
 
 K, QUERIES, TURNS = 10, 300, 5
 SHARES = (1, 0.5, 0.1, 0.01, 0.001)

@@ -8,6 +8,8 @@ from alsh.evaluation import timed
 
 # Knobs move on a ladder with this many rungs to a doubling.
 RUNGS = 8
+# What alsh may be asked for: 0.5 to 0.9998, the share of misses falling by 8% a step.
+ASKS = [round(1 - 0.5 * 2 ** (-step / 8), 5) for step in range(92)]
 
 
 class Target(NamedTuple):
@@ -131,3 +133,19 @@ def _worth(here, there, recall):
         return (1, there.qps)
     gain = math.log((1 - here.recall) / (1 - there.recall))
     return (0, gain / max(math.log(here.qps / there.qps), 0.1))
+
+
+def searcher(index, k, recall):
+    return lambda queries: index.search(queries, k, recall=recall, threads=1)[1]
+
+
+def least_ask(index, k, truth, recall):
+    """The least `recall=` that measures `recall` on these queries, as the peers' knobs do."""
+    low, high = -1, len(ASKS)
+    while high - low > 1:
+        middle = (low + high) // 2
+        if truth.recall(searcher(index, k, ASKS[middle])(truth.queries)) >= recall:
+            high = middle
+        else:
+            low = middle
+    return ASKS[high] if high < len(ASKS) else 1.0

@@ -14,8 +14,9 @@ import alsh
 from alsh.evaluation import Truth, latencies, timed
 from alsh.support.checks import optional
 from bench import common, sets
+from bench.frontier import least_ask, searcher
 from bench.peers import comparable
-from bench.search import QUERIES, in_turns, least_ask, measure_single, searcher
+from bench.search import QUERIES, in_turns, measure_single
 
 RECALL = 0.95
 RUN, TIMED = 1000, 10  # of each run of hnswlib's adds, so many are single

@@ -17,12 +17,10 @@ import alsh
 from alsh.evaluation import Truth, best_time, latencies, timed
 from bench import common, profile, report, sets
 from bench.explore import CONTENDING, QUERIES, Trials, explore, speed, walk
-from bench.frontier import TARGETS
+from bench.frontier import TARGETS, least_ask, searcher
 from bench.peers import RabitqlibGraph, Scann, comparable, index_folder, open_index, peers_for
 
 PARTS = ["single", "curves", "threads", "build", "growth"]
-# What alsh may be asked for: 0.5 to 0.9998, the share of misses falling by 8% a step.
-ASKS = [round(1 - 0.5 * 2 ** (-step / 8), 5) for step in range(92)]
 TURNS = 4
 OVERSHOOT = 0.2  # a peer that leaves more of its allowed misses unused is tuned again
 CURVE_ASKS = [0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997]
@@ -45,22 +43,6 @@ def in_turns(measures):
     """The best result of each measure, over rounds in which they take turns."""
     rounds = [[one() for one in measures] for _ in range(TURNS)]
     return [max(results, key=itemgetter("qps")) for results in zip(*rounds, strict=True)]
-
-
-def searcher(index, k, recall):
-    return lambda queries: index.search(queries, k, recall=recall, threads=1)[1]
-
-
-def least_ask(index, k, truth, recall):
-    """The least `recall=` that measures `recall` on these queries, as the peers' knobs do."""
-    low, high = -1, len(ASKS)
-    while high - low > 1:
-        middle = (low + high) // 2
-        if truth.recall(searcher(index, k, ASKS[middle])(truth.queries)) >= recall:
-            high = middle
-        else:
-            low = middle
-    return ASKS[high] if high < len(ASKS) else 1.0
 
 
 def run_alsh(index, target, rivals, peers, truth, parts):
