@@ -1,7 +1,9 @@
 """Values that cross into a kernel as one address.
 
 numba unpacks each array of an argument on every call, which for the two dozen of an index takes
-longer than a quick search. A frozen value is unpacked once.
+longer than a quick search. A frozen value is unpacked once. numba also copies every word of a
+tuple to each stage that it is passed to, so stages share frozen named tuples, and read only the
+fields that they use.
 """
 
 from typing import Any
@@ -9,7 +11,17 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.core.cgutils import alloca_once_value, gep_inbounds
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    intrinsic,
+    lower_getattr_generic,
+    models,
+    register_model,
+    unbox,
+)
 
 from alsh.kernels.jit import kernel, specialized
 from alsh.support.checks import Array
@@ -40,6 +52,34 @@ def thaw(typing: Any, frozen: Any) -> Any:
         return builder.load(builder.bitcast(values[0], kind.as_pointer()))
 
     return frozen.inner(frozen), emit
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = FrozenType
+
+    def generic_resolve(self, frozen: FrozenType, name: str) -> Any:
+        return dict(zip(frozen.inner.fields, frozen.inner.types, strict=True)).get(name)
+
+
+@lower_getattr_generic(FrozenType)
+def _field(context: Any, builder: Any, frozen: FrozenType, address: Any, name: str) -> Any:
+    """One field of a frozen named tuple, on the same terms as `thaw`."""
+    whole = builder.bitcast(address, context.get_value_type(frozen.inner).as_pointer())
+    return builder.load(gep_inbounds(builder, whole, 0, frozen.inner.fields.index(name)))
+
+
+@intrinsic
+def freeze_here(typing: Any, value: Any) -> Any:
+    """A frozen copy on the caller's stack, which lasts until the caller returns."""
+    frozen = FrozenType(value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(
+            alloca_once_value(builder, values[0]), context.get_value_type(frozen)
+        )
+
+    return frozen(value), emit
 
 
 @intrinsic

@@ -6,7 +6,7 @@ import numpy as np
 
 from alsh.kernels.common.arena import as_rows
 from alsh.kernels.common.fingerprints import fingerprint, home
-from alsh.kernels.common.frozen import thaw
+from alsh.kernels.common.frozen import freeze_here, thaw
 from alsh.kernels.common.lanes import peek, prefetch, ticks
 from alsh.kernels.common.projection import lift_query, project
 from alsh.kernels.common.scoring import LARGEST_VALUE, prepare_query, to_callers_units
@@ -31,12 +31,20 @@ from alsh.kernels.search.stopping import (
     round_cut,
     widened,
 )
-from alsh.kernels.search.visits import rate_blocks, route, route_more, set_visit, sort_by_block
+from alsh.kernels.search.visits import (
+    SHARED_FROM,
+    rate_blocks,
+    route,
+    route_more,
+    set_visit,
+    sort_by_block,
+)
 from alsh.kernels.search.weights import plan_weights
 from alsh.kernels.search.workspace import Admission, Batch, Call, Layout, Scratch, lay_out
 from alsh.support.checks import Array
 
 REFUSED, UNLIKE = -1, -2
+_TILE = 16  # queries that share no blocks go so many at a time, whose workspace stays in cache
 
 
 @step
@@ -140,31 +148,24 @@ def _with_mask(layout: Layout, call: Call, scratch: Scratch, allowed: Array) -> 
     return Call(*((Admission(fills, groups, allowed),) + call[1:]))
 
 
-@stage
-def _search(
-    frozen: Any,
-    told: Any,
+@spliced
+def _search_tile(
+    layout: Layout,
+    plain: Call,
     allowed: Array,
-    values: Array,
-    scores: Array,
-    ids: Array,
+    queries: Array,
+    results: tuple[Array, Array],
     memory: Array,
     seen: Array,
 ) -> int:
-    layout, call = thaw(frozen), thaw(told)
-    within = True
-    for index in range(len(values)):
-        within &= abs(peek(values, index)) <= np.float32(LARGEST_VALUE)
-    if not within:
-        return REFUSED
-    results = as_rows(scores, call.k), as_rows(ids, call.k)
-    batch, scratch, needed = lay_out(layout, call.params, results[0], results[1], memory)
+    rows, room, needed = lay_out(layout, plain.params, results[0], results[1], memory)
     if needed > len(memory) or 64 * len(seen) < len(layout.sketches.lists):
         return needed
-    if len(call.tally):
-        call.tally[-1] = ticks()
-    call = _with_mask(layout, call, scratch, allowed)
-    _start(layout, call, as_rows(values, batch.queries.shape[1]), batch, scratch)
+    if len(plain.tally):
+        plain.tally[-1] = ticks()
+    batch, scratch = freeze_here(rows), freeze_here(room)
+    call = freeze_here(_with_mask(layout, plain, scratch, allowed))
+    _start(layout, call, queries, batch, scratch)
     clock(call, PROJECT)
     if not call.stopping.patience:
         _visit_as_routed(layout, call, batch, scratch, seen)
@@ -192,6 +193,37 @@ def _search(
             offer_equals(layout, call, batch, number, state.key)
         to_callers_units(layout.items.metric, batch.scores[number])
         _count(call, state)
+    return status
+
+
+@stage
+def _search(
+    layout: Layout,
+    told: Any,
+    allowed: Array,
+    values: Array,
+    scores: Array,
+    ids: Array,
+    memory: Array,
+    seen: Array,
+) -> int:
+    call, within = thaw(told), True
+    for index in range(len(values)):
+        within &= abs(peek(values, index)) <= np.float32(LARGEST_VALUE)
+    if not within:
+        return REFUSED
+    count, status = len(ids) // call.k, 0
+    queries = as_rows(values, len(values) // count)
+    tile = count if layout.codes.planes.shape[1] > SHARED_FROM else _TILE
+    for first in range(0, count, tile):
+        places = slice(first * call.k, (first + tile) * call.k)
+        results = as_rows(scores[places], call.k), as_rows(ids[places], call.k)
+        own = Call(*(call[:-3] + (call.starts[first:],) + call[-2:]))
+        some = queries[first : first + tile]
+        outcome = _search_tile(layout, own, allowed, some, results, memory, seen)
+        if outcome > 0:
+            return outcome
+        status = min(status, outcome)
     return status
 
 

@@ -32,7 +32,7 @@ from alsh.kernels.search.weights import plan_weights
 from alsh.kernels.search.workspace import Batch, Call, Layout, Scratch
 from alsh.support.checks import Array
 
-_SHARED_FROM = 256  # bits. Shorter codes gain more from visiting the best blocks first.
+SHARED_FROM = 256  # bits. Shorter codes gain more from visiting the best blocks first.
 _RESULTS_A_BLOCK, _LEADING = 32, 8  # the first round has a block for so many results, or visits
 
 
@@ -129,7 +129,7 @@ def route(
         cut = max(min(top, level - call.params.probe_threshold), OPEN)
         count = select(priorities, rated, cut, order, scratch.sorting)
         first = count
-        if bits >= _SHARED_FROM:
+        if bits >= SHARED_FROM:
             first = min(max(1 + k // _RESULTS_A_BLOCK, count // _LEADING), count)
         for index in range(count):
             chosen = np.uint32(peek(order, index))
