@@ -19,6 +19,7 @@ from alsh.index.sharding import (
     NO_FILTER,
     Filter,
     HeldOut,
+    copied_ids,
     higher_is_better,
     lower_bound,
     merged,
@@ -49,6 +50,9 @@ class Calibration:
     def measure(cls, shards: Shards, validation: Future, of_items: bool, threads: int) -> Self:
         """`validation`, a `HeldOut`, stays on the workers, since its queries may be items."""
         cluster, most = shards.cluster, max(KS)
+        if not of_items:
+            copies = cluster.narrowed(_any_copy, shards.each(_copies, validation, threads))
+            validation = cluster.submit(_with_copies, validation, copies)
         exact = shards.each(_exact, validation, threads)
         exact = cluster.narrowed(merged, exact, shards.metric, most)
         thresholds = cluster.submit(_thresholds, exact, shards.metric)
@@ -79,6 +83,18 @@ class Calibration:
         levels = np.append(self.levels, 1)
         recalls = [np.interp(level, levels, np.append(row, 1)) for row in self.recalls]
         return float(np.interp(np.log(k), np.log(KS), recalls))
+
+
+def _copies(shard: Shard, validation: HeldOut, threads: int) -> Array:
+    return copied_ids(shard.index, validation.queries, threads)
+
+
+def _any_copy(parts: list[Array]) -> Array:
+    return np.max(parts, axis=0)
+
+
+def _with_copies(validation: HeldOut, parts: list[Array]) -> HeldOut:
+    return validation._replace(own=_any_copy(parts)[:, None])
 
 
 def _batch(validation: HeldOut, recall: float, threads: int) -> Batch:

@@ -23,6 +23,7 @@ from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.curves import KS, nearest_ks
 from alsh.index.recall.validation import (
     HeldOut,
+    ValidationQueries,
     higher_is_better,
     measured_recall,
     split_sample,
@@ -48,6 +49,7 @@ __all__ = [
     "as_search",
     "as_vectors",
     "build_shard",
+    "copied_ids",
     "higher_is_better",
     "lower_bound",
     "measured_recall",
@@ -65,6 +67,14 @@ __all__ = [
 def build_shard(model: Index, vectors: Array, ids: Array, held: HeldOut, threads: int) -> Index:
     """`model.build_like`, with no cell drawn around an item that is `held` out as a query."""
     return model._build_like(vectors, ids, threads, np.flatnonzero(np.isin(ids, held.own)))
+
+
+def copied_ids(shard: Index, queries: Array, threads: int) -> Array:
+    """The id of the item that each query is a copy of, or -1."""
+    table = shard._state.table
+    held = ValidationQueries.without_copies(table.store, HeldOut.foreign(queries), threads)
+    rows = held.own.max(axis=1, initial=-1)
+    return np.where(rows < 0, -1, table.ids[rows])
 
 
 def search_shard(

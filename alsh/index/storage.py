@@ -302,4 +302,4 @@ def _calibration(archive: Archive, dimensions: int) -> Calibration:
         0 < len(thresholds) <= len(queries), "its queries and their scores do not match"
     )
     of_items = archive.choice("probes_are_items", (False, True))
-    return Calibration(RecallCurves(tuple(curves)), queries, of_items, thresholds)
+    return Calibration(RecallCurves(tuple(curves)), queries, thresholds, of_items)

@@ -18,7 +18,7 @@ import alsh.index.answers
 from alsh.dask import ShardedIndex, build, cluster, search
 from alsh.formats import read_vectors
 from alsh.synthetic import synthetic_workload
-from tests.index.helpers import assert_same, goodness, recall_of
+from tests.index.helpers import assert_same, gaussian, goodness, recall_of
 from tests.support.processes import run_python
 
 WORKLOAD = synthetic_workload(24_000, 16, queries=500, sample=2000)
@@ -76,6 +76,14 @@ def test_queries_unlike_the_sample_get_their_recall(index):
     assert (
         index.measure_recall(queries, recall=0.9) == pytest.approx(delivered) and delivered >= 0.9
     )
+
+
+def test_items_as_the_sample_leave_other_queries_their_recall(client):
+    items, queries = gaussian(60_000, 24), gaussian(600, 24, seed=1)
+    options = {"queries": items[::15], "metric": "cosine", "client": client}
+    with ShardedIndex.build(lazy(items, 30_000), **options) as index:
+        found = index.search(queries, 1, recall=0.9)[1]
+    assert recall_of(found, goodness(items, queries, "cosine")) >= 0.885
 
 
 def test_the_recall_holds_when_a_filter_leaves_one_shard(index):

@@ -58,8 +58,8 @@ class Calibration(NamedTuple):
 
     curves: RecallCurves
     queries: Array
-    of_items: bool
     thresholds: Array
+    of_items: bool = False
 
     def churn(self, vectors: VectorStore) -> float:
         """The share of those queries' best ten that these vectors make up."""
@@ -241,7 +241,7 @@ def calibrate(
         curves = [np.vstack(pair) for pair in zip(curves, tops, strict=True)]
     thresholds = validation.scores[:_WATCHED, tasks[1].k - 1].copy()
     measured = RecallCurves(tuple(map(_rising, curves)))
-    return Calibration(measured, validation.queries, bool(validation.own.size), thresholds)
+    return Calibration(measured, validation.queries, thresholds)
 
 
 def _rising(curve: Array) -> Array:

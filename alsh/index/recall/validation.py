@@ -11,11 +11,14 @@ from alsh.index.search.exact import search_exactly
 from alsh.index.search.requests import excluding_matrix
 from alsh.kernels.common.scoring import L2, Request
 from alsh.support.checks import Array
-from alsh.support.metrics import TIE
+from alsh.support.metrics import TIE, unit_rows
 
 MAX_SAMPLE = 6000  # queries that are kept; more improve neither the codes nor the router
 MAX_VALIDATION = 1500  # bounds a recall@10 of 0.9 to about 0.01
 DEPTH = 100  # exact answers for each: the largest k that is calibrated
+# A query is a copy of the answer that lies under this share as far from it as the median of its
+# best few. So it still is one after rounding, or after its text was embedded again.
+_COPY_SHARE, _COPY_DEPTH = 0.25, 10
 
 
 def higher_is_better(metric: int | str, scores: Array) -> Array:
@@ -47,14 +50,17 @@ def warn_unmeasured(reason: str) -> None:
 
 
 class HeldOut(NamedTuple):
-    """Queries. One that is an item must not find itself: `own` then has a column that names it."""
+    """Queries. One that is an item must not find itself, which is far easier than a search.
+
+    If there are any, `own` has a column that names those items, and holds -1 for other queries.
+    """
 
     queries: Array
     own: Array
 
     @classmethod
     def foreign(cls, queries: Array) -> "HeldOut":
-        """Queries that are not among the items."""
+        """Queries of which none is known to be an item."""
         return cls(queries, np.empty((len(queries), 0), np.int64))
 
 
@@ -93,6 +99,35 @@ class ValidationQueries:
         scores, rows = search_exactly(vectors, np.arange(len(vectors)), request, depth, threads)
         return cls(*held, rows, higher_is_better(vectors.metric, scores))
 
+    @classmethod
+    def without_copies(
+        cls, vectors: VectorStore, held: HeldOut, threads: int
+    ) -> "ValidationQueries":
+        """`DEPTH` answers. Users often pass items as their sample, so `own` is looked for."""
+        if held.own.size:
+            return cls.answered(vectors, held, DEPTH, threads)
+        deep = cls.answered(vectors, held, DEPTH + 1, threads)
+        own = deep.copied(vectors)[:, None]
+        if (own < 0).all():
+            return replace(deep, rows=deep.rows[:, :DEPTH], scores=deep.scores[:, :DEPTH])
+        kept = deep.rows != own
+        kept[kept.all(axis=1), -1] = False
+        rows, scores = (one[kept].reshape(len(own), -1) for one in (deep.rows, deep.scores))
+        return cls(held.queries, own, rows, scores)
+
+    def copied(self, vectors: VectorStore) -> Array:
+        """The row that each query is a copy of, or -1. Only L2 depends on a query's length."""
+
+        def placed(points: Array) -> Array:
+            return points.astype(float) if vectors.metric == L2 else unit_rows(points)
+
+        queries, best = placed(self.queries), self.rows[:, :_COPY_DEPTH]
+        gaps = np.column_stack(
+            [np.linalg.norm(placed(vectors.read(rows)) - queries, axis=1) for rows in best.T]
+        )
+        nearest = best[np.arange(len(best)), gaps.argmin(axis=1)]
+        return np.where(gaps.min(axis=1) < _COPY_SHARE * np.median(gaps, axis=1), nearest, -1)
+
     def first(self, count: int) -> "ValidationQueries":
         return self.some(slice(count))
 
@@ -100,7 +135,8 @@ class ValidationQueries:
         return ValidationQueries(*(array[numbers] for array in vars(self).values()))
 
     def renumbered(self, new_rows: Array) -> "ValidationQueries":
-        return replace(self, own=new_rows[self.own], rows=new_rows[self.rows])
+        own = np.where(self.own < 0, -1, new_rows[self.own])
+        return replace(self, own=own, rows=new_rows[self.rows])
 
     def request(self) -> Request:
         """The queries, each excluding its own row."""

@@ -30,11 +30,11 @@ def excluding(request: Request, numbers: Array, rows: Array) -> Request:
 
 
 def excluding_matrix(queries: Array, rows: Array) -> Request:
-    """A request in which each query excludes its row of the matrix `rows`."""
+    """A request in which each query excludes its row of the matrix `rows`, where -1 is none."""
     request = plain_request(readonly(queries))
     if not rows.size:
         return request
-    return excluding(request, np.repeat(np.arange(len(rows)), rows.shape[1]), rows.ravel())
+    return excluding(request, np.nonzero(rows >= 0)[0], rows[rows >= 0])
 
 
 def part(request: Request, start: int, stop: int) -> Request:

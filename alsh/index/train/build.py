@@ -19,7 +19,6 @@ from alsh.index.recall.calibration import Calibration, calibrate
 from alsh.index.recall.policy import Drift
 from alsh.index.recall.routing import Routing
 from alsh.index.recall.validation import (
-    DEPTH,
     MAX_SAMPLE,
     MAX_VALIDATION,
     HeldOut,
@@ -99,8 +98,11 @@ def fit_index(
         del learnt, encoded, cells, slots, rows  # the copy of the vectors sets the peak of memory
         table = Table(settings.store.gather(vectors, order), IdMap(ids[order]))
         del order
-        finished = _finish(quantizer, centres, blocks, table, validation, extras, threads, report)
-        return State(settings, table, drift, next_id, *finished)
+        scanner, calibration = _finish(
+            quantizer, centres, blocks, table, validation, extras, threads, report
+        )
+    calibration = calibration._replace(of_items=not len(settings.sample))
+    return State(settings, table, drift, next_id, scanner, calibration)
 
 
 def recalibrated(state: State, queries: Array | None, extras: Extras, threads: int) -> State:
@@ -112,16 +114,17 @@ def recalibrated(state: State, queries: Array | None, extras: Extras, threads: i
     if scanner is None or previous is None:
         return state
     held = HeldOut.foreign(previous.queries if queries is None else queries[:MAX_VALIDATION])
-    if queries is None and previous.of_items:
+    if of_items := queries is None and previous.of_items:
         rng = np.random.default_rng(state.settings.seed)
         _, held = draw_validation(table.store, held.queries[:0], rng)
     with serial_blas(), progress("calibrating") as report:
-        validation = ValidationQueries.answered(table.store, held, DEPTH, threads)
+        validation = ValidationQueries.without_copies(table.store, held, threads)
         model = scanner.quantizer, scanner.router.centres
         scanner, calibration = _finish(
             *model, scanner.blocks, table, validation, extras, threads, report
         )
     drift = state.drift._replace(unchecked=0, churn=0.0)
+    calibration = calibration._replace(of_items=of_items)
     return replace(state, scanner=scanner, calibration=calibration, drift=drift)
 
 
@@ -164,7 +167,7 @@ def _learn(
     )
     report("answering sample queries", 0.0)
     fitted, held = draw_validation(vectors, settings.sample, rng)
-    validation = ValidationQueries.answered(vectors, held, DEPTH, threads)
+    validation = ValidationQueries.without_copies(vectors, held, threads)
     linked = stored and count >= MIN_TO_WALK and answers_are_linked(vectors, validation, threads)
     if model:
         space, subspace = model.space, model.subspace
@@ -178,7 +181,7 @@ def _learn(
                 item_places(space, some), query_directions(space, fitted), count, rng
             )
     marks = np.zeros(count, bool)
-    marks[held_out] = marks[held.own] = True
+    marks[held_out] = marks[validation.own[validation.own >= 0]] = True
     report("clustering", 0.1)
     training = Training(vectors, marks, fitted, validation, space, subspace, rng, threads)
     partition = best_partition(training, linked)
