@@ -13,6 +13,7 @@ changed. Each gives way to exact search where that is as quick.
 A plan never depends on the batch, so results do not either.
 """
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ _MISSES = (1e-6, 0.001, 0.01, 0.05, 0.1, 0.2, 0.5)
 _PATIENCES = (100, 5.0, 3.2, 2.5, 2.0, 1.4, 1.0)
 _LEFTOVERS = (1e-9, 3e-4, 0.02, 0.7, 3.0, 10.0, 100.0)
 _RERANK_MISSES = 0.25  # of the misses, for an answer that only just beats the k-th score
-_MIN_DEPTH = 10  # results that the rule watches, since fewer change too seldom to show progress
+_MIN_DEPTH = 10  # results that are watched, since fewer change too seldom to show progress
 _RULE_COST = 3  # times the blocks and rows of a calibrated search
 # Calibration stands while no more of the validation queries' neighbours have come or gone. Random
 # changes stay under it, since the index calibrates again when an eighth of its items have changed.
@@ -110,39 +111,43 @@ class RecallPolicy:
         return self.plans(k, recall)[0]
 
     def _choose(self, k: int, recall: float, share: float, otherwise: float) -> tuple[Plan, ...]:
+        # The first few admitted items may lie at any depth, and too few barred ones beat them to
+        # tell a filter that is not random. So the more is barred, the more results are sought.
+        watched = max(k, math.ceil(_MIN_DEPTH * (1 - share)))
         # A shard that is already asked for less than its caller's recall is not eased again.
-        first = self._calibrated(k, recall, share, 0.0, _FIRST_MISSES if otherwise <= recall else 1)
+        eased = _FIRST_MISSES if otherwise <= recall else 1
+        first = self._calibrated(k, watched, recall, share, 0.0, eased)
         if first is None or not first.suffices:
             return (self.by_rule(k, otherwise, share),)
         if not self._pays(first, share):
             return (Plan(self._table, k),)
         stricter = 1 - _SECOND_MISSES * (1 - otherwise)
-        fewer = min(max(_SECOND_SHARE * share, k / KS[-1]), share) if share < 1 else 1.0
-        second = self._calibrated(k, stricter, fewer, _LEEWAY, 1)
+        fewer = min(max(_SECOND_SHARE * share, watched / KS[-1]), share) if share < 1 else 1.0
+        second = self._calibrated(k, watched, stricter, fewer, _LEEWAY, 1)
         last = self.by_rule(k, otherwise, share)
         if second and self._table.store.has_vectors and self._pays(second, share):
             return first, second._replace(suffices=True), last
         return first, last
 
     def _calibrated(
-        self, k: int, recall: float, share: float, leeway: float, eased: float
+        self, k: int, watched: int, recall: float, share: float, leeway: float, eased: float
     ) -> Plan | None:
-        scanner, table, depth = self._scanner, self._table, k / share
+        scanner, table, depth = self._scanner, self._table, watched / share
         if scanner is None or self._curves is None or recall == 1 or self._churn > _MAX_CHURN:
             return None
         if k > KS[-1] or depth > _MAX_DEPTH or (share < 1 and not table.store.has_vectors):
             return None
-        at = partial(self._curves.point, min(depth, KS[-1]), cautious=k not in KS)
+        at = partial(self._curves.point, min(depth, KS[-1]), cautious=watched not in KS)
         worse = 1 + (_CHURN_MISSES - 1) * self._churn
         point = at(max(1 - eased * (1 - recall) / worse, 0.0))
         if point.params.probe_threshold >= EVERY_BLOCK:
             return None
         # The barred items before the k-th admitted one follow the negative binomial law.
-        chances = special.nbdtr(np.arange(8 * int(depth)), k, share)
+        chances = special.nbdtr(np.arange(8 * int(depth)), watched, share)
         most = int(np.searchsorted(chances, _CHANCE)) if share < 1 else -1
         method, cost = Method(point.params, Stopping(), leeway, most), self._cost(scanner, point, 1)
         expected = max(1 - worse / eased * (1 - point.recall), recall)
-        return Plan(table, k, scanner, k, method, expected, at(recall).suffices, cost)
+        return Plan(table, k, scanner, watched, method, expected, at(recall).suffices, cost)
 
     def by_rule(self, k: int, recall: float, share: float) -> Plan:
         """A plan that relies on no sample, where a `share` of the items is eligible."""

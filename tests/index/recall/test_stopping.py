@@ -146,3 +146,10 @@ def test_a_large_answer_is_counted_before_it_is_kept(monkeypatch):
     assert_same(index.search_within(queries, 2.0), expected)
     with pytest.raises(ValueError, match="admits more than"):
         index.search_within(queries, 1.9)
+
+
+def test_the_one_best_under_a_filter_gets_its_recall():
+    items, queries = np.split(gaussian(41_500, 32, seed=3), [40_000])
+    index = alsh.Index.build(items, metric="cosine")
+    found = scanned(index.search, queries, 1, recall=0.8, allow=np.arange(4000))[1]
+    assert recall_of(found, goodness(items[:4000], queries, "cosine")) >= 0.8
