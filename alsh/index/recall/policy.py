@@ -49,6 +49,9 @@ _CHANCE = 0.97  # of the queries pass the count of barred items, if the filter i
 # The second plan allows this share of the misses, for a filter that admits this share as much, and
 # for queries that lie so much beyond the validation queries.
 _SECOND_MISSES, _SECOND_SHARE, _LEEWAY = 0.33, 0.5, 0.75
+# Queries of another kind can lie at that edge too. Their best results are crowded by near misses,
+# so the second plan leaves out a query that scores over so many times the calibrated rows.
+_CROWDED = 2.5
 # A fifth of the validation queries would take it too, so the first may miss this much more.
 _FIRST_MISSES = 1.1
 _MAX_DEPTH = 1.1 * KS[-1]  # so near the deepest calibration that its parameters serve
@@ -146,6 +149,8 @@ class RecallPolicy:
         chances = special.nbdtr(np.arange(8 * int(depth)), watched, share)
         most = int(np.searchsorted(chances, _CHANCE)) if share < 1 else -1
         method, cost = Method(point.params, Stopping(), leeway, most), self._cost(scanner, point, 1)
+        if leeway:
+            method = method._replace(prices=costs.shares(table.dimensions, _CROWDED * point.rows))
         expected = max(1 - worse / eased * (1 - point.recall), recall)
         return Plan(table, k, scanner, watched, method, expected, at(recall).suffices, cost)
 

@@ -56,6 +56,12 @@ def search(dimensions: int, bits: int, items: int, counts: Any) -> Any:
     return columns(dimensions, centres) + _RATING * centres + blocks * block(bits, items) + reading
 
 
+def shares(dimensions: int, rows: float) -> tuple[float, float, float]:
+    """A sketch, a list and a row, each as a share of so many rows."""
+    whole = float(max(rows, 1) * row(dimensions))
+    return sketch(dimensions) / whole, _LIST / whole, row(dimensions) / whole
+
+
 def ranking(k: int) -> float:
     """Keeping k results in order, which only matters when there are thousands."""
     return k * k / 20

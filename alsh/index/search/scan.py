@@ -31,14 +31,15 @@ _SPANS_A_THREAD = 4  # so that threads finish together
 class Method(NamedTuple):
     """How to scan: by calibrated `params`, or by a `stopping` rule if that has any patience.
 
-    With a `leeway` and a `max_barred` that are not negative, it gives `UNLIKE` as the first id of a
-    query that its calibration does not cover. `Call` says more.
+    By the other fields, it gives `UNLIKE` as the first id of a query that its calibration does not
+    cover. `Call` says how.
     """
 
     params: SearchParams
     stopping: Stopping = Stopping()
     leeway: float = -1.0
     max_barred: int = -1
+    prices: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
 
 class _Compiled:
@@ -107,7 +108,7 @@ class Scanner:
             SearchParams(*map(float, method.params)),
             Stopping(*map(float, method.stopping)),
         )
-        screens = float(method.leeway), int(method.max_barred)
+        screens = float(method.leeway), int(method.max_barred), method.prices
         return Call(self._everything, params, stopping, *screens, int(k), *[_NOTHING] * 3)
 
     def search(

@@ -186,7 +186,9 @@ def _search_tile(
             counted = call.max_barred >= 0
             walks = counted or not len(allowed)
             finish(layout, call, batch, scratch, number, seen if walks else seen[:0])
-            if counted and (state.barred > call.max_barred or state.found < call.k):
+            sketch, links, row = call.prices
+            crowded = sketch * state.sketches + links * state.lists + row * state.rows > 1
+            if crowded or (counted and (state.barred > call.max_barred or state.found < call.k)):
                 status = batch.ids[number, 0] = UNLIKE
                 continue
         if len(layout.fingerprints):

@@ -71,8 +71,9 @@ class Call(NamedTuple):
 
     It leaves out a query that lies further than `leeway` beyond the validation queries, or for
     which more than `max_barred` barred items beat the k-th result. If those are negative, it does
-    not look. `starts` and `excluded` are those of a `Request`. The search adds to `tally`, unless
-    that is empty.
+    not look. It also leaves out one whose sketches, lists and rows come to over 1 at the `prices`.
+    `starts` and `excluded` are those of a `Request`. The search adds to `tally`, unless that is
+    empty.
     """
 
     admission: Admission
@@ -80,6 +81,7 @@ class Call(NamedTuple):
     stopping: Stopping
     leeway: float
     max_barred: int
+    prices: tuple[float, float, float]
     k: int
     starts: Array
     excluded: Array

@@ -1,5 +1,6 @@
 """The whole search against a naive twin, on random codes."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -261,6 +262,16 @@ def test_queries_beyond_the_limits_of_likeness_are_screened_out(seed):
     case.gauges.limits[-1] = -99  # no router has so little doubt
     assert (search(case, params, 3, leeway=0)[1][:, 0] == UNLIKE).all()
     assert (ids[~like, 0] == UNLIKE).all() and (ids[like] == search(case, params, 3)[1][like]).all()
+
+
+@given(st.sampled_from([None, 0, 3]), seeds)
+def test_a_query_that_reads_more_than_it_can_pay_for_is_left_out(lists, seed):
+    case, prices = random_case(np.random.default_rng(seed), 300, 64, lists=lists), (0.5, 3.0, 2.0)
+    run = partial(search, case, SearchParams(ALL, 0, 1, 0, 8), 3, plain_request(case.queries[:1]))
+    _, ids, counts = run()
+    spent = np.dot(prices, [counts[name] for name in COUNTS[2:]])
+    assert (run(prices=tuple(price / (spent + 0.1) for price in prices))[1] == ids).all()
+    assert run(prices=tuple(price / (spent - 0.1) for price in prices))[1][0, 0] == UNLIKE
 
 
 @given(st.integers(0, 2), st.sampled_from([1, 10]), st.sampled_from([1, 3, DEGREE]), seeds)
