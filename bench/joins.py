@@ -15,6 +15,7 @@ from functools import partial
 
 import faiss
 import faiss.contrib.ivf_tools
+import numba
 import numpy as np
 from numba.core import event
 from threadpoolctl import threadpool_limits
@@ -235,6 +236,7 @@ def main():
     add_results_option(parser)
     options = parser.parse_args()
     faiss.cvar.distance_compute_blas_threshold = 20
+    numba.config.THREADING_LAYER = "workqueue"  # `limited` forks, which OpenMP does not survive
     for name in options.sets:
         path = locate(name, options.data)
         items = read_vectors(path, key="train").values[: options.items]
