@@ -65,7 +65,7 @@ def test_stale_labels_are_not_written_over(capsys):
     assert held(capsys) | {7: "=1+1"} == before
 
 
-@pytest.mark.parametrize("store", STORES.keys() - {None})
+@pytest.mark.parametrize("store", [name for name in STORES if name])
 def test_every_store_can_be_chosen(capsys, store):
     assert rows(capsys, "build", "items.csv", "-o", "new", "--store", store)[0]["store"] == store
 
