@@ -50,10 +50,10 @@ def linked():
 @pytest.fixture
 def walks(monkeypatch):
     """The number of items in each walk, where other searches are taken to cost far more."""
-    counts, walk = [], efforts.walk_from
+    counts, walk = [], efforts.nearest_slots
     monkeypatch.setattr(efforts, "scan_cost", lambda *_: 3e4)
     monkeypatch.setattr(costs, "exact", lambda _, count: 10 * count)
-    monkeypatch.setattr(efforts, "walk_from", lambda *a: counts.append(len(a[2])) or walk(*a))
+    monkeypatch.setattr(efforts, "nearest_slots", lambda *a: counts.append(len(a[2])) or walk(*a))
     return counts
 
 

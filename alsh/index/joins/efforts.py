@@ -12,9 +12,9 @@ from alsh.index.search import costs
 from alsh.index.search.requests import plain_request
 from alsh.index.search.scan import Method, Scanner
 from alsh.index.state import State
-from alsh.kernels.build.graph import squared_lengths
+from alsh.kernels.build.graph import nearest_slots, squared_lengths
 from alsh.kernels.common.sketches import Sketches
-from alsh.kernels.search.joins import score_lists, walk_from
+from alsh.kernels.search.joins import score_lists
 from alsh.kernels.search.workspace import SearchParams
 from alsh.support.checks import Array, readonly
 
@@ -79,7 +79,7 @@ class Walk(NamedTuple):
     def candidates(self, rows: Array) -> Array:
         """The rows of each item's likely neighbours, filled up with its own."""
         blocks = self.scanner.blocks
-        slots = walk_from(
+        slots = nearest_slots(
             _sketches(self.scanner), self.squares, blocks.slots[rows], self.width, self.k
         )
         return blocks.codes.rows.reshape(-1)[slots]

@@ -16,7 +16,7 @@ from alsh.kernels.build.graph import link_all, nearest_slots, prune, squared_len
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.projection import Space
 from alsh.kernels.common.scoring import COSINE, L2
-from alsh.kernels.common.sketches import DEGREE
+from alsh.kernels.common.sketches import DEGREE, Sketches
 from alsh.kernels.search.workspace import SearchParams
 from alsh.support.buffers import zeros_beside
 from alsh.support.checks import Array, readonly
@@ -82,10 +82,11 @@ def add_lists(scanner: Scanner, routing: Routing, table: Table, threads: int) ->
     lists = room(DEGREE)
     for size, width in _ROUNDS:
         link_all(found, found, FORWARD, INWARD, lists)
-        rough, found = sketches._replace(lists=lists), room(size)
+        rough, found = Sketches(*map(readonly, sketches._replace(lists=lists))), room(size)
 
         def refine(start: int, stop: int) -> None:
-            nearest_slots(rough, squares, start, width, found[start:stop])  # noqa: B023
+            slots = np.arange(start, stop, dtype=np.int32)
+            found[start:stop] = nearest_slots(rough, squares, slots, width, size)  # noqa: B023
 
         map_spans(refine, len(every), _SPAN, threads)
     forward = room(FORWARD)

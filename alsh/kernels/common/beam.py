@@ -4,12 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from alsh.kernels.common.lanes import (
-    load,
-    peek,
-    splat,
-    store,
-)
+from alsh.kernels.common.lanes import count_ones, lanes_at_least, load, splat, store
 from alsh.kernels.jit import step
 from alsh.support.checks import Array
 
@@ -32,15 +27,15 @@ def clear_beam(beam: Beam, size: int) -> None:
 
 @step
 def enter_beam(beam: Beam, size: int, score: np.float32, slot: int) -> int:
-    """Insert a slot whose score is above the last of `size`, and return its place."""
-    place = size - 1
-    while place >= 16 and peek(beam.scores, place - 16) < score:
-        place -= 16
-        store(beam.scores, place + 1, load(beam.scores, place, 16))
-        store(beam.slots, place + 1, load(beam.slots, place, 16))
-    while place > 0 and peek(beam.scores, place - 1) < score:
-        beam.scores[np.uint32(place)] = peek(beam.scores, place - 1)
-        beam.slots[np.uint32(place)] = peek(beam.slots, place - 1)
-        place -= 1
+    """Insert a slot whose score is above the last of `size`, and return its place.
+
+    The place is counted, since a search for it would mispredict a branch every time.
+    """
+    place = 0
+    for start in range(0, size, 16):
+        place += count_ones(lanes_at_least(load(beam.scores, start, 16), splat(score, 16)))
+    for start in range(place + ((size - 1 - place) & -16), place - 1, -16):
+        store(beam.scores, start + 1, load(beam.scores, start, 16))
+        store(beam.slots, start + 1, load(beam.slots, start, 16))
     beam.scores[np.uint32(place)], beam.slots[np.uint32(place)] = score, slot
     return place

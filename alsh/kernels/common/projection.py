@@ -132,7 +132,7 @@ def _columns(panels: Array, at: int, narrow: bool) -> Any:
 
 @step
 def _project_four(
-    projection: Projection, pairs: Array, row: int, column: int, products: Array, narrow: bool
+    projection: Projection, pairs: Array, rows: Any, column: int, products: Array, narrow: bool
 ) -> None:
     panels, stride, height = projection.panels, pairs.shape[1], projection.panels.shape[1]
     start = column // PANEL * height * PANEL + column % PANEL
@@ -140,17 +140,17 @@ def _project_four(
     for pair in range(height):
         left = _columns(panels, start + pair * PANEL, narrow)
         right = _columns(panels, start + pair * PANEL + REGISTER, narrow)
-        query = splat(peek(pairs, row * stride + pair), REGISTER)
+        query = splat(peek(pairs, rows[0] * stride + pair), REGISTER)
         a0, a1 = add_pair_products(a0, query, left), add_pair_products(a1, query, right)
-        query = splat(peek(pairs, (row + 1) * stride + pair), REGISTER)
+        query = splat(peek(pairs, rows[1] * stride + pair), REGISTER)
         b0, b1 = add_pair_products(b0, query, left), add_pair_products(b1, query, right)
-        query = splat(peek(pairs, (row + 2) * stride + pair), REGISTER)
+        query = splat(peek(pairs, rows[2] * stride + pair), REGISTER)
         c0, c1 = add_pair_products(c0, query, left), add_pair_products(c1, query, right)
-        query = splat(peek(pairs, (row + 3) * stride + pair), REGISTER)
+        query = splat(peek(pairs, rows[3] * stride + pair), REGISTER)
         d0, d1 = add_pair_products(d0, query, left), add_pair_products(d1, query, right)
     sums = (a0, a1, b0, b1, c0, c1, d0, d1)
     for place in range(8):
-        first = (row + place // 2) * products.shape[1]
+        first = rows[place // 2] * products.shape[1]
         _write(projection, products, first, column + place % 2 * REGISTER, sums[place])
 
 
@@ -193,17 +193,18 @@ def project_columns(
 
 
 @stage
-def project(projection: Projection, pairs: Array, products: Array) -> None:
-    """Multiply rounded queries, as pairs of int16, by the matrix."""
-    fours, columns = len(pairs) - len(pairs) % 4, len(projection.steps)
+def project(projection: Projection, pairs: Array, rows: Array, products: Array) -> None:
+    """Multiply some `rows` of rounded queries, as pairs of int16, by the matrix."""
+    fours, columns = len(rows) - len(rows) % 4, len(projection.steps)
     for first in range(0, fours, _TILE):
         for column in range(0, columns, 2 * REGISTER):
-            for row in range(first, min(first + _TILE, fours), 4):
+            for at in range(first, min(first + _TILE, fours), 4):
+                four = peek(rows, at), peek(rows, at + 1), peek(rows, at + 2), peek(rows, at + 3)
                 if projection.panels.shape[2] == NARROW:
-                    _project_four(projection, pairs, row, column, products, True)
+                    _project_four(projection, pairs, four, column, products, True)
                 else:
-                    _project_four(projection, pairs, row, column, products, False)
-    for row in range(fours, len(pairs)):
+                    _project_four(projection, pairs, four, column, products, False)
+    for row in rows[fours:]:
         project_columns(projection, pairs[row], (0, columns), products[row])
 
 
@@ -220,5 +221,5 @@ def project_queries(space: Space, projection: Projection, queries: Array) -> Any
         units[row, 0], units[row, 1] = lift_query(
             space, prepared, lifted, pairs[row].view(np.int16)
         )
-    project(projection, pairs, products)
+    project(projection, pairs, np.arange(count), products)
     return products, units

@@ -46,6 +46,12 @@ def fetch_sketch(sketches: Sketches, slot: int) -> None:
 
 
 @step
+def fetch_list(sketches: Sketches, slot: int) -> None:
+    prefetch(sketches.lists, slot * DEGREE, 1)
+    prefetch(sketches.lists, slot * DEGREE + DEGREE // 2, 1)
+
+
+@step
 def as_pairs(values: Array, at: int) -> Any:
     """A register of int16 pairs, from the int8 at `at`."""
     return reinterpret(convert(load(values, at, HALVES), np.int16), np.int32)

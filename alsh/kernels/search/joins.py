@@ -2,69 +2,13 @@
 
 import numpy as np
 
-from alsh.kernels.common.beam import BEAM_SPARE, Beam, clear_beam, enter_beam
 from alsh.kernels.common.heaps import is_worse, replace_worst
 from alsh.kernels.common.lanes import peek
 from alsh.kernels.common.scoring import Items, prepare_query, score_four
-from alsh.kernels.common.sketches import DEGREE, Sketches, fetch_sketch, four_products, pad_slots
-from alsh.kernels.jit import kernel, step
+from alsh.kernels.jit import kernel
 from alsh.support.checks import Array
 
 Lists = tuple[Array, Array]  # (starts, rows): list i is the int32 `rows[starts[i]:starts[i + 1]]`
-
-
-@step
-def _unseen_links(sketches: Sketches, slot: int, stamps: Array, stamp: int, fresh: Array) -> int:
-    """Put those of a slot's list that lack the stamp into `fresh`, stamp them and count them."""
-    count = 0
-    for link in range(slot * DEGREE, (slot + 1) * DEGREE):
-        other = np.uint32(peek(sketches.lists, link))
-        fresh[np.uint32(count)] = other
-        count += stamps[other] != stamp
-        stamps[other] = stamp
-    for index in range(count):
-        fetch_sketch(sketches, peek(fresh, index))
-    if count:
-        pad_slots(fresh, count)
-    return count
-
-
-@kernel
-def walk_from(sketches: Sketches, squares: Array, slots: Array, width: int, kept: int) -> Array:
-    """For each of `slots`, the `kept` nearest others that a walk from it meets, nearest first.
-
-    A walk follows the lists of its best `width`. `squares` has each sketch's squared length. A row
-    that is not full is filled up with its own slot.
-    """
-    size, found = max(width, kept), np.empty((len(slots), kept), np.int32)
-    beam = Beam(np.empty(size + BEAM_SPARE, np.float32), np.empty(size + BEAM_SPARE, np.int32))
-    pairs = np.empty(sketches.values.shape[1] // 2, np.int32)
-    fresh, stamps = np.empty(DEGREE + 8, np.int32), np.full(len(sketches.lists), -1, np.int32)
-    for number in range(len(slots)):
-        own, query = slots[number], pairs.view(np.int16)
-        for column in range(len(query)):
-            query[column] = sketches.values[own, column]
-        clear_beam(beam, size)
-        stamps[own], slot, place, twice = number, own, 0, np.float32(2) * sketches.factors[own, 0]
-        while slot >= 0:
-            count = _unseen_links(sketches, slot, stamps, number, fresh)
-            for first in range(0, count, 4):
-                products = four_products(sketches.values, pairs, fresh, first)
-                for index in range(min(4, count - first)):
-                    other = peek(fresh, first + index)
-                    product = twice * peek(sketches.factors, 2 * other) * products[index]
-                    nearness = product - peek(squares, other)  # NaN for an empty slot
-                    if nearness > peek(beam.scores, size - 1):
-                        place = min(place, enter_beam(beam, size, nearness, other))
-            while place < width and beam.slots[place] < 0:
-                place += 1
-            slot = beam.slots[place] if place < width else -1
-            if slot >= 0:
-                beam.slots[place] = ~slot
-        for place in range(kept):
-            slot = max(beam.slots[place], ~beam.slots[place])
-            found[number, place] = slot if beam.scores[place] > -np.inf else own
-    return found
 
 
 @kernel

@@ -26,6 +26,7 @@ from alsh.kernels.search.stopping import (
     ROUNDS,
     expected_left,
     gauge,
+    is_like,
     is_patient,
     order_blocks,
     round_cut,
@@ -49,7 +50,11 @@ _TILE = 16  # queries that share no blocks go so many at a time, whose workspace
 
 @step
 def _start(layout: Layout, call: Call, queries: Array, batch: Batch, scratch: Scratch) -> None:
-    """Project the queries, and empty their shortlists and results."""
+    """Project the queries, and empty their shortlists and results.
+
+    One that is unlike the validation queries is not projected, and gets -1 for its candidates.
+    """
+    passed = 0
     for number in range(len(queries)):
         state, query = batch.states[number], batch.queries[number]
         prepare_query(layout.space.metric, queries, number, query)
@@ -63,8 +68,12 @@ def _start(layout: Layout, call: Call, queries: Array, batch: Batch, scratch: Sc
         state.blocks = state.sketches = state.lists = state.rows = state.barred = 0
         for place in range(call.k):
             batch.scores[number, place], batch.ids[number, place] = -np.inf, -1
-    project(layout.projection, batch.pairs, batch.weights)
-    project(layout.routes.top, batch.pairs, batch.tops)
+        pairs, leeway = batch.pairs[number], call.leeway
+        like = leeway < 0 or is_like(layout.gauges, pairs, leeway, scratch.gauged)
+        state.candidates, scratch.screened[passed] = 0 if like else -1, number
+        passed += like
+    project(layout.projection, batch.pairs, scratch.screened[:passed], batch.weights)
+    project(layout.routes.top, batch.pairs, scratch.screened[:passed], batch.tops)
 
 
 @step

@@ -79,11 +79,11 @@ class Stopping(NamedTuple):
 
 
 @step
-def is_like(gauges: Gauges, pairs: Array, doubt: float, leeway: float, products: Array) -> bool:
+def is_like(gauges: Gauges, pairs: Array, leeway: float, products: Array) -> bool:
     """Whether a rounded query lies where the validation queries do. `products` is scratch.
 
     The range along the mean grows by the share `leeway`, half on each side. The least sum of
-    squares and the doubt move by a factor of `2**leeway`, and the most becomes the utmost.
+    squares moves by a factor of `2**leeway`, and the most becomes the utmost.
     """
     project_columns(gauges.likeness, pairs, (0, PANEL), products)
     along, squares = products[0] / LENGTH, 0.0
@@ -91,11 +91,15 @@ def is_like(gauges: Gauges, pairs: Array, doubt: float, leeway: float, products:
         squares += (peek(products, column) / LENGTH - peek(gauges.offsets, column)) ** 2
     limits, factor = gauges.limits, 2**leeway if leeway else 1.0
     margin = leeway * (limits[1] - limits[0]) / 2
-    return (
-        (limits[0] - margin <= along <= limits[1] + margin)
-        and (limits[2] / factor <= squares <= limits[4 if leeway else 3])
-        and doubt <= limits[5] + leeway
+    return (limits[0] - margin <= along <= limits[1] + margin) and (
+        limits[2] / factor <= squares <= limits[4 if leeway else 3]
     )
+
+
+@step
+def is_routable(gauges: Gauges, doubt: float, leeway: float) -> bool:
+    """Whether the router doubts a query at most `leeway` more than the validation queries."""
+    return doubt <= gauges.limits[5] + leeway
 
 
 @step

@@ -27,7 +27,7 @@ from alsh.kernels.search.routing import (
     total_rating,
 )
 from alsh.kernels.search.shortlist import FLOOR_SHARE
-from alsh.kernels.search.stopping import is_like
+from alsh.kernels.search.stopping import is_routable
 from alsh.kernels.search.weights import plan_weights
 from alsh.kernels.search.workspace import Batch, Call, Layout, Scratch
 from alsh.support.checks import Array
@@ -117,14 +117,16 @@ def route(
     led = rest = 0
     for number in range(len(batch.states)):
         state, bases, bounds = batch.states[number], batch.bases[number], batch.bounds[number]
+        state.led, state.rest = led, rest
+        if state.candidates < 0:
+            continue
         plan_weights(batch.weights[number], bits, batch.plans[number], batch.offsets[number])
         state.candidates = rated = rate_blocks(layout, call, batch, scratch, number)
         top = extremes(priorities, rated)[0]
         level = total_rating(priorities, scratch.fills, rated, top)
         doubt = state.doubt if layout.routes.group_cells else level - top
-        pairs, leeway = batch.pairs[number], call.leeway
-        if leeway >= 0 and not is_like(layout.gauges, pairs, doubt, leeway, scratch.gauged):
-            state.candidates, state.led, state.rest = -1, led, rest
+        if call.leeway >= 0 and not is_routable(layout.gauges, doubt, call.leeway):
+            state.candidates = -1
             continue
         cut = max(min(top, level - call.params.probe_threshold), OPEN)
         count = select(priorities, rated, cut, order, scratch.sorting)

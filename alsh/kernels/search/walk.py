@@ -7,7 +7,14 @@ import numpy as np
 from alsh.kernels.common.beam import Beam, clear_beam, enter_beam
 from alsh.kernels.common.lanes import peek, prefetch
 from alsh.kernels.common.projection import LENGTH
-from alsh.kernels.common.sketches import DEGREE, Sketches, fetch_sketch, four_products, pad_slots
+from alsh.kernels.common.sketches import (
+    DEGREE,
+    Sketches,
+    fetch_list,
+    fetch_sketch,
+    four_products,
+    pad_slots,
+)
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.masks import admits
 from alsh.kernels.search.routing import select
@@ -83,8 +90,7 @@ def _score_four(
             if len(bounds):
                 state.underrated += estimate - error > peek(bounds, first + index)
             if len(sketches.lists):
-                prefetch(sketches.lists, slot * DEGREE, 1)
-                prefetch(sketches.lists, slot * DEGREE + DEGREE // 2, 1)
+                fetch_list(sketches, slot)
     state.sketches += min(4, stop - first)
     return changed
 

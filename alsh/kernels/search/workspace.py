@@ -116,6 +116,7 @@ class Scratch(NamedTuple):
     """Room for the work on one query, or on one block."""
 
     lifted: Array
+    screened: Array
     centres: Array
     opened: Array
     fills: Array
@@ -174,6 +175,7 @@ def lay_out(
     (count, k), width = scores.shape, beam_width(layout, params)
     most = max(batch.blocks.shape[1], batch.tops.shape[1], batch.slots.shape[1]) + 16
     lifted, end = carve(memory, end, (len(layout.space.gains),), np.float64)
+    screened, end = carve(memory, end, (count,), np.int64)
     centres, end = carve(memory, end, (len(layout.routes.centres.steps),), np.float32)
     opened, end = carve(memory, end, (batch.tops.shape[1],), np.int32)
     fills, end = carve(memory, end, (most,), np.float32)
@@ -195,7 +197,7 @@ def lay_out(
     admitted_slots, end = carve(memory, end, (k + BEAM_SPARE,), np.int32)
     mask_fills, end = carve(memory, end, (batch.blocks.shape[1],), np.float32)
     mask_groups, end = carve(memory, end, (layout.routes.groups.shape[1],), np.float32)
-    routing = lifted, centres, opened, fills, priorities, order, sorting
+    routing = lifted, screened, centres, opened, fills, priorities, order, sorting
     walking = Beam(best, slots), Beam(admitted, admitted_slots), trail
     others = gauged, history, visits, mask_fills, mask_groups
     return batch, Scratch(*(routing + (counts, marks, values) + walking + others)), end

@@ -14,6 +14,7 @@ from alsh.kernels.build.graph import (
     squared_lengths,
 )
 from alsh.kernels.common.sketches import DEGREE, Sketches
+from alsh.support.checks import readonly
 
 sizes, seeds = st.sampled_from([2, 64, 65, 700]), st.integers(0, 2**32)
 COUNT = 60
@@ -46,12 +47,35 @@ def test_a_sketch_is_within_half_a_step_of_its_place(dimensions, extra, power, s
     assert (factors[:, 1] == places[:, -1] * extra).all()
 
 
+def naive_walk(lists, distances, own, width):
+    met, followed = set(), {own}
+    while True:
+        met |= {slot for slot in lists[list(followed)].flat if np.isfinite(distances[slot])} - {own}
+        nearest = sorted(met, key=distances.__getitem__)
+        waiting = [slot for slot in nearest[:width] if slot not in followed]
+        if not waiting:
+            return nearest
+        followed.add(waiting[0])
+
+
+@given(st.sampled_from([5, 64, 700]), st.integers(1, 20), st.integers(1, 40), seeds)
+def test_a_walk_keeps_the_nearest_that_it_meets(dimensions, width, kept, seed):
+    sketches, distances = random_sketches(np.random.default_rng(seed), dimensions)
+    sketches.factors[::7], distances[:, ::7] = np.nan, np.inf
+    squares = np.sum((sketches.values * sketches.factors[:, :1]) ** 2, axis=1)
+    sketches = sketches._make(map(readonly, sketches))
+    slots = np.array([9, 3, 3, 50], np.int32)
+    for own, found in zip(slots, nearest_slots(sketches, squares, slots, width, kept), strict=True):
+        expected = (naive_walk(sketches.lists, distances[own], own, width) + [own] * kept)[:kept]
+        np.testing.assert_allclose(distances[own, found], distances[own, expected], rtol=1e-4)
+
+
 @given(sizes, seeds)
 def test_a_wide_walk_finds_the_nearest(dimensions, seed):
     sketches, distances = random_sketches(np.random.default_rng(seed), dimensions)
     sketches.lists[:, 4] = (EVERY + 1) % COUNT  # so that every slot can be reached
-    found = np.empty((COUNT - 5, COUNT), np.int32)
-    nearest_slots(sketches, squared_lengths(sketches, EVERY), 5, COUNT, found)
+    squares, slots = squared_lengths(sketches, EVERY), EVERY[5:].astype(np.int32)
+    found = nearest_slots(sketches._make(map(readonly, sketches)), squares, slots, COUNT, COUNT)
     assert (np.sort(found) == EVERY).all() and (found[:, -1] == EVERY[5:]).all()
     ranked = np.take_along_axis(distances[5:], found[:, :-1], axis=1)
     np.testing.assert_allclose(ranked, np.sort(distances[5:])[:, 1:], rtol=1e-4, atol=1e-4)

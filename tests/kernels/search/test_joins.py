@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from alsh.index.data.store import VectorStore
-from alsh.kernels.search.joins import join_lists, offer_lists, score_lists, transpose, walk_from
+from alsh.kernels.search.joins import join_lists, offer_lists, score_lists, transpose
 from alsh.support.checks import readonly
 from tests.index.helpers import goodness
-from tests.kernels.build.test_graph import COUNT, EVERY, random_sketches
+from tests.kernels.build.test_graph import COUNT, EVERY
 
 seeds = st.integers(0, 2**32)
 
@@ -23,29 +23,6 @@ def unpacked(starts, values):
 
 def random_lists(rng):
     return [rng.permutation(COUNT)[: rng.integers(14)] for _ in EVERY]
-
-
-def naive_walk(lists, distances, own, width):
-    met, followed = set(), {own}
-    while True:
-        met |= {slot for slot in lists[list(followed)].flat if np.isfinite(distances[slot])} - {own}
-        nearest = sorted(met, key=distances.__getitem__)
-        waiting = [slot for slot in nearest[:width] if slot not in followed]
-        if not waiting:
-            return nearest
-        followed.add(waiting[0])
-
-
-@given(st.sampled_from([5, 64, 700]), st.integers(1, 20), st.integers(1, 40), seeds)
-def test_a_walk_keeps_the_nearest_that_it_meets(dimensions, width, kept, seed):
-    sketches, distances = random_sketches(np.random.default_rng(seed), dimensions)
-    sketches.factors[::7], distances[:, ::7] = np.nan, np.inf
-    squares = np.sum((sketches.values * sketches.factors[:, :1]) ** 2, axis=1)
-    sketches = sketches._make(map(readonly, sketches))
-    slots = np.array([9, 3, 3, 50], np.int32)
-    for own, found in zip(slots, walk_from(sketches, squares, slots, width, kept), strict=True):
-        expected = (naive_walk(sketches.lists, distances[own], own, width) + [own] * kept)[:kept]
-        np.testing.assert_allclose(distances[own, found], distances[own, expected], rtol=1e-4)
 
 
 @given(st.integers(1, 9), seeds)
