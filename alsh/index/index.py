@@ -303,7 +303,7 @@ class Index(Saveable, Sealed):
 
         Like every write, it is seen by all searches that start after it has returned.
         """
-        with self._lock.writer:
+        with self._lock.writer():
             now, vectors = self._writes.snapshot, as_matched(vectors, "vectors", self._columns)
             require_items_fit("vectors", np.atleast_2d(vectors).shape, now.count)
             vectors = self._as_items(vectors)
@@ -325,7 +325,7 @@ class Index(Saveable, Sealed):
         """Replace the vectors of items. An unknown id raises `KeyError`."""
         vectors = self._as_items(vectors)
         ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
-        with self._lock.writer:
+        with self._lock.writer():
             _require_held(ids, self._holds(ids))
             self._writes.write(Change(ids, vectors, ids))
 
@@ -333,7 +333,7 @@ class Index(Saveable, Sealed):
         """Add items, in place of any that have these ids."""
         vectors = self._as_items(vectors)
         ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
-        with self._lock.writer:
+        with self._lock.writer():
             leaving = ids[self._holds(ids)]
             require_items_fit("vectors", (len(ids) - len(leaving), self.dimensions), len(self))
             self._writes.write(Change(leaving, vectors, ids))
@@ -341,7 +341,7 @@ class Index(Saveable, Sealed):
     def remove(self, ids: Any, *, missing_ok: bool = False) -> None:
         """Remove items. An unknown id raises `KeyError`, unless `missing_ok`."""
         ids, missing_ok = as_ids(ids, "ids"), as_flag(missing_ok, "missing_ok")
-        with self._lock.writer:
+        with self._lock.writer():
             held = self._holds(ids)
             if not missing_ok:
                 _require_held(ids, held)

@@ -5,7 +5,7 @@ same calls have given the same index, however far the background had come at eac
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 from alsh.index.snapshot import Snapshot
 from alsh.index.state import State
@@ -70,7 +70,7 @@ class Writes:
 
     def wait(self) -> None:
         """Apply all writes so far. Later ones need not wait for that."""
-        with self.lock.writer:
+        with self.lock.writer():
             last = self._seal()
         self._apply_until(last)
 
@@ -78,25 +78,30 @@ class Writes:
     def settled(self) -> Iterator[State]:
         """The state with every write applied. Writers wait meanwhile, and searches do not."""
         self.wait()
-        with self.lock.writer:
+        with self.lock.writer():
             self._apply_until(self._seal())
             yield self.snapshot.state
 
-    def frozen(self) -> AbstractContextManager[State]:
+    @contextmanager
+    def frozen(self) -> Iterator[State]:
         """As `settled`, for a caller that only reads the state.
 
-        A signal handler that has interrupted a search must not wait for a commit, which waits for
-        that search. It gets a copy with the writes applied.
+        A signal handler must not wait for the search or the write that it has interrupted. It gets
+        a copy with the writes so far applied.
         """
-        if not self.lock.is_reading():
-            return self.settled()
-        now = self.snapshot.sealed()
-        if not now.batches:
-            return nullcontext(now.state)
+        if not self.lock.is_interrupted():
+            with self.settled() as state:
+                yield state
+            return
+        with self.lock.nested_reader():
+            now = self.snapshot.sealed()
+            yield self._applied_to_copy(now) if now.batches else now.state
+
+    def _applied_to_copy(self, now: Snapshot) -> State:
         copying = Step.REPACK if now.state.scanner else Step.REFIT
         outlook = now.outlooks[-1]._replace(step=max(copying, *(one.step for one in now.outlooks)))
         changes = [batch.change for batch in now.batches]
-        return nullcontext(prepare(now.state, changes, outlook, thread_count(self.threads)).state)
+        return prepare(now.state, changes, outlook, thread_count(self.threads)).state
 
     def _seal(self) -> int:
         with self.lock.brief:

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 from alsh.support.threads import uninterrupted
@@ -20,7 +20,7 @@ _locks: "weakref.WeakSet[ReadWriteLock]" = weakref.WeakSet()
 
 
 class ReadWriteLock:
-    """Readers use `with lock.reader()`, and writers take turns under `lock.writer`.
+    """Readers use `with lock.reader()`, and writers take turns under `lock.writer()`.
 
     A change is prepared under `lock.worker`, beside them all. Readers are shut out only for the
     moment of its `commit`, as is whoever wants `lock.brief`. Locks are taken in that order.
@@ -31,26 +31,40 @@ class ReadWriteLock:
         _locks.add(self)
 
     def _reset(self) -> None:
-        self.writer, self.worker, self.brief = (threading.Lock() for _ in range(3))
+        # None is ever entered twice, but these locks know their holder.
+        self._writer, self.worker, self.brief = (threading.RLock() for _ in range(3))
         self._gate = threading.Lock()  # held by a commit, so that busy readers cannot starve it
         self._local = threading.local()
         self._seats: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def reader(self) -> AbstractContextManager[Any]:
         """This thread's seat. Reads must not be nested."""
-        with self._gate:
-            try:
-                return self._local.seat
-            except AttributeError:
-                seat = threading.RLock()  # which knows its holder
-                self._seats.add(seat)
-                self._local.seat = seat
-                return seat
-
-    def is_reading(self) -> bool:
-        """Whether this thread is in its seat, as it may be when a signal handler runs."""
         seat = getattr(self._local, "seat", None)
-        return seat is not None and seat._is_owned()
+        if seat is None or self._gate.locked():
+            with self._gate:
+                if seat is None:
+                    seat = threading.RLock()  # which knows its holder
+                    self._seats.add(seat)
+                    self._local.seat = seat
+        return seat
+
+    def writer(self) -> AbstractContextManager[Any]:
+        if self.is_interrupted():
+            raise RuntimeError(
+                "a signal handler that has interrupted a call on an index can only save it"
+            )
+        return self._writer
+
+    def is_interrupted(self) -> bool:
+        """Whether this thread already holds a lock, as it may when a signal handler runs."""
+        return self._shuts_out_commits() or _is_held(self._writer) or _is_held(self.worker)
+
+    def nested_reader(self) -> AbstractContextManager[Any]:
+        """As `reader`, for a thread that `is_interrupted`."""
+        return nullcontext() if self._shuts_out_commits() else self.reader()
+
+    def _shuts_out_commits(self) -> bool:
+        return _is_held(getattr(self._local, "seat", None)) or _is_held(self.brief)
 
     def commit(self, change: Callable[[], None]) -> None:
         """Run `change` whole, while nobody reads."""
@@ -63,6 +77,10 @@ class ReadWriteLock:
                     change()
 
         uninterrupted(run)
+
+
+def _is_held(lock: Any) -> bool:
+    return lock is not None and lock._is_owned()
 
 
 def hold_across_forks(lock: Any) -> None:

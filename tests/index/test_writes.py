@@ -1,6 +1,7 @@
 """Writes that wait in batches, and the background that applies them."""
 
 import pickle
+import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -158,6 +159,30 @@ def test_a_signal_handler_can_save_during_a_search(idle, count, rounds):
         saved = pickle.loads(pickle.dumps(index))
     assert_same(saved.search(QUERIES, recall=1.0), index.search(QUERIES, recall=1.0))
     assert saved.add(QUERIES[0]) == index.add(QUERIES[0])
+
+
+@pytest.mark.parametrize("count", [1, 5000])
+def test_a_signal_handler_can_save_during_a_write_but_not_write(monkeypatch, count):
+    index, saved, rng = shared(), [], np.random.default_rng(0)
+    churn(index, 8)
+    before = index.search(QUERIES, recall=1.0)
+
+    def handle(*_):
+        saved.append(pickle.dumps(index))
+        with pytest.raises(RuntimeError, match="can only save"):
+            index.add(QUERIES[0])
+
+    # A small write is interrupted as it joins its batch, and a large one as it is planned.
+    owner, name = (writes.Snapshot, "written") if count == 1 else (writes, "foresee")
+    step, previous = getattr(owner, name), signal.signal(signal.SIGINT, handle)
+    monkeypatch.setattr(owner, name, lambda *a: signal.raise_signal(signal.SIGINT) or step(*a))
+    try:
+        index.add(rng.standard_normal((count, index.dimensions)))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    (copy,) = map(pickle.loads, saved)
+    assert_same(copy.search(QUERIES, recall=1.0), before)
+    assert len(index) == len(copy) + count
 
 
 def test_expected_recall_takes_pending_writes_in(idle):

@@ -21,7 +21,7 @@ def test_readers_overlap():
         with lock.reader():
             return together.wait(PATIENCE)
 
-    with lock.writer, ThreadPoolExecutor(3) as pool:
+    with lock.writer(), ThreadPoolExecutor(3) as pool:
         assert sorted(pool.map(read, range(3))) == [0, 1, 2]
 
 
@@ -92,12 +92,12 @@ def test_a_forked_child_does_not_wait_for_its_parents_threads():
     lock, meeting = ReadWriteLock(), threading.Barrier(2)
 
     def hold():
-        with lock.writer, lock.reader():
+        with lock.writer(), lock.reader():
             meeting.wait(PATIENCE)
             meeting.wait(PATIENCE)
 
     def child():
-        with lock.writer:
+        with lock.writer():
             lock.commit(lambda: None)
 
     threading.Thread(target=hold).start()
