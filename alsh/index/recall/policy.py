@@ -52,6 +52,9 @@ _SECOND_MISSES, _SECOND_SHARE, _LEEWAY = 0.33, 0.5, 0.75
 # Queries of another kind can lie at that edge too. Their best results are crowded by near misses,
 # so the second plan leaves out a query that scores over so many times the calibrated rows.
 _CROWDED = 2.5
+# The far end of a curve is paid for a few hard queries. There the rule is quicker, even if it costs
+# this many times its estimate.
+_MAX_SECOND_COST = 2
 # A fifth of the validation queries would take it too, so the first may miss this much more.
 _FIRST_MISSES = 1.1
 _MAX_DEPTH = 1.1 * KS[-1]  # so near the deepest calibration that its parameters serve
@@ -128,9 +131,11 @@ class RecallPolicy:
         fewer = min(max(_SECOND_SHARE * share, watched / KS[-1]), share) if share < 1 else 1.0
         second = self._calibrated(k, watched, stricter, fewer, _LEEWAY, 1)
         last = self.by_rule(k, otherwise, share)
-        if second and self._table.store.has_vectors and self._pays(second, share):
-            return first, second._replace(suffices=True), last
-        return first, last
+        if not (second and self._table.store.has_vectors and self._pays(second, share)):
+            return first, last
+        if last.scanner and second.cost > _MAX_SECOND_COST * last.cost:
+            return first, last
+        return first, second._replace(suffices=True), last
 
     def _calibrated(
         self, k: int, watched: int, recall: float, share: float, leeway: float, eased: float

@@ -1,13 +1,17 @@
 """The recall at a size where the policy itself prefers the scan, with nothing patched out."""
 
+import copy
 from functools import cache
 
 import numpy as np
 import pytest
 
 import alsh
-from alsh.index.recall.policy import stopping_for
-from alsh.support.checks import METRICS
+from alsh.index.recall.curves import BOUND, ROWS, RecallCurves
+from alsh.index.recall.policy import RecallPolicy, stopping_for
+from alsh.index.search.requests import plain_request
+from alsh.kernels.search.search import UNLIKE
+from alsh.support.checks import METRICS, readonly
 from alsh.synthetic import synthetic_workload
 from tests.index.helpers import assert_same, goodness, recall_of
 
@@ -84,3 +88,28 @@ def test_a_shard_s_stopping_rule_aims_at_the_caller_s_recall(k):
     policy = large("ip")[0]._state.policy
     last = policy.plans(k, 0.5, 0, 0.8)[-1]
     assert last.method.stopping == stopping_for(0.8) != stopping_for(0.5)
+
+
+def test_a_crowded_query_at_the_edge_of_the_sample_gets_the_stopping_rule(monkeypatch):
+    monkeypatch.setattr("alsh.index.recall.policy._CROWDED", 1.2)  # so that some of these are
+    index = copy.deepcopy(large("ip")[0])
+    request, everything = plain_request(readonly(MANY)), index._state.everything
+    first, second, rule = index._state.policy.plans(10, 0.8)
+    unpriced = second._replace(method=second.method._replace(prices=(0.0, 0.0, 0.0)))
+    at_edge, left, beyond = (
+        plan.run(request, everything, 1)[1][:, 0] == UNLIKE for plan in (first, second, unpriced)
+    )
+    crowded = at_edge & left & ~beyond
+    assert 0.02 < crowded.sum() / at_edge.sum() < 0.5
+    expected = [part[crowded] for part in rule.run(request, everything, 1)]
+    assert_same(index.search(MANY[crowded], recall=0.8), expected)
+
+
+def test_the_rule_stands_in_for_a_second_plan_that_would_cost_far_more():
+    state = large("ip")[0]._state
+    steep = [curve.copy() for curve in state.calibration.curves.each]
+    for curve in steep:
+        curve[curve[:, BOUND] > 0.85, ROWS] = 2000
+    policy = RecallPolicy(state.table, state.scanner, RecallCurves(tuple(steep)), state.drift)
+    first, _, rule = (plan.method for plan in state.policy.plans(10, 0.7))
+    assert [plan.method for plan in policy.plans(10, 0.7)] == [first, rule]
