@@ -16,6 +16,7 @@ from alsh.kernels.common.lanes import (
     convert,
     load,
     peek,
+    prefetch,
     reinterpret,
     splat,
     store,
@@ -31,6 +32,8 @@ NARROW, WIDE = 2 * PANEL, 4 * PANEL  # the bytes in a row of a panel
 LENGTH = 32000.0
 _LARGEST = 1e12  # of a place, so that its square fits float32
 _TILE = 32  # queries projected together
+_STRIP = 2 * REGISTER  # columns whose sums are kept together: a panel has one or two such strips
+_AHEAD = 2048  # bytes of a panel that are on their way to a lone query
 
 
 class Space(NamedTuple):
@@ -155,29 +158,41 @@ def _project_four(
 
 
 @step
-def _add_row(panels: Array, start: int, pairs: Array, pair: int, sums: Any, narrow: bool) -> Any:
-    query, at = splat(peek(pairs, pair), REGISTER), start + pair * PANEL
-    left = add_pair_products(sums[0], query, _columns(panels, at, narrow))
-    return left, add_pair_products(sums[1], query, _columns(panels, at + REGISTER, narrow))
+def _add_strip(panels: Array, start: int, pairs: Array, at: int, sums: Any, narrow: bool) -> Any:
+    """Add the products of the strip's row that lies `at` so many pairs into a panel."""
+    query = splat(peek(pairs, at // PANEL), REGISTER)
+    left = add_pair_products(sums[0], query, _columns(panels, start + at, narrow))
+    return left, add_pair_products(sums[1], query, _columns(panels, start + at + REGISTER, narrow))
 
 
 @step
 def _project_one(
     projection: Projection, pairs: Array, column: int, products: Array, narrow: bool
 ) -> None:
-    """Four rows of a panel at a time, whose sums do not wait for each other."""
-    panels, height = projection.panels, projection.panels.shape[1]
-    start, quarter = column // PANEL * height * PANEL + column % PANEL, height // 4
+    """One pass over a panel, in the order of its bytes, into sums that do not wait for each other.
+
+    A lone query finds few of them in cache, so the wait for memory must overlap the products.
+    """
+    panels, height, size = projection.panels, projection.panels.shape[1], 2 if narrow else 4
+    start, rows = column * height, 4 * _STRIP // PANEL
     a = b = c = d = splat(np.int32(0), REGISTER), splat(np.int32(0), REGISTER)
-    for pair in range(0, 4 * quarter, 4):
-        a = _add_row(panels, start, pairs, pair, a, narrow)
-        b = _add_row(panels, start, pairs, pair + 1, b, narrow)
-        c = _add_row(panels, start, pairs, pair + 2, c, narrow)
-        d = _add_row(panels, start, pairs, pair + 3, d, narrow)
-    for pair in range(4 * quarter, height):
-        a = _add_row(panels, start, pairs, pair, a, narrow)
-    _write(projection, products, 0, column, a[0] + b[0] + c[0] + d[0])
-    _write(projection, products, 0, column + REGISTER, a[1] + b[1] + c[1] + d[1])
+    for row in range(0, height - height % rows, rows):
+        at = row * PANEL
+        for line in range(0, 4 * _STRIP * size, 64):
+            prefetch(panels, (start + at) * size + line + _AHEAD, 1)
+        a = _add_strip(panels, start, pairs, at, a, narrow)
+        b = _add_strip(panels, start, pairs, at + _STRIP, b, narrow)
+        c = _add_strip(panels, start, pairs, at + 2 * _STRIP, c, narrow)
+        d = _add_strip(panels, start, pairs, at + 3 * _STRIP, d, narrow)
+    for row in range(height - height % rows, height):
+        a = _add_strip(panels, start, pairs, row * PANEL, a, narrow)
+        if _STRIP < PANEL:
+            b = _add_strip(panels, start, pairs, row * PANEL + _STRIP, b, narrow)
+    for half in range(2):
+        even, odd, first = a[half] + c[half], b[half] + d[half], column + half * REGISTER
+        _write(projection, products, 0, first, even if _STRIP < PANEL else even + odd)
+        if _STRIP < PANEL:
+            _write(projection, products, 0, first + _STRIP, odd)
 
 
 @stage
@@ -185,7 +200,7 @@ def project_columns(
     projection: Projection, pairs: Array, columns: tuple[int, int], products: Array
 ) -> None:
     """Multiply one rounded query by a range of whole panels, into those places of `products`."""
-    for column in range(columns[0], columns[1], 2 * REGISTER):
+    for column in range(columns[0], columns[1], PANEL):
         if projection.panels.shape[2] == NARROW:
             _project_one(projection, pairs, column, products, True)
         else:
@@ -197,7 +212,7 @@ def project(projection: Projection, pairs: Array, rows: Array, products: Array) 
     """Multiply some `rows` of rounded queries, as pairs of int16, by the matrix."""
     fours, columns = len(rows) - len(rows) % 4, len(projection.steps)
     for first in range(0, fours, _TILE):
-        for column in range(0, columns, 2 * REGISTER):
+        for column in range(0, columns, _STRIP):
             for at in range(first, min(first + _TILE, fours), 4):
                 four = peek(rows, at), peek(rows, at + 1), peek(rows, at + 2), peek(rows, at + 3)
                 if projection.panels.shape[2] == NARROW:
