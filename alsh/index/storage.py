@@ -170,9 +170,11 @@ def restore(archive: Archive) -> State:
 
 
 def _gauges(archive: Archive, size: int) -> Gauges:
+    offsets = _reals(archive, "likeness_offsets", None)
+    archive.require(len(offsets) in (PANEL, 2 * PANEL), "its likeness has no known width")
     return Gauges(
-        _projection(archive, "likeness", size, PANEL),
-        _reals(archive, "likeness_offsets", PANEL),
+        _projection(archive, "likeness", size, len(offsets)),
+        offsets,
         _reals(archive, "likeness_limits", 6),
         _projection(archive, "error", size, 2 * GAUGES),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from alsh.kernels.build.graph import bridge, link_new, prune, sketch_places
 from alsh.kernels.common.sketches import DEGREE, LINE, Sketches
 from alsh.support.buffers import resized, zeros_beside
-from alsh.support.checks import Array
+from alsh.support.checks import Array, readonly
 
 # A list starts with at most so many neighbours of the item's own choice. The rest of it leads back
 # to items that have this one among their nearest, until each of those is in so many lists.
@@ -44,6 +44,11 @@ def sketch(places: Array, dimensions: int) -> tuple[Array, Array]:
     values, factors, _ = blank_sketches(len(places), dimensions)
     sketch_places(places, dimensions, values, factors)
     return values, factors
+
+
+def for_reading(sketches: Sketches) -> Sketches:
+    """A view that is read-only, as mapped sketches are, so that one compiled kernel serves both."""
+    return Sketches(*map(readonly, sketches))
 
 
 def with_slots(sketches: Sketches, slots: int) -> Sketches:

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from alsh.index.data.neighbours import for_reading
 from alsh.index.recall.curves import EVERY_BLOCK
 from alsh.index.recall.policy import stopping_for
 from alsh.index.recall.validation import higher_is_better
@@ -13,7 +14,6 @@ from alsh.index.search.requests import plain_request
 from alsh.index.search.scan import Method, Scanner
 from alsh.index.state import State
 from alsh.kernels.build.graph import nearest_slots, squared_lengths
-from alsh.kernels.common.sketches import Sketches
 from alsh.kernels.search.joins import score_lists
 from alsh.kernels.search.workspace import SearchParams
 from alsh.support.checks import Array, readonly
@@ -33,11 +33,6 @@ _VALUES_AT_ONCE = 1 << 20  # of vectors and results in one span: 4 MiB, and Ctrl
 def span_of(state: State, k: int) -> int:
     """How many items to search for at a time."""
     return 1 + _VALUES_AT_ONCE // (state.table.dimensions + 3 * k)
-
-
-def _sketches(scanner: Scanner) -> Sketches:
-    """Read-only, as they are if mapped, so that one compiled kernel serves either kind."""
-    return Sketches(*map(readonly, scanner.blocks.sketches))
 
 
 class Scan(NamedTuple):
@@ -80,7 +75,7 @@ class Walk(NamedTuple):
         """The rows of each item's likely neighbours, filled up with its own."""
         blocks = self.scanner.blocks
         slots = nearest_slots(
-            _sketches(self.scanner), self.squares, blocks.slots[rows], self.width, self.k
+            for_reading(blocks.sketches), self.squares, blocks.slots[rows], self.width, self.k
         )
         return blocks.codes.rows.reshape(-1)[slots]
 
@@ -149,7 +144,7 @@ def walks(state: State, k: int, recall: float, narrowest: int, kept: int) -> lis
         return []
     budget = min(scan_cost(state, k, recall), costs.exact(dimensions, len(state.table)))
     widest = budget / costs.search(dimensions, 0, 0, (0, 0, _FRESH_LINKS, 1, 0))
-    sketches, widths = _sketches(scanner), [narrowest]
+    sketches, widths = for_reading(scanner.blocks.sketches), [narrowest]
     squares = squared_lengths(sketches, np.arange(len(sketches.values)))
     while widths[-1] <= widest:
         widths.append(int(widths[-1] * _WIDTH_STEP) + 1)

@@ -22,6 +22,9 @@ _TAILS = (0.09, 0.998, 0.001, 0.9, 0.98)
 # The same for the router's doubt, to which the kernel's rough powers of two add up to 0.09.
 _DOUBT_TAIL, _DOUBT_MARGIN = 0.995, 0.09
 _MARGIN = 1e-3  # of a limit, for the rounding of the query
+# A mode is so many validation queries whose squared distance from one of them is under this share
+# of the variance of them all. Such are the states of one token, or photographs of a blank wall.
+_MODE_QUERIES, _MODE_WIDTH = 4, 0.01
 _MIXED_ITEMS = 2048
 _MAX_SHARE = 10  # times the median: the longest residual, over its scale, that counts in full
 
@@ -42,16 +45,35 @@ def _likeness(
 ) -> tuple[Array, Array, Array]:
     """Half of the queries give the directions, and the limits come from the others."""
     subspace, directions = quantizer.subspace, query_directions(quantizer.space, queries)
-    fitted, others = directions[::2], directions[len(directions) > 1 :: 2]
+    fitted, others = directions[::2], slice(len(directions) > 1, None, 2)
     mean = fitted.mean(axis=0)
     root = np.linalg.cholesky(second_moments(subspace.reduce(fitted - mean)).astype(np.float64))
     draws = rng.standard_normal((subspace.rank, PANEL - 1))
     whitening = linalg.solve_triangular(root, draws, trans="T", lower=True).T.astype(np.float32)
     columns = np.vstack([mean, subspace.expand(whitening)])
-    squares = np.sum(((others - mean) @ columns[1:].T) ** 2, axis=1)
-    limits = np.append(np.quantile(others @ mean, _TAILS[:2]), np.quantile(squares, _TAILS[2:]))
+    along, squares = directions @ mean, np.sum(((directions - mean) @ columns[1:].T) ** 2, axis=1)
+    limits = np.append(
+        np.quantile(along[others], _TAILS[:2]), np.quantile(squares[others], _TAILS[2:])
+    )
     limits += _MARGIN * np.abs(limits) * [-1, 1, -1, 1, 1]
-    return columns, columns @ mean, limits.astype(np.float32)
+    beyond = (along != along.clip(*limits[:2])) | (squares != squares.clip(*limits[2:4]))
+    modes, least = _modes(directions[beyond], float(directions.var(axis=0).sum()))
+    return np.vstack([columns, modes]), np.append(columns @ mean, least), limits.astype(np.float32)
+
+
+def _modes(directions: Array, variance: float) -> tuple[Array, Array]:
+    """A panel of the largest modes among some directions, or none; and each one's least product.
+
+    The stopping rule would score every near-copy among the items, which calibration shows to be
+    needless.
+    """
+    least = np.float32(1 - _MODE_WIDTH * variance / 2)
+    near, modes = directions @ directions.T >= least, list[int]()
+    while len(modes) < PANEL and (counts := near.sum(axis=1)).max(initial=0) >= _MODE_QUERIES:
+        modes.append(int(counts.argmax()))
+        near[:, near[modes[-1]].copy()] = False
+    count = PANEL if modes else 0
+    return directions[np.resize(np.array(modes, int), count)], np.full(count, least)
 
 
 def _most_doubt(quantizer: Quantizer, router: Router, blocks: Blocks, queries: Array) -> float:

@@ -48,6 +48,11 @@ def query_directions(space: Space, queries: Array) -> Array:
     return unit_rows(_queries_at(space, queries)).astype(np.float32)
 
 
+def query_lengths(space: Space, queries: Array) -> Array:
+    """How far from the origin queries stand in the space."""
+    return np.linalg.norm(_queries_at(space, queries), axis=1)
+
+
 def item_places(space: Space, vectors: Array) -> Array:
     """Where float32 items stand in the space."""
     return lift_items(space, readonly(vectors))

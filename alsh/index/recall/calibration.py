@@ -13,6 +13,7 @@ import numpy as np
 
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
+from alsh.index.model.space import query_lengths
 from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.curves import BOUND, KS, PARAMS, SWEEP, RecallCurves, far_apart
 from alsh.index.recall.routing import Routing
@@ -45,6 +46,8 @@ _BEYOND = 1.15  # the step of a threshold, once no validation answer lies beyond
 # The rerank slack rises by this share of the code's noise, or by this factor if that is more.
 _SLACK_STEP, _SLACK_FACTOR, _SLACK_STEPS = 0.3, 1.2, 30
 _BEAMS = (0, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450)
+# Beyond k, a beam is what the median query has in reach. Others may have so many times the excess.
+_BEAM_ROOM = 4
 _GUARD = 1.0  # every search visits a block whose items score this many deviations short, or less
 
 Axis = Sequence[dict[str, float]]
@@ -226,16 +229,37 @@ def _slack_axis(scanner: Scanner, table: Table) -> Axis:
     return _axis(rerank_slack=np.array(slacks))
 
 
+def _beam_axis(scanner: Scanner, validation: ValidationQueries, k: int) -> Axis:
+    """A query's gap to a perfect match grows about as a power of the rank, which gives the reach
+    that takes in so many items."""
+    if not len(scanner.blocks.sketches.lists):
+        return [{"reach": 0.0}]
+    lengths, scores = query_lengths(scanner.quantizer.space, validation.queries), validation.scores
+    perfect = float(np.max(scores[:, 0] / np.where(lengths > 0, lengths, np.inf), initial=0))
+    near, far = (perfect * lengths - scores[:, rank - 1] for rank in KS[1:])
+    ratio = np.median(far[near > 0] / near[near > 0]) if (near > 0).any() else 1.0
+    beams, power = np.array(_BEAMS, float), np.log(ratio) / np.log(KS[2] / KS[1])
+    return _axis(
+        beam=beams + (_BEAM_ROOM - 1) * np.maximum(beams - k, 0),
+        reach=np.maximum(beams / k, 1) ** power - 1,
+        perfect=np.full(len(beams), perfect),
+    )
+
+
 def calibrate(
     scanner: Scanner, routing: Routing, table: Table, validation: ValidationQueries, threads: int
 ) -> Calibration:
     """Measure the recall curves of a scanner, whose router is that of `routing`."""
     depth, slacks = validation.rows.shape[1], _slack_axis(scanner, table)
-    beams = _axis(beam=np.array(_BEAMS if len(scanner.blocks.sketches.lists) else [0], float))
     start = SearchParams(0.0, _GUARD * scanner.quantizer.code.spread, 0.0)
     tasks = [_Task(scanner, table, validation, min(k, depth), threads) for k in KS]
     tasks[-1] = replace(tasks[-1], validation=validation.first(_DEEP_QUERIES))
-    curves = [task.curve(start, [_routing_axis(routing, task.k), slacks, beams]) for task in tasks]
+    curves = [
+        task.curve(
+            start, [_routing_axis(routing, task.k), slacks, _beam_axis(scanner, validation, task.k)]
+        )
+        for task in tasks
+    ]
     if not table.store.has_vectors:  # A scan of every block is then the most that can be done.
         tops = (task.point(SWEEP, task.run(SWEEP)) for task in tasks)
         curves = [np.vstack(pair) for pair in zip(curves, tops, strict=True)]

@@ -14,7 +14,7 @@ KS: tuple[int, ...] = (1, 10, 100)
 BOUND, RECALL, BLOCKS, ROWS, PARAMS = range(5)
 COLUMNS = PARAMS + len(SearchParams._fields)
 EVERY_BLOCK = 1e9  # as a probe threshold
-SWEEP = SearchParams(EVERY_BLOCK, 0.0, 0.0, EVERY_BLOCK)
+SWEEP = SearchParams(EVERY_BLOCK, 0.0, 0.0, EVERY_BLOCK, reach=0.0)
 # Two points are far apart beyond this factor in their misses, or this difference in their recall.
 _MAX_STEP, _MAX_GAP = 2.4, 0.1
 _ROUNDING = 1e-9  # of an interpolated bound

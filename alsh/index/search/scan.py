@@ -7,6 +7,7 @@ import numpy as np
 
 from alsh.index.data.blocks import Blocks
 from alsh.index.data.filter import NO_MASK, Selection
+from alsh.index.data.neighbours import for_reading
 from alsh.index.model.quantizer import Quantizer
 from alsh.index.model.router import Router, RouteTable
 from alsh.index.search.requests import LoneSearch, excluding, in_spans
@@ -14,7 +15,6 @@ from alsh.index.search.workspace import workspace
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.frozen import Freezer, Frozen
 from alsh.kernels.common.scoring import Items, Request
-from alsh.kernels.common.sketches import Sketches
 from alsh.kernels.jit import specialized
 from alsh.kernels.search.search import REFUSED, UNLIKE, search_blocks
 from alsh.kernels.search.stopping import Gauges, Stopping
@@ -87,13 +87,12 @@ class Scanner:
         blocks, space, weights = self.blocks, self.quantizer.space, self.quantizer.projection
         # An equal item can only be scored if there are vectors.
         equals = blocks.fingerprints if len(items.vectors) else _NOTHING
-        values, factors, lists = blocks.sketches
         return Layout(
             space,
             weights,
             self._table.routes,
             blocks.codes,
-            Sketches(readonly(values), factors, readonly(lists)),  # as they are if mapped
+            for_reading(blocks.sketches),
             equals,
             self.gauges,
             items,

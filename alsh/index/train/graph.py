@@ -3,7 +3,7 @@
 import numpy as np
 
 from alsh.index.data.blocks import Blocks
-from alsh.index.data.neighbours import FORWARD, INWARD, RELAX, blank_sketches, sketch
+from alsh.index.data.neighbours import FORWARD, INWARD, RELAX, blank_sketches, for_reading, sketch
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.model.space import item_places
@@ -16,7 +16,7 @@ from alsh.kernels.build.graph import link_all, nearest_slots, prune, squared_len
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.projection import Space
 from alsh.kernels.common.scoring import COSINE, L2
-from alsh.kernels.common.sketches import DEGREE, Sketches
+from alsh.kernels.common.sketches import DEGREE
 from alsh.kernels.search.workspace import SearchParams
 from alsh.support.buffers import zeros_beside
 from alsh.support.checks import Array, readonly
@@ -82,7 +82,7 @@ def add_lists(scanner: Scanner, routing: Routing, table: Table, threads: int) ->
     lists = room(DEGREE)
     for size, width in _ROUNDS:
         link_all(found, found, FORWARD, INWARD, lists)
-        rough, found = Sketches(*map(readonly, sketches._replace(lists=lists))), room(size)
+        rough, found = for_reading(sketches._replace(lists=lists)), room(size)
 
         def refine(start: int, stop: int) -> None:
             slots = np.arange(start, stop, dtype=np.int32)

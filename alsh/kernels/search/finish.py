@@ -5,6 +5,7 @@ import numpy as np
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.fingerprints import home
 from alsh.kernels.common.lanes import peek, ticks
+from alsh.kernels.common.projection import LENGTH
 from alsh.kernels.common.scoring import L2, exclusions_from, score
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.rerank import insert_result, rerank
@@ -73,7 +74,9 @@ def finish(
     elif counted:
         drop_barred(state, shortlist)
     scoring = layout.sketches, layout.codes.rows, pairs, last, slack
-    refiner = Refiner(*(scoring + (scratch.beam, size, call.k, allowed, passed, scratch.admitted)))
+    beams = scratch.beam, size, call.k, allowed, passed, scratch.admitted
+    perfect = call.params.perfect * LENGTH - state.shift / state.factor
+    refiner = Refiner(*(scoring + beams + (np.float32(call.params.reach), np.float32(perfect))))
     if len(layout.sketches.values):
         least = (results[0][-1] - state.shift) / state.factor
         scored = tighten(refiner, least, state, shortlist, *sorting)

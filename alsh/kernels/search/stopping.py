@@ -49,11 +49,14 @@ _BISECTIONS = 40
 class Gauges(NamedTuple):
     """Columns by whose products a query measures itself.
 
-    `likeness` has one panel: the validation queries' mean, and then random directions in which
+    `likeness` has a panel of the validation queries' mean, and then random directions in which
     they have unit variance about the `offsets`. `limits` has the least and the most that they
     reach along the first; the least, the most and the utmost of their sum of squares along the
     others; and the most doubt that the router has for them: -log2 of its rating of their best
     block, or group.
+
+    Many validation queries may be near-copies of each other, beyond those limits. Then `likeness`
+    has a second panel with these modes, and `offsets` the least product of a query in each.
 
     `errors` has random mixtures of residuals in units of their scale, and then the same mixtures of
     what their codes decode to.
@@ -91,9 +94,15 @@ def is_like(gauges: Gauges, pairs: Array, leeway: float, products: Array) -> boo
         squares += (peek(products, column) / LENGTH - peek(gauges.offsets, column)) ** 2
     limits, factor = gauges.limits, 2**leeway if leeway else 1.0
     margin = leeway * (limits[1] - limits[0]) / 2
-    return (limits[0] - margin <= along <= limits[1] + margin) and (
+    if limits[0] - margin <= along <= limits[1] + margin and (
         limits[2] / factor <= squares <= limits[4 if leeway else 3]
-    )
+    ):
+        return True
+    project_columns(gauges.likeness, pairs, (PANEL, len(gauges.offsets)), products)
+    in_mode = False
+    for column in range(PANEL, len(gauges.offsets)):
+        in_mode |= peek(products, column) / LENGTH >= peek(gauges.offsets, column)
+    return in_mode
 
 
 @step

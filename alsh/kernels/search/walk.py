@@ -32,6 +32,7 @@ class Refiner(NamedTuple):
 
     `pairs` is its rounded place, and `last` the coordinate that L2 adds. `slack` is in deviations
     of a sketch's error. The `beam` keeps the best `size` floors; the k-th is the threshold.
+    `reach` is that of `SearchParams`, and `perfect` a perfect match's estimate.
 
     A walk passes through the items that `allowed` or `excluded` bar. The threshold then comes from
     a second beam, of the k best that are `admitted`.
@@ -48,6 +49,23 @@ class Refiner(NamedTuple):
     allowed: Array
     excluded: Array
     admitted: Beam
+    reach: np.float32
+    perfect: np.float32
+
+
+@step
+def _is_filtered(refiner: Refiner) -> bool:
+    return len(refiner.allowed) + len(refiner.excluded) > 0
+
+
+@step
+def _least_in_reach(refiner: Refiner) -> np.float32:
+    """The floor that an item needs for its list to be followed. It only ever rises."""
+    kth = peek(refiner.beam.scores, refiner.k - 1)
+    if _is_filtered(refiner):
+        kth = peek(refiner.admitted.scores, refiner.k - 1)
+    least = kth - refiner.reach * max(refiner.perfect - kth, np.float32(0))
+    return least if least > -np.inf else np.float32(-np.inf)  # not so for NaN
 
 
 @step
@@ -66,7 +84,7 @@ def _score_four(
     """
     sketches, beam, size = refiner.sketches, refiner.beam, refiner.size
     products = four_products(sketches.values, refiner.pairs, slots, first)
-    changed, filtered = size, len(refiner.allowed) + len(refiner.excluded) > 0
+    changed, filtered, least = size, _is_filtered(refiner), _least_in_reach(refiner)
     for index in range(min(4, stop - first)):
         slot = np.int64(peek(slots, first + index))
         unit, extra = peek(sketches.factors, 2 * slot), peek(sketches.factors, 2 * slot + 1)
@@ -83,7 +101,7 @@ def _score_four(
             elif filtered and estimate - error > peek(refiner.admitted.scores, refiner.k - 1):
                 enter_beam(refiner.admitted, refiner.k, estimate - error, slot)
                 state.threshold = max(state.threshold, peek(refiner.admitted.scores, refiner.k - 1))
-        if estimate - error > peek(beam.scores, size - 1):
+        if estimate - error > max(peek(beam.scores, size - 1), least):
             changed = min(changed, enter_beam(beam, size, estimate - error, slot))
             if not filtered:
                 state.threshold = max(state.threshold, peek(beam.scores, refiner.k - 1))
@@ -135,7 +153,7 @@ def tighten(
 def walk(
     refiner: Refiner, width: int, state: Any, shortlist: Shortlist, seen: Array, trail: Array
 ) -> None:
-    """Score the neighbours of the beam's best `width`, until each of those has been expanded.
+    """Score the neighbours of the beam's best `width`, until each of those in reach is expanded.
 
     `seen` has a bit for each slot that is not to be scored. Slots that get one are added to
     `trail[:state.trail]`. The walk pauses when the shortlist is full, and ends when the trail is.
@@ -143,8 +161,8 @@ def walk(
     sketches, beam = refiner.sketches, refiner.beam
     place, end = 0, np.int64(state.trail)
     while end + FANOUT * DEGREE + 8 <= len(trail) and has_room(state, shortlist):
-        start, expanded = end, 0
-        while place < width and expanded < FANOUT:
+        start, expanded, least = end, 0, _least_in_reach(refiner)
+        while place < width and expanded < FANOUT and peek(beam.scores, place) >= least:
             slot = np.int64(peek(beam.slots, place))
             if slot >= 0:
                 beam.slots[np.uint32(place)] = ~slot

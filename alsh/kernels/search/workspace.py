@@ -56,7 +56,11 @@ class SearchParams(NamedTuple):
     their blocks with at least `2**-probe_threshold` of it. Then it visits any other of their blocks
     whose base is within `bound_slack` of the k-th best score so far. It reranks the items whose
     estimate is within `rerank_slack` of that score. Both slacks are in units of the items' scale
-    times the length of the query's weights. Last it follows the lists of its best `beam` items.
+    times the length of the query's weights.
+
+    Last it follows the lists of its best `beam` items, but only of those within `reach` of the k-th
+    score. That is a share of how far this score lies under a perfect match's, which is `perfect`
+    times the length of the query's place. So a query with no near answers walks the furthest.
     """
 
     probe_threshold: float
@@ -64,6 +68,8 @@ class SearchParams(NamedTuple):
     rerank_slack: float
     group_threshold: float = 0.0
     beam: float = 0.0
+    reach: float = np.inf
+    perfect: float = 0.0
 
 
 class Call(NamedTuple):

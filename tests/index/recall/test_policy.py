@@ -1,4 +1,4 @@
-"""The recall at a size where the policy itself prefers the scan, with nothing patched out."""
+"""The recall at a size where the policy itself prefers the scan."""
 
 import copy
 from functools import cache

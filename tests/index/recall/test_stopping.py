@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 import alsh
 from alsh.index import answers
-from alsh.support.checks import METRICS
+from alsh.index.search.requests import plain_request
+from alsh.kernels.search.search import UNLIKE
+from alsh.support.checks import METRICS, readonly
 from tests.index.helpers import assert_same, gaussian, goodness, recall_of, scanned, scanning
 
 SLACK, COUNT, DIMENSIONS = 0.015, 20_000, 24
@@ -79,6 +81,22 @@ def test_each_query_is_judged_by_itself():
     whole = index.search(queries, recall=0.8, threads=2)
     for number, query in enumerate(queries):
         assert_same(index.search(query, recall=0.8), [part[number] for part in whole])
+
+
+def test_near_copies_that_the_sample_has_keep_the_calibrated_plan(tmp_path):
+    rows = gaussian(33_000, 32) + 1
+    rows[::25] = -1 + 0.02 * gaussian(len(rows[::25]), 32, seed=1)
+    items, sample, queries = np.split(rows, [30_000, 32_000])
+    alsh.Index.build(items, queries=sample, metric="cosine").save(tmp_path / "index")
+    index = alsh.Index.load(tmp_path / "index")
+    with scanning():
+        state = index._state
+        method = state.policy.plan(10, 0.9).method
+    for some, left_out in (queries[::25], False), (queries[::25] + gaussian(40, 32, seed=2), True):
+        ids = state.scanner.search(plain_request(readonly(some)), 10, method, 1)[1]
+        assert ((ids[:, 0] == UNLIKE) == left_out).all()
+    found = scanned(index.search, queries, recall=0.9)[1]
+    assert recall_of(found, goodness(items, queries, "cosine")) >= 0.9 - SLACK
 
 
 def test_a_small_sample_is_no_reason_to_search_exactly():

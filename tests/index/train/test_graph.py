@@ -3,11 +3,14 @@
 import copy
 import pickle
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import alsh
+from alsh.index.model.space import query_lengths
+from alsh.index.recall.calibration import _beam_axis
 from alsh.index.search.scan import Method
 from alsh.index.train.build import Extras
 from alsh.kernels.search.workspace import SearchParams
@@ -48,6 +51,19 @@ def test_the_recall_is_delivered(metric):
     for k, recall in (1, 0.9), (10, 0.8), (10, 0.98), (60, 0.9):
         assert recall_now(_linked(metric), k=k, recall=recall) >= recall - 0.015, (k, recall)
     assert recall_of(walk_alone(_linked(metric), QUERIES), goodness(ITEMS, QUERIES, metric)) > 0.97
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_walk_has_the_reach_for_about_as_many_items_as_its_beam(metric):
+    state, good = _linked(metric)._state, -np.sort(-goodness(ITEMS, QUERIES, metric))
+    validation = SimpleNamespace(queries=QUERIES, scores=good[:, :100])
+    lengths = query_lengths(state.scanner.quantizer.space, QUERIES)
+    steps = [step for step in _beam_axis(state.scanner, validation, 10) if step["reach"]]
+    for step, beam in zip(steps, (12, 18, 27, 40, 60, 90, 135), strict=False):
+        least = good[:, 9] - step["reach"] * (step["perfect"] * lengths - good[:, 9])
+        within = np.median(np.sum(good >= least[:, None], axis=1))
+        assert within == pytest.approx(beam, rel=0.25) and step["beam"] > within
+    assert len(steps) >= 7
 
 
 def test_a_seed_gives_the_same_lists_whatever_the_threads():

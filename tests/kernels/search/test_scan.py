@@ -14,6 +14,7 @@ from alsh.index.data.neighbours import blank_sketches, sketch
 from alsh.index.model.centres import Centres
 from alsh.index.model.projection import pack_projection
 from alsh.index.model.router import Router
+from alsh.index.model.space import query_lengths
 from alsh.index.search.requests import excluding, part, plain_request
 from alsh.index.search.scan import Method, Scanner
 from alsh.index.search.workspace import workspace
@@ -264,6 +265,20 @@ def test_queries_beyond_the_limits_of_likeness_are_screened_out(seed):
     assert (ids[~like, 0] == UNLIKE).all() and (ids[like] == search(case, params, 3)[1][like]).all()
 
 
+@given(seeds)
+def test_a_query_beyond_those_limits_passes_if_it_is_in_a_mode(seed):
+    rng = np.random.default_rng(seed)
+    case = random_case(rng, 300, 64)
+    columns = pack_projection(rng.standard_normal((2 * PANEL, case.size)))
+    offsets, limits = rng.uniform(1.5, 3, 2 * PANEL).astype("f4"), np.float32([1, -1, 0, 0, 0, 99])
+    gauges = Gauges(columns, offsets, limits, case.errors)
+    case.scanner = Scanner(case.quantizer, case.scanner.router, gauges, case.blocks, case.items)
+    in_mode = (products(case, columns) / 32000 >= offsets)[:, PANEL:].any(axis=1)
+    assert (
+        (search(case, SearchParams(ALL, 0, 1), 3, leeway=0)[1][:, 0] != UNLIKE) == in_mode
+    ).all()
+
+
 @given(st.sampled_from([None, 0, 3]), seeds)
 def test_a_query_that_reads_more_than_it_can_pay_for_is_left_out(lists, seed):
     case, prices = random_case(np.random.default_rng(seed), 300, 64, lists=lists), (0.5, 3.0, 2.0)
@@ -295,6 +310,21 @@ def test_a_wide_walk_finds_the_best_that_can_be_reached_from_the_first_block(
     found = search(case, SearchParams(-ALL, -ALL, 1e6, 0, 1500), k, request)
     assert_best(case, found, values, k, -1 if metric == 2 else 1)
     assert found[2]["sketches"] == found[2]["lists"] == np.isfinite(values).sum()
+
+
+@given(st.integers(0, 2), st.sampled_from([1, 10]), st.floats(0, 0.3), seeds)
+def test_a_walk_follows_the_lists_of_the_items_in_reach_and_no_others(metric, k, reach, seed):
+    """Every item is shortlisted, and the `deviations` take the slack off its sketch again."""
+    case = random_case(np.random.default_rng(seed), 200, 64, metric=metric, lists=9)
+    values, bare = naive_scores(metric, case.queries, case.vectors), Stopping(deviations=-2005)
+    lengths = query_lengths(case.space, case.queries)
+    perfect = 0.0 if metric == 2 else 1.5 * float(np.max(values.max(axis=1) / lengths))
+    params = SearchParams(ALL, 0, 1000, ALL, 200, reach, perfect)
+    for row, (own, length) in enumerate(zip(values, lengths, strict=True)):
+        request, kth = part(plain_request(case.queries), row, row + 1), np.sort(own)[-k]
+        lists = search(case, params, k, request, stopping=bare)[2]["lists"]
+        least, rounding = kth - reach * (perfect * length - kth), 0.02 * np.ptp(own)
+        assert np.sum(own > least + rounding) <= lists <= np.sum(own >= least - rounding)
 
 
 @pytest.mark.parametrize("lists", [None, 0, 20])
