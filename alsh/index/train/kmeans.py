@@ -26,13 +26,19 @@ _IDLE_SHARE = 1 / 16  # of its room. A centre that draws fewer items starts agai
 # A bid rises by this share of the gap between an item's first and last choice, which ends the
 # auction quickly and near its optimum; and by a share of the largest value, in case of outliers.
 _INCREMENT, _OUTLIER_INCREMENT, _MIN_INCREMENT = 0.02, 1e-6, 1e-30
+# An item strays if it only finds room so many times that gap behind its last choice.
+_STRAY_GAPS = 8
 _OPENED_GROUPS = 6  # by a typical query, for which the size of a group is chosen
 _SPAN = 2048  # items whose products with the centres stay in cache
 
 
 @dataclass(frozen=True)
 class Clusterer:
-    """`places(rows)` gives items' places. Those marked `held_out` never move a centre."""
+    """`places(rows)` gives items' places. Those marked `held_out` never move a centre.
+
+    If it `adds_cells`, strays get cells of their own. They would drag a distant cell's centre away
+    from its items, and widen the bounds of its blocks for every query.
+    """
 
     places: Callable[[Array], Array]
     held_out: Array
@@ -40,6 +46,7 @@ class Clusterer:
     rng: np.random.Generator
     rounds: int
     threads: int
+    adds_cells: bool = True
 
     def split(self, rows: Array, size: int) -> Array:
         """A cell for each of `rows`, numbered from 0 without gaps. No cell has more than `size`."""
@@ -64,7 +71,7 @@ class Clusterer:
         each = PANEL * max(round(panels), 1)
         room = int(each * size * _FILL)
         groups = self._balanced(rows, int(np.ceil(len(rows) / (room * _GROUP_FILL))), room)
-        return groups * each + self._split_each(rows, groups, size), each
+        return groups * each + replace(self, adds_cells=False)._split_each(rows, groups, size), each
 
     def _split_each(self, rows: Array, parts: Array, size: int) -> Array:
         """Each row's cell within its part."""
@@ -92,30 +99,37 @@ class Clusterer:
         for left in range(self.rounds, 0, -1):
             some = sample if left <= _LATE_ROUNDS else sample[: _EARLY_ITEMS * count]
             room = -(-size * len(some) // len(rows))
-            cells = self._assign(some.__getitem__, len(some), centres, room)
+            cells, _ = self._assign(some.__getitem__, len(some), centres, room)
             sizes = np.bincount(cells, minlength=count)
             centres[sizes > 0] = cell_sums(some, cells, count)[sizes > 0] / sizes[sizes > 0, None]
             if left > _LATE_ROUNDS:
                 idle = np.flatnonzero(sizes < _IDLE_SHARE * room)
                 centres[idle] = some[self.rng.integers(len(some), size=len(idle))]
-        return _numbered(
-            self._assign(lambda some: self.places(rows[some]), len(rows), centres, size)
-        )
+        cells, strays = self._assign(lambda some: self.places(rows[some]), len(rows), centres, size)
+        if self.adds_cells and strays.any():
+            cells[strays] = count + self.split(rows[strays], size)
+        return _numbered(cells)
 
-    def _assign(self, places: Callable[..., Array], total: int, centres: Array, size: int) -> Array:
+    def _assign(
+        self, places: Callable[..., Array], total: int, centres: Array, size: int
+    ) -> tuple[Array, Array]:
+        """Each item's cell, and whether it strays."""
         pulls = centres @ self.affinity
         offsets = -np.einsum("ij,ij->i", pulls, centres) / 2
         room = np.full(len(centres), size)
-        cells = np.full(total, -1)
+        cells, strays = np.full(total, -1), np.zeros(total, bool)
         while len(waiting := np.flatnonzero(cells < 0)):
             free = np.flatnonzero(room)
             values, choices = self._nearest(places, waiting, total, pulls[free], offsets[free])
             gap = np.mean(values[:, 0] - values[:, -1], dtype=np.float64)
             increment = _INCREMENT * gap + _OUTLIER_INCREMENT * float(np.abs(values).max())
+            if len(waiting) == total:
+                bars = values[:, -1] - _STRAY_GAPS * (gap + increment)
+            strays[waiting] = values[:, 0] < bars[waiting]
             chosen = auction(values, choices, room[free], increment + _MIN_INCREMENT)
             cells[waiting[chosen >= 0]] = free[chosen[chosen >= 0]]
             room[free] -= np.bincount(chosen[chosen >= 0], minlength=len(free))
-        return cells
+        return cells, strays
 
     def _nearest(
         self, places: Callable[..., Array], waiting: Array, total: int, pulls: Array, offsets: Array
