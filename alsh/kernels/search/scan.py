@@ -57,6 +57,17 @@ def _fetch_block(layout: Layout, block: int) -> None:
         prefetch(layout.codes.scales, block * BLOCK + line, 1)
 
 
+@step
+def _is_swamped(call: Call, rows: int) -> bool:
+    """Whether a query has already reranked all that its probe threshold is worth.
+
+    A search with a beam has sketches, which leave many items to rerank only among near-copies. The
+    router rates their blocks alike, so past some threshold the query would read them all.
+    """
+    worth = call.k * 2 ** (min(call.params.probe_threshold, 64.0) - 1)
+    return call.params.beam > 0 and rows > worth
+
+
 @stage
 def _scan(
     layout: Layout, call: Call, batch: Batch, scratch: Scratch, visits: Array, start: int
@@ -71,6 +82,8 @@ def _scan(
         number, block, base = np.int64(np.uint32(visit.number)), np.int64(visit.block), visit.base
         state, plan = batch.states[number], batch.plans[number]
         if visit.bound < state.threshold or (counted and state.barred > call.max_barred):
+            continue
+        if state.rows and _is_swamped(call, state.rows):
             continue
         state.blocks += 1
         _fetch_visit(codes.scales, batch, following, visit)

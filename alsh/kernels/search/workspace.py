@@ -61,6 +61,7 @@ class SearchParams(NamedTuple):
     Last it follows the lists of its best `beam` items, but only of those within `reach` of the k-th
     score. That is a share of how far this score lies under a perfect match's, which is `perfect`
     times the length of the query's place. So a query with no near answers walks the furthest.
+    With a beam, the visits end once `k * 2**(probe_threshold - 1)` items have been reranked.
     """
 
     probe_threshold: float

@@ -333,6 +333,19 @@ def test_more_ties_than_a_shortlist_holds_go_to_the_smaller_ids(lists):
     assert (search(case, SearchParams(ALL, 0, 1e3, 0, 500), 5)[1] == [0, 3, 6, 9, 12]).all()
 
 
+def test_a_query_among_copies_reranks_only_what_its_threshold_is_worth():
+    case = random_case(np.random.default_rng(0), 30000, 64, copies=True, lists=20)
+    request = plain_request(case.queries[:1])
+
+    def blocks_read(threshold, beam):
+        return search(case, SearchParams(threshold, ALL, 1e3, 0, beam), 5, request)[2]["blocks"]
+
+    assert blocks_read(8, 0) == blocks_read(ALL, 8) == case.blocks.count
+    for threshold in (8, 11):
+        worth = 5 * 2 ** (threshold - 1)
+        assert worth < BLOCK * blocks_read(threshold, 8) < worth + 3000
+
+
 @given(lengths, ks, st.floats(0, 8), st.floats(0, 2), st.sampled_from([None, 9]), seeds)
 def test_a_query_gets_the_same_results_in_any_batch(bits, k, threshold, slack, lists, seed):
     case = random_case(np.random.default_rng(seed), 1500, bits, lists=lists, groups=seed % 3)
