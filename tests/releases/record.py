@@ -1,4 +1,4 @@
-"""Record a release: python tests/releases/record.py tests/releases/COMMIT
+"""Record a release: python -m tests.releases.record tests/releases/COMMIT
 
 Run it with that release installed. It saves one small object of every kind, what each answered,
 and the public signatures. The tests beside it hold every later commit to each such folder.
@@ -18,10 +18,12 @@ import numpy as np
 
 import alsh
 from alsh import cli
+from tests.index.helpers import walking
 
 MODULES = ["alsh"] + [
     f"alsh.{name}" for name in ("theory", "learn", "formats", "strategies", "sklearn", "dask")
 ]
+MODULES += ["alsh.integrations.implicit", "alsh.integrations.langchain"]
 # NumPy keeps this generator's stream fixed. Small whole numbers are exact in every store.
 _DRAWS = np.random.RandomState(0)
 ITEMS, SAMPLE, QUERIES = (
@@ -31,6 +33,7 @@ IDS = 2**32 + np.arange(len(ITEMS))
 SIMILARITY = _DRAWS.rand(6, 5)
 CODES = _DRAWS.randint(256, size=(40, 3)).astype(np.uint8)
 INDEXES = [("ip", "float32"), ("l2", "float16"), ("cosine", None)]
+NAMES = [f"Łódź {row}" for row in range(300)]
 
 
 def make_index(metric, store):
@@ -41,6 +44,11 @@ def make_index(metric, store):
     index.add(ITEMS[4200:])
     index.remove(IDS[:20])
     return index
+
+
+def closeness(query, ids):
+    """A score that is no inner product, of the first few hundred `ITEMS`."""
+    return -np.abs(ITEMS[ids] - query).sum(axis=1)
 
 
 def _neighbours():
@@ -129,6 +137,12 @@ def _record_labels(folder):
         assert cli.main(["build", str(table), "-o", str(folder / "cities.alsh")]) == 0
 
 
+def _record_collection(folder):
+    with alsh.Collection.open(folder / "collection", metric="l2") as collection:
+        collection.upsert(NAMES, ITEMS[:300], metadata=[{"row": n} for n in range(300)])
+        collection.delete(NAMES[:20])
+
+
 def record(folder):
     folder.mkdir()
     answers = {}
@@ -141,6 +155,10 @@ def record(folder):
     for metric, store in INDEXES:
         make_index(metric, store).save(folder / f"index-{store}.alsh")
     (folder / "index.pickle").write_bytes(pickle.dumps(make_index(*INDEXES[1])))
+    with walking():
+        make_index("cosine", "int8").save(folder / "index-lists.alsh")
+    alsh.SimilarityIndex.build(closeness, 300, queries=SAMPLE[:60]).save(folder / "similarity.alsh")
+    _record_collection(folder)
     _record_shards(folder)
     _record_labels(folder)
     for name, table in ("answers", answers), ("signatures", signatures()), ("flags", flags()):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,25 @@ import pytest
 
 import alsh
 from alsh.dask import ShardedIndex
+from alsh.index.train.build import Extras
+from alsh.support.metrics import unit_rows
 from tests.cli.running import rows
 from tests.dask.conftest import client as client
 from tests.index.helpers import goodness, recall_of, scanned
 from tests.releases import record
-from tests.releases.record import IDS, ITEMS, QUERIES
+from tests.releases.record import IDS, ITEMS, NAMES, QUERIES
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/signatures.json"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
 def release(request):
+    return request.param
+
+
+@pytest.fixture(params=[one for one in FOLDERS if one.name != "863ecdc"], ids=lambda one: one.name)
+def later_release(request):
+    """The first had no collections, no `SimilarityIndex` and no neighbour lists."""
     return request.param
 
 
@@ -95,3 +104,30 @@ def test_a_folder_of_shards(release, client, mmap):
 def test_labels(release, capsys):
     found = rows(capsys, "search", release / "cities.alsh", release / "cities.csv", "-k", 1)
     assert [row["label"] for row in found] == ["Łódź", "東京", "Lima"]
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_an_index_of_bytes_with_neighbour_lists(later_release, mmap):
+    index = alsh.Index.load(later_release / "index-lists.alsh", mmap=mmap)
+    assert index.store == "int8" and Extras.of(index._state.scanner.blocks).lists
+    np.testing.assert_array_equal(index.ids, IDS[20:])
+    stored = index.get(IDS[20:])
+    np.testing.assert_allclose(unit_rows(stored), unit_rows(ITEMS[20:]), atol=0.01)
+    ids = scanned(index.search, QUERIES, recall=0.9)[1]
+    assert recall_of(ids - IDS[20], goodness(stored, QUERIES, "cosine")) >= 0.9
+
+
+def test_a_similarity_index(later_release):
+    index = alsh.SimilarityIndex.load(later_release / "similarity.alsh", record.closeness)
+    good = np.array([record.closeness(query, np.arange(300)) for query in QUERIES[:50]])
+    assert len(index) == 300 and recall_of(index.search(QUERIES[:50], recall=0.9)[1], good) >= 0.9
+
+
+def test_a_collection_is_whole_and_takes_changes(later_release, tmp_path):
+    with alsh.Collection.open(shutil.copytree(later_release / "collection", tmp_path / "c")) as one:
+        assert one.metric == "l2" and sorted(one.ids) == sorted(NAMES[20:])
+        held = one.get(NAMES[20:])
+        np.testing.assert_array_equal(held.vectors, ITEMS[20:300])
+        assert held.metadata == [{"row": row} for row in range(20, 300)]
+        one.upsert(NAMES[:1], ITEMS[:1], metadata=[{"row": 0}])
+        assert one.search(ITEMS[0], where={"row": {"$lt": 21}}).ids == [NAMES[0], NAMES[20]]
