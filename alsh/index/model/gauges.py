@@ -25,6 +25,7 @@ _MARGIN = 1e-3  # of a limit, for the rounding of the query
 # A mode is so many validation queries whose squared distance from one of them is under this share
 # of the variance of them all. Such are the states of one token, or photographs of a blank wall.
 _MODE_QUERIES, _MODE_WIDTH = 4, 0.01
+_SPAN = 128  # queries rated at a time
 _MIXED_ITEMS = 2048
 _MAX_SHARE = 10  # times the median: the longest residual, over its scale, that counts in full
 
@@ -84,10 +85,11 @@ def _most_doubt(quantizer: Quantizer, router: Router, blocks: Blocks, queries: A
     if not len(used := np.flatnonzero(summary[0])):
         return 0.0
     traits = block_traits(summary[:, used], centres.lengths[cells[used]])
-    _, doubts = rating.gaps(
-        traits, summary[0, used], quantizer.project(queries, centres)[:, cells[used]]
-    )
-    return float(np.quantile(doubts, _DOUBT_TAIL)) + _DOUBT_MARGIN
+    doubts = []
+    for first in range(0, len(queries), _SPAN):
+        bases = quantizer.project(queries[first : first + _SPAN], centres)[:, cells[used]]
+        doubts.append(rating.gaps(traits, summary[0, used], bases)[1])
+    return float(np.quantile(np.concatenate(doubts), _DOUBT_TAIL)) + _DOUBT_MARGIN
 
 
 def _mixtures(
