@@ -8,12 +8,13 @@ from alsh.index.data.table import Table
 from alsh.index.model.centres import Centres
 from alsh.index.model.projection import pack_projection, projection_columns
 from alsh.index.model.quantizer import Quantizer
-from alsh.index.model.rating import block_traits
+from alsh.index.model.rating import RATED_AT_ONCE, block_traits
 from alsh.index.model.router import Router, group_summary
 from alsh.index.model.space import item_places, query_directions, second_moments
 from alsh.kernels.common.projection import PANEL
 from alsh.kernels.search.stopping import GAUGES, Gauges
 from alsh.support.checks import Array
+from alsh.support.threads import map_spans
 
 # The quantiles of the validation queries at which each limit lies. Other kinds of query nearly
 # always point less along the mean, or further into quiet directions: of questions put to passages,
@@ -25,7 +26,6 @@ _MARGIN = 1e-3  # of a limit, for the rounding of the query
 # A mode is so many validation queries whose squared distance from one of them is under this share
 # of the variance of them all. Such are the states of one token, or photographs of a blank wall.
 _MODE_QUERIES, _MODE_WIDTH = 4, 0.01
-_SPAN = 128  # queries rated at a time
 _MIXED_ITEMS = 2048
 _MAX_SHARE = 10  # times the median: the longest residual, over its scale, that counts in full
 
@@ -85,11 +85,13 @@ def _most_doubt(quantizer: Quantizer, router: Router, blocks: Blocks, queries: A
     if not len(used := np.flatnonzero(summary[0])):
         return 0.0
     traits = block_traits(summary[:, used], centres.lengths[cells[used]])
-    doubts = []
-    for first in range(0, len(queries), _SPAN):
-        bases = quantizer.project(queries[first : first + _SPAN], centres)[:, cells[used]]
-        doubts.append(rating.gaps(traits, summary[0, used], bases)[1])
-    return float(np.quantile(np.concatenate(doubts), _DOUBT_TAIL)) + _DOUBT_MARGIN
+
+    def rate(start: int, stop: int) -> Array:
+        bases = quantizer.project(queries[start:stop], centres)[:, cells[used]]
+        return rating.gaps(traits, summary[0, used], bases)[1]
+
+    doubts = np.concatenate(map_spans(rate, len(queries), RATED_AT_ONCE, 1))
+    return float(np.quantile(doubts, _DOUBT_TAIL)) + _DOUBT_MARGIN
 
 
 def _mixtures(

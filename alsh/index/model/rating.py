@@ -22,6 +22,7 @@ _MAX_GAP = 60  # in an exponent, beyond which float32 would go subnormal and slo
 _RIDGE = 0.01  # only keeps the weights finite where a feature separates the blocks
 _MAX_STEPS, _MAX_HALVINGS = 30, 12  # of Newton's method; it usually stops after six steps
 _MIN_GAIN = 2e-3  # nats a query, under which the blocks visited no longer change
+RATED_AT_ONCE = 128  # queries, since each takes several values for every block
 
 
 def block_traits(summary: Array, lengths: Array) -> Array:

@@ -7,15 +7,15 @@ import numpy as np
 from alsh.index.data.blocks import Blocks
 from alsh.index.model.centres import Centres
 from alsh.index.model.quantizer import Quantizer
-from alsh.index.model.rating import Rating, block_traits
+from alsh.index.model.rating import RATED_AT_ONCE, Rating, block_traits
 from alsh.index.model.router import Router, group_summary
 from alsh.index.recall.validation import ValidationQueries
 from alsh.kernels.common.counters import BLOCK
 from alsh.support.checks import Array
 from alsh.support.lazy import cached_property
+from alsh.support.threads import map_spans
 
 _FITTED_ANSWERS = 10  # of each query
-_SPAN = 128  # queries rated at a time
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,13 @@ class Level:
     @cached_property
     def thresholds(self) -> Array:
         """The threshold that each answer needs."""
-        needed = []
-        for first in range(0, len(self.hits), _SPAN):
-            bases = self.bases[first : first + _SPAN, self.cells]
+
+        def needed(start: int, stop: int) -> Array:
+            bases = self.bases[start:stop, self.cells]
             each = self.rating.probe_thresholds(self.traits, self.summary[0], bases)
-            needed.append(np.take_along_axis(each, self.hits[first : first + _SPAN], axis=1))
-        return np.concatenate(needed)
+            return np.take_along_axis(each, self.hits[start:stop], axis=1)
+
+        return np.concatenate(map_spans(needed, len(self.hits), RATED_AT_ONCE, 1))
 
 
 @dataclass(frozen=True)
