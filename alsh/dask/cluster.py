@@ -10,6 +10,8 @@ from typing import Any
 
 from distributed import Client, Future, LocalCluster, default_client
 
+from alsh.dask.serving import Lease
+
 # Even without a dashboard the scheduler serves HTTP, by default on a fixed port.
 LOOPBACK: dict[str, Any] = {
     "host": "127.0.0.1",
@@ -27,7 +29,7 @@ class Cluster:
 
     def __init__(self, client: Client | None) -> None:
         self._local: Any = None
-        self._plugins: list[str] = []
+        self._plugins: dict[str, Future] = {}  # each with the task that keeps it alive
         if client is None:
             try:
                 client = default_client()
@@ -41,14 +43,19 @@ class Cluster:
         self.client: Any = client
 
     def install(self, plugin: Any) -> None:
-        """Keep a plugin on every worker until `close`."""
+        """Keep a plugin on every worker until `close`, or until this object or its client goes."""
+        self.gather(task := self.share(None))
+        self._plugins[plugin.name] = task
+        self.client.register_plugin(Lease(plugin.name, task.key))
         self.client.register_plugin(plugin)
-        self._plugins.append(plugin.name)
 
     def close(self) -> None:
         """Stop the cluster if it was started here."""
         while self._plugins and self.client.status == "running":
-            self.client.unregister_worker_plugin(self._plugins.pop())
+            name, task = self._plugins.popitem()
+            with suppress(ValueError):  # a restart of the cluster has removed it
+                self.client.unregister_worker_plugin(name)
+            task.release()
         if self._local is not None:
             self.client.close()
             self._local.close()

@@ -18,14 +18,19 @@ from alsh.index.sharding import (
     MAX_BITS,
     MAX_K,
     MAX_SEED,
+    Filters,
     IdFilter,
     as_id_filter,
     as_range_search,
     as_sample,
     as_search,
+    filters_of,
+    foresee_range,
+    held_ids,
     measured_recall,
     merged_lists,
-    warn_of_positions,
+    refuse_positions,
+    require_range_fits,
     warn_unmeasured,
 )
 from alsh.support.atomic import FilePath
@@ -146,10 +151,11 @@ class ShardedIndex(Sealed):
 
         If a worker is lost meanwhile, this waits until Dask has restored its shards, or raises.
         """
+        shape = len(self), self.dimensions
         queries, single, k, recall, filters = as_search(
-            queries, self.dimensions, self._manifest.columns, k, recall, allow, exclude
+            queries, shape, self._manifest.columns, k, recall, allow, exclude
         )
-        warn_of_positions(exclude, len(self), lambda: self._last_ids)
+        refuse_positions(exclude, len(self), int(self._last_ids.max()) + 1, self._holds)
         scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         cautious, threads = self._level(k, recall, True), self._threads(threads)
         for some, only in filters:
@@ -169,23 +175,33 @@ class ShardedIndex(Sealed):
         threads: int | None = None,
     ) -> tuple[Array, Array, Array]:
         """The offsets, scores and ids of the items within `threshold`, as in `Index`."""
+        shape = len(self), self.dimensions
         queries, threshold, recall, filters = as_range_search(
-            queries, self.dimensions, self._manifest.columns, threshold, recall, allow, exclude
+            queries, shape, self._manifest.columns, threshold, recall, allow, exclude
         )
-        warn_of_positions(exclude, len(self), lambda: self._last_ids)
+        refuse_positions(exclude, len(self), int(self._last_ids.max()) + 1, self._holds)
         level, threads = self._level(MAX_K, recall, True), self._threads(threads)
-        found: list[tuple[Array, ...]] = [
-            (some[numbers], scores, ids)
-            for some, only in filters
-            for numbers, scores, ids in self._shards.within(
-                queries[some], threshold, only, level, threads
-            )
-        ]
-        return merged_lists(found, self.metric, len(queries))
+        bound = f"threshold {threshold}"
+
+        def search(rows: Array, filters: Filters) -> tuple[Array, Array, Array]:
+            found: list[tuple[Array, ...]] = []
+            total = 0
+            for some, only in filters:
+                parts = self._shards.within(rows[some], threshold, only, level, threads)
+                for numbers, scores, ids in parts:
+                    require_range_fits(total := total + len(ids), bound)
+                    found.append((some[numbers], scores, ids))
+            return merged_lists(found, self.metric, len(rows))
+
+        def counts(some: Array) -> Array:
+            return np.diff(search(queries[some], filters_of(filters, some))[0])
+
+        foresee_range(counts, len(queries), len(self), bound)
+        return search(queries, filters)
 
     def filter(self, ids: Any) -> IdFilter:
         """Some ids, checked and sorted once, for `allow` or `exclude` as in `Index`."""
-        return as_id_filter(ids)
+        return as_id_filter(ids, len(self))
 
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall of the merged answers to held-out queries, with no filter."""
@@ -212,6 +228,10 @@ class ShardedIndex(Sealed):
             for one in (recall, 1.0)
         )
         return measured_recall(self.metric, found, exact)
+
+    def _holds(self, ids: Array) -> Array:
+        shards = self._shards
+        return np.any(shards.cluster.gather(shards.each(_held, shards.cluster.share(ids))), axis=0)
 
     def _level(self, k: int, recall: float, filtered: bool) -> float:
         return self._manifest.calibration.level(k, recall, filtered)
@@ -307,6 +327,10 @@ class ShardedIndex(Sealed):
             f"<alsh.dask.ShardedIndex: {len(self):,} items in {self.shards} shards, "
             f"{self.dimensions} dimensions, metric={self.metric!r}, store={self.store!r}>"
         )
+
+
+def _held(shard: Shard, ids: Array) -> Array:
+    return held_ids(shard.index, ids)
 
 
 def _last_id(shard: Shard) -> int:

@@ -77,14 +77,14 @@ class Shards:
 
     def within(
         self, queries: Array, threshold: float, only: Filter, recall: float, threads: int
-    ) -> list[tuple[Array, ...]]:
+    ) -> Iterator[tuple[Array, ...]]:
         """Parts that list the query, score and id of all that is found within `threshold`."""
         shared = self._shared(only)
         answered = self._in_turn(
             _batches(queries, only, _MAX_QUERIES, recall, threads),
             lambda batch: self.each(Shard.search_within, batch, shared, threshold),
         )
-        return [(start + rows, *rest) for start, parts in answered for rows, *rest in parts]
+        return ((start + rows, *rest) for start, parts in answered for rows, *rest in parts)
 
     def _shared(self, only: Filter) -> Future | Filter:
         shared = Filter(_ascending(only.allow), _ascending(only.exclude))

@@ -4,13 +4,14 @@ Every worker keeps the index's first shard open, under a shared lock. That needs
 and the system lifts it if the workers die.
 """
 
+import asyncio
 import os
 import sys
 import uuid
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from distributed import WorkerPlugin
+from distributed import Scheduler, SchedulerPlugin, WorkerPlugin
 
 if sys.platform != "win32":
     import fcntl
@@ -32,6 +33,33 @@ class Serving(WorkerPlugin):
     def teardown(self, worker: Any) -> None:
         if self._file is not None:
             self._file.close()
+
+
+class Lease(SchedulerPlugin):
+    """Removes a worker plugin, and itself, once the scheduler forgets the task `key`.
+
+    Dask keeps plugins after their client has gone, but forgets a task that no client holds. So this
+    cleans up after an index that was never closed, even if its process was killed.
+    """
+
+    def __init__(self, plugin: str, key: object) -> None:
+        self.name, self._plugin, self._key = f"{plugin}-lease", plugin, key
+
+    async def start(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def transition(self, key: object, start: str, finish: str, *_: object, **__: object) -> None:
+        if finish == "forgotten" and key == self._key:
+            self._ending = asyncio.create_task(self._end())  # the loop holds tasks only weakly
+
+    def restart(self, scheduler: Scheduler) -> None:
+        self._ending = asyncio.create_task(self._end())
+
+    async def _end(self) -> None:
+        with suppress(ValueError):  # `close` has removed it
+            await self._scheduler.unregister_worker_plugin(None, self._plugin)
+        with suppress(ValueError):  # a restart may also forget the task
+            self._scheduler.remove_plugin(self.name)
 
 
 def is_served(path: str) -> bool:

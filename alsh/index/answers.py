@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from alsh.index.data.filter import Filter, Selection, grade_of, share_of
-from alsh.index.limits import MAX_K_WITHOUT_VECTORS, MAX_RESULTS
+from alsh.index.limits import MAX_K_WITHOUT_VECTORS, max_range_results, require_range_fits
 from alsh.index.recall.validation import higher_is_better
 from alsh.index.search.exact import no_results
 from alsh.index.search.plan import Plan
@@ -82,29 +82,22 @@ def within(
     selection, request = _resolved(state, queries, floor, only)
     first = state.policy.by_rule(_FIRST_K, recall, share_of(selection.grade))
     first_k = _FIRST_K if _checked(first, recall).scanner else _FIRST_EXACT_K
+    most = max_range_results()
     possible = len(queries) * selection.eligible - len(request.excluded)
-    total = possible if floor == -np.inf and possible > MAX_RESULTS else 0
+    total = possible if floor == -np.inf and possible > most else 0
     parts: list[tuple[Array, ...]] = []
     found = _reaching(state, request, selection, first_k, recall, threads)
-    while total <= MAX_RESULTS and (part := next(found, None)):
+    while total <= most and (part := next(found, None)):
         total += len(part[0])
         parts.append(part)
-        if possible > MAX_RESULTS and total > _MAX_UNCOUNTED:
+        if possible > most and total > _MAX_UNCOUNTED:
             parts.clear()
-    require_within_limit(total, threshold)
+    require_range_fits(total, f"threshold {threshold}")
     if not parts:
         parts = list(_reaching(state, request, selection, first_k, recall, threads))
     numbers, scores, ids = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(numbers, kind="stable")
     return np.searchsorted(numbers[order], np.arange(len(queries) + 1)), scores[order], ids[order]
-
-
-def require_within_limit(results: int, threshold: float) -> None:
-    if results > MAX_RESULTS:
-        raise ValueError(
-            f"threshold {threshold} admits more than {MAX_RESULTS:,} results; "
-            "expected at most that many in one call (search in smaller batches)"
-        )
 
 
 def _reaching(

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from alsh.codes.packed import MAX_BITS, as_codes
-from alsh.index.limits import MAX_K, MAX_RESULTS, require_results_fit
+from alsh.index.limits import MAX_K, require_range_fits, require_results_fit
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.search.hamming import (
     HIT_BITS,
@@ -84,7 +84,7 @@ class HammingIndex(Saveable, Sealed):
         distance 2**31 - 1. One code, as a 1-D array, gives 1-D results.
         """
         queries, k = as_array(query_codes, "query_codes"), as_integer(k, "k", most=MAX_K)
-        require_results_fit(len(np.atleast_2d(queries)), k)  # before they are copied as bytes
+        require_results_fit(len(np.atleast_2d(queries)), k, len(self))  # before any copy
         queries, single = self._as_queries(queries)
         threads = self._useful(threads, len(queries))
         distances, ids = (
@@ -167,11 +167,7 @@ class HammingIndex(Saveable, Sealed):
 
         def count(task: int, _: int) -> Array | None:
             hits = run(task, _FIRST_ROOM)
-            if sizes.sum() > MAX_RESULTS:
-                raise ValueError(
-                    f"radius is {radius}, which takes in more than {MAX_RESULTS:,} results; "
-                    "expected at most that in one call"
-                )
+            require_range_fits(int(sizes.sum()), f"radius {radius}")
             return hits[: sizes[task]].copy() if sizes[task] <= _FIRST_ROOM else None
 
         def finish(task: int, _: int) -> Array:

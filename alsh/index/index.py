@@ -15,19 +15,22 @@ from alsh.index.data.store import STORES, VectorStore
 from alsh.index.inputs import (
     as_first_items,
     as_id_filter,
+    as_listed_ids,
     as_range_search,
     as_rows,
     as_sample,
     as_search,
     as_threshold,
+    filters_of,
     is_ready,
-    warn_of_positions,
+    refuse_positions,
 )
 from alsh.index.limits import (
     MAX_BITS,
     MAX_ID,
     MAX_K,
     MAX_SEED,
+    foresee_range,
     require_items_fit,
     require_results_fit,
 )
@@ -48,6 +51,7 @@ from alsh.support.checks import (
     as_matched,
     as_metric,
     as_named,
+    readonly,
 )
 from alsh.support.frames import Names
 from alsh.support.locks import ReadWriteLock
@@ -175,12 +179,12 @@ class Index(Saveable, Sealed):
             if found is not None:
                 return found
         queries, single, k, recall, filters = as_search(
-            queries, self.dimensions, self._columns, k, recall, allow, exclude
+            queries, (len(self), self.dimensions), self._columns, k, recall, allow, exclude
         )
         threads = 1 if single and threads is None else thread_count(threads)
         with self._lock.reader():
             snapshot = self._writes.snapshot
-            warn_of_positions(exclude, snapshot.count, snapshot.ids)
+            refuse_positions(exclude, snapshot.count, snapshot.next_id, snapshot.holds)
             scores, ids = searching.best(snapshot, queries, k, filters, recall, threads)
         return (scores[0], ids[0]) if single else (scores, ids)
 
@@ -189,7 +193,7 @@ class Index(Saveable, Sealed):
 
         It holds the ids, in the index or not, so it stays right whatever is added or removed.
         """
-        return as_id_filter(ids)
+        return as_id_filter(ids, len(self))
 
     def search_within(
         self,
@@ -207,12 +211,18 @@ class Index(Saveable, Sealed):
         to `offsets[i + 1]`. The options are those of `search`.
         """
         queries, threshold, recall, filters = as_range_search(
-            queries, self.dimensions, self._columns, threshold, recall, allow, exclude
+            queries, (len(self), self.dimensions), self._columns, threshold, recall, allow, exclude
         )
         threads = thread_count(threads)
         with self._lock.reader():
             snapshot = self._writes.snapshot
-            warn_of_positions(exclude, snapshot.count, snapshot.ids)
+            refuse_positions(exclude, snapshot.count, snapshot.next_id, snapshot.holds)
+
+            def counts(some: Array) -> Array:
+                trial = readonly(queries[some]), threshold, filters_of(filters, some)
+                return np.diff(searching.within(snapshot, *trial, recall, threads)[0])
+
+            foresee_range(counts, len(queries), snapshot.count, f"threshold {threshold}")
             return searching.within(snapshot, queries, threshold, filters, recall, threads)
 
     def neighbors(
@@ -230,7 +240,7 @@ class Index(Saveable, Sealed):
             rows = np.argsort(state.table.ids) if wanted is None else state.table.find(wanted)
             if wanted is not None:
                 _require_held(wanted, rows >= 0)
-            require_results_fit(len(rows), k)
+            require_results_fit(len(rows), k, len(state.table))
             return joins.neighbors(state, rows, k, recall, threads)
 
     def pairs_within(
@@ -340,7 +350,7 @@ class Index(Saveable, Sealed):
 
     def remove(self, ids: Any, *, missing_ok: bool = False) -> None:
         """Remove items. An unknown id raises `KeyError`, unless `missing_ok`."""
-        ids, missing_ok = as_ids(ids, "ids"), as_flag(missing_ok, "missing_ok")
+        ids, missing_ok = as_listed_ids(ids, "ids", len(self)), as_flag(missing_ok, "missing_ok")
         with self._lock.writer():
             held = self._holds(ids)
             if not missing_ok:

@@ -1,6 +1,5 @@
 """The door of an index: each argument is checked here, once, and trusted from then on."""
 
-import warnings
 from collections.abc import Callable, Mapping, Set, Sized
 from numbers import Real
 from typing import Any, cast
@@ -30,6 +29,8 @@ Filters = list[tuple[Array, Filter]]  # each with the ascending numbers of its q
 
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _AS_SPARSE = "scipy.sparse.csr_array(mask), whose columns are ids"
+_AS_IDS = "ids[mask != 0], or numpy.flatnonzero(mask)"
+_FEW_REPEATS = 16  # a longer row of nothing but 0 and 1 is no list of ids
 _BEYOND_FLOAT32 = 1e39  # rounds to infinity, where a larger integer would raise
 
 
@@ -54,23 +55,33 @@ def as_rows(value: Any, name: str, dimensions: int, columns: Names) -> Array:
 
 
 def as_search(
-    queries: Any, dimensions: int, columns: Names, k: Any, recall: Any, allow: Any, exclude: Any
+    queries: Any,
+    shape: tuple[int, int],
+    columns: Names,
+    k: Any,
+    recall: Any,
+    allow: Any,
+    exclude: Any,
 ) -> tuple[Array, bool, int, float, Filters]:
-    """The arguments of `search`: queries, whether they were one vector, k, recall and filter."""
+    """The arguments of `search`: queries, whether they were one vector, k, recall and filter.
+
+    `shape` has the index's number of items and their dimensions.
+    """
+    items, dimensions = shape
     if type(queries) is not np.ndarray or queries.dtype is not _FLOAT32:
         queries = fetched(as_matched(queries, "queries", columns))
     k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
     if single := queries.ndim == 1 and len(queries) > 0:
         queries = queries[None]
-    elif queries.ndim == 2:
-        require_results_fit(len(queries), k)  # before a copy in float32 takes the memory
+    if queries.ndim == 2:
+        require_results_fit(len(queries), k, items)  # before a copy in float32 takes the memory
     queries = as_vectors(queries, "queries", dimensions)
-    return queries, single, k, recall, as_filters(allow, exclude, len(queries))
+    return queries, single, k, recall, as_filters(allow, exclude, len(queries), items)
 
 
 def as_range_search(
     queries: Any,
-    dimensions: int,
+    shape: tuple[int, int],
     columns: Names,
     threshold: Any,
     recall: Any,
@@ -78,9 +89,10 @@ def as_range_search(
     exclude: Any,
 ) -> tuple[Array, float, float, Filters]:
     """The arguments of `search_within`: the queries, threshold, recall and filter."""
+    items, dimensions = shape
     queries = as_rows(queries, "queries", dimensions, columns)
     threshold, recall = as_threshold(threshold), as_fraction(recall, "recall")
-    return queries, threshold, recall, as_filters(allow, exclude, len(queries))
+    return queries, threshold, recall, as_filters(allow, exclude, len(queries), items)
 
 
 def as_first_items(
@@ -116,9 +128,16 @@ def as_sample(queries: Any, dimensions: int | None, columns: Names = None) -> Ar
     return sample
 
 
-def as_id_filter(ids: Any) -> IdFilter:
-    """The argument of `filter`."""
-    return ids if isinstance(ids, IdFilter) else IdFilter(_flat_ids(ids, "ids", 5))
+def as_id_filter(ids: Any, items: int) -> IdFilter:
+    """The argument of `filter`, for an index of so many items."""
+    return ids if isinstance(ids, IdFilter) else IdFilter(_flat_ids(ids, "ids", items))
+
+
+def as_listed_ids(value: Any, name: str, items: int) -> Array:
+    """`as_ids` for some of so many items, where a mask must not pass for the ids 0 and 1."""
+    ids = as_ids(value, name)
+    _refuse_mask(ids, len(ids), items, name, _AS_IDS)
+    return ids
 
 
 def is_ready(ids: Any) -> bool:
@@ -131,11 +150,11 @@ def is_ready(ids: Any) -> bool:
     return least >= -1 and (greatest > 1 or len(ids) <= 2)
 
 
-def as_filters(allow: Any, exclude: Any, queries: int) -> Filters:
-    """Check the arguments for so many queries, and group those that have one `allow`."""
+def as_filters(allow: Any, exclude: Any, queries: int, items: int) -> Filters:
+    """Check the arguments for so many queries and items, and group those that have one `allow`."""
     if not (isinstance(allow, list | tuple) and allow and isinstance(allow[0], IdFilter | None)):
-        allowed = allow if allow is None else _ids_or_filter(allow, "allow", 7)
-        return [(np.arange(queries), _as_filter(allowed, exclude, queries))]
+        allowed = allow if allow is None else _ids_or_filter(allow, "allow", items)
+        return [(np.arange(queries), _as_filter(allowed, exclude, queries, items))]
     if len(allow) != queries:
         raise ValueError(f"allow has {len(allow)} filters; expected {queries}, one for each query")
     groups: dict[IdFilter | None, list[int]] = {}
@@ -143,18 +162,28 @@ def as_filters(allow: Any, exclude: Any, queries: int) -> Filters:
         if not isinstance(one, IdFilter | None):
             raise TypeError(f"allow[{number}] is {one!r:.60}; expected index.filter(ids) or None")
         groups.setdefault(one, []).append(number)
-    only, numbers = _as_filter(None, exclude, queries), map(np.array, groups.values())
+    only, numbers = _as_filter(None, exclude, queries, items), map(np.array, groups.values())
     return [
         (some, only.for_queries(some)._replace(allow=one))
         for one, some in zip(groups, numbers, strict=True)
     ]
 
 
-def _ids_or_filter(value: Any, name: str, depth: int) -> Ids:
-    return value if isinstance(value, IdFilter) else _flat_ids(value, name, depth)
+def filters_of(filters: Filters, numbers: Array) -> Filters:
+    """The filters of some of the queries, whose `numbers` ascend."""
+    places = [(np.isin(numbers, some), np.isin(some, numbers), only) for some, only in filters]
+    return [
+        (np.flatnonzero(new), only.for_queries(np.flatnonzero(old)))
+        for new, old, only in places
+        if new.any()
+    ]
 
 
-def _as_filter(allowed: Ids | None, exclude: Any, queries: int) -> Filter:
+def _ids_or_filter(value: Any, name: str, items: int) -> Ids:
+    return value if isinstance(value, IdFilter) else _flat_ids(value, name, items)
+
+
+def _as_filter(allowed: Ids | None, exclude: Any, queries: int, items: int) -> Filter:
     if exclude is None:
         return NO_FILTER if allowed is None else Filter(allowed)
     if hasattr(exclude, "tocoo"):
@@ -166,49 +195,62 @@ def _as_filter(allowed: Ids | None, exclude: Any, queries: int) -> Filter:
     if isinstance(exclude, Mapping):
         raise TypeError("exclude is a mapping; expected ids, or a row of ids for each query")
     if isinstance(exclude, IdFilter) or not _is_nested(exclude):
-        return Filter(allowed, _ids_or_filter(exclude, "exclude", 8))
+        return Filter(allowed, _ids_or_filter(exclude, "exclude", items))
     _require_rows(len(exclude), queries)
     if getattr(exclude, "ndim", None) == 2:
         matrix = as_array(exclude, "exclude")
-        _question_mask(matrix, matrix.shape[1], "exclude", _AS_SPARSE)
+        _refuse_mask(matrix, matrix.shape[1], items, "exclude", _AS_SPARSE)
         if matrix.size:  # so that a bad id is named with its query
             _named_ids(matrix[(row := matrix.min(axis=1).argmin())], f"exclude[{row}]")
         pairs = np.nonzero(matrix != -1)[0], _named_ids(matrix.ravel(), "exclude")
         return Filter(allowed, pairs=pairs)
     lists = [_named_ids(ids, f"exclude[{row}]") for row, ids in enumerate(exclude)]
     lengths, ids = [len(ids) for ids in lists], np.concatenate(lists)
-    _question_mask(ids, min(lengths), "exclude", _AS_SPARSE)
+    _refuse_mask(ids, min(lengths), items, "exclude", _AS_SPARSE)
     return Filter(allowed, pairs=(np.repeat(np.arange(queries), lengths), ids))
 
 
-def warn_of_positions(exclude: Any, count: int, ids: Callable[[], Array]) -> None:
-    """Warn of a sparse matrix that has a column for each of `count` items, yet none for some ids.
+def refuse_positions(exclude: Any, items: int, end: int, holds: Callable[[Array], Array]) -> None:
+    """Refuse a sparse matrix whose columns may be the items' positions, and not their ids.
 
-    The index's largest id must be among `ids()`.
+    The ids of the `items` are all below `end`, and `holds` says which of some ids are among them.
+    A matrix may lack columns for the latest ids, so its width alone is no reason to refuse it.
     """
-    if hasattr(exclude, "tocoo") and exclude.shape[-1] == count > 0 and ids().max() >= count:
-        warnings.warn(
-            f"exclude has a column for each of the {count:,} items, but its columns are read as "
-            f"ids, and those reach {ids().max()}; if they are positions among `ids`, pass "
-            "[ids[row] for row in exclude.tolil().rows]",
-            stacklevel=3,
+    if not hasattr(exclude, "tocoo") or (width := exclude.shape[-1]) >= end or not items:
+        return
+    if not len(marked := np.unique(exclude.nonzero()[-1]).astype(np.int64)):
+        return
+    if width == items:
+        doubtful = not holds(np.arange(items)).all()
+    else:  # by position, it was made before some items came or went
+        nearly = items / 2 <= width <= min(2 * items, end / 2)
+        doubtful = nearly and holds(marked).mean() <= 1 / 2
+    if doubtful:
+        raise ValueError(
+            f"exclude has {width:,} columns for {items:,} items whose ids reach {end - 1}; if they "
+            "are positions among `ids`, pass [ids[row] for row in exclude.tolil().rows], and if "
+            "they are ids, pass exclude.tolil().rows"
         )
 
 
-def _flat_ids(value: Any, name: str, depth: int) -> Array:
+def _flat_ids(value: Any, name: str, items: int) -> Array:
     array = as_array(list(value) if isinstance(value, Set) else value, name)
     if array.ndim == 1:
-        _question_mask(array, len(array), name, "ids[mask != 0], or numpy.flatnonzero(mask)", depth)
+        _refuse_mask(array, len(array), items, name, _AS_IDS)
     return _named_ids(array if array.dtype.kind in "iu" else value, name)
 
 
-def _question_mask(values: Array, width: int, name: str, remedy: str, depth: int = 6) -> None:
-    """More than two ids in a row, all 0 or 1, are hardly ids. The caller is `depth` frames up."""
+def _refuse_mask(values: Array, width: int, items: int, name: str, remedy: str) -> None:
+    """Refuse rows of `width` values that are all 0 or 1, unless they can only be repeated ids.
+
+    An index does not know in what order its caller holds the items, so it cannot apply a mask.
+    """
     if width > 2 and values.size and values.max() <= 1 and np.isin(values, (0, 1)).all():
         advice = f"if it is a mask, pass {remedy}"
         if values.dtype.kind not in "iu":
             raise TypeError(f"{name} has dtype {values.dtype}; expected integer ids ({advice})")
-        warnings.warn(f"{name} has only 0 and 1, which are read as ids; {advice}", stacklevel=depth)
+        if width > min(_FEW_REPEATS, items // 2):
+            raise ValueError(f"{name} has only 0 and 1; expected ids, each once ({advice})")
 
 
 def _is_nested(value: Any) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from alsh.index import answers
 from alsh.index.data.filter import Filter, IdFilter, Ids
 from alsh.index.inputs import Filters
+from alsh.index.limits import require_range_fits
 from alsh.index.merging import Answers, merged, merged_lists
 from alsh.index.search.exact import merge_selected
 from alsh.index.snapshot import Snapshot
@@ -84,7 +85,7 @@ def within(
         some = _some(queries, numbers)
         for state, own in _parts(snapshot, only):
             offsets, scores, ids = answers.within(state, some, threshold, own, recall, threads)
-            answers.require_within_limit(total := total + len(ids), threshold)
+            require_range_fits(total := total + len(ids), f"threshold {threshold}")
             found.append((np.repeat(numbers, np.diff(offsets)), scores, ids))
     return merged_lists(found, snapshot.state.table.metric, len(queries))
 

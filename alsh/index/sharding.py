@@ -10,14 +10,23 @@ from alsh.index import answers
 from alsh.index.data.filter import NO_FILTER, Filter, IdFilter
 from alsh.index.index import Index
 from alsh.index.inputs import (
+    Filters,
     as_id_filter,
     as_range_search,
     as_sample,
     as_search,
     as_vectors,
-    warn_of_positions,
+    filters_of,
+    refuse_positions,
 )
-from alsh.index.limits import MAX_BITS, MAX_DIMENSIONS, MAX_K, MAX_SEED
+from alsh.index.limits import (
+    MAX_BITS,
+    MAX_DIMENSIONS,
+    MAX_K,
+    MAX_SEED,
+    foresee_range,
+    require_range_fits,
+)
 from alsh.index.merging import Answers, merged, merged_lists
 from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.curves import KS, nearest_ks
@@ -40,6 +49,7 @@ __all__ = [
     "NO_FILTER",
     "Answers",
     "Filter",
+    "Filters",
     "HeldOut",
     "IdFilter",
     "Index",
@@ -50,17 +60,21 @@ __all__ = [
     "as_vectors",
     "build_shard",
     "copied_ids",
+    "filters_of",
+    "foresee_range",
+    "held_ids",
     "higher_is_better",
     "lower_bound",
     "measured_recall",
     "merged",
     "merged_lists",
     "nearest_ks",
+    "refuse_positions",
+    "require_range_fits",
     "search_shard",
     "search_shard_within",
     "split_sample",
     "warn_unmeasured",
-    "warn_of_positions",
 ]
 
 
@@ -75,6 +89,11 @@ def copied_ids(shard: Index, queries: Array, threads: int) -> Array:
     held = ValidationQueries.without_copies(table.store, HeldOut.foreign(queries), threads)
     rows = held.own.max(axis=1, initial=-1)
     return np.where(rows < 0, -1, table.ids[rows])
+
+
+def held_ids(shard: Index, ids: Array) -> Array:
+    """Whether each id is that of an item."""
+    return shard._state.table.find(ids) >= 0
 
 
 def search_shard(

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from alsh.index.index import Index
+from alsh.index.inputs import as_listed_ids
 from alsh.support.checks import Array, as_fraction, as_ids, as_integer
 from alsh.support.lazy import cached_property
 from alsh.support.threads import thread_count
@@ -64,11 +65,11 @@ class Recommender:
             queries = self.model.recalculate_user(userid, user_items)
         else:
             queries = _factors_of(self.model.user_factors, userid, "userid")
-        barred: Any = None if filter_items is None else as_ids(filter_items, "filter_items")
+        barred: Any = self._named(filter_items, "filter_items")
         if filter_already_liked_items:
             # To implicit, an entry that is stored counts as seen even if it is zero.
             seen = np.split(user_items.indices, user_items.indptr[1:-1])[:count]
-            barred = seen if barred is None else [np.append(row, barred) for row in seen]
+            barred = [np.unique(row if barred is None else np.append(row, barred)) for row in seen]
         return self._search(self._by_product, userid, queries, N, items, barred)
 
     def similar_items(
@@ -86,15 +87,20 @@ class Recommender:
             queries = self.model.recalculate_item(itemid, item_users)
         else:
             queries = _factors_of(self.model.item_factors, itemid, "itemid")
-        barred = None if filter_items is None else as_ids(filter_items, "filter_items")
+        barred = self._named(filter_items, "filter_items")
         return self._search(self._by_cosine, itemid, queries, N, items, barred)
+
+    def _named(self, ids: Any, name: str) -> Array | None:
+        """The distinct ids of a filter, which must be no mask."""
+        count = len(self.model.item_factors)
+        return None if ids is None else np.unique(as_listed_ids(ids, name, count))
 
     def _search(
         self, index: Index, asked: Any, queries: Array, count: int, items: Any, barred: Any
     ) -> tuple[Array, Array]:
         count = as_integer(count, "N")
         if items is not None:
-            items = np.unique(_known(items, len(index), "items"))
+            items = _known(self._named(items, "items"), len(index), "items")
             count = min(count, max(len(items), 1))
         options = {"recall": self.recall, "allow": items, "exclude": barred}
         scores, ids = index.search(np.atleast_2d(queries), count, threads=self.threads, **options)

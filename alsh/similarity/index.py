@@ -94,7 +94,7 @@ class SimilarityIndex:
         """
         queries, count = as_queries(queries), len(self)
         k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
-        require_results_fit(len(queries), k)
+        require_results_fit(len(queries), k, count)
         patience = self._state.patience.needed(k, recall, count)
         if calls is not None:
             calls = as_integer(calls, "calls", least=min(k, count))

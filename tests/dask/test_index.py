@@ -1,6 +1,7 @@
 import os
 import pickle
 import signal
+import time
 from functools import partial
 
 import dask
@@ -16,7 +17,9 @@ from distributed.scheduler import NoWorkerError
 import alsh
 import alsh.index.answers
 from alsh.dask import ShardedIndex, build, cluster, search
+from alsh.dask.serving import is_served
 from alsh.formats import read_vectors
+from alsh.index import limits
 from alsh.synthetic import synthetic_workload
 from tests.index.helpers import assert_same, gaussian, goodness, recall_of
 from tests.support.processes import run_python
@@ -99,7 +102,7 @@ def test_the_recall_holds_for_sorted_items_without_a_sample(client):
         assert recall_of(index.search(queries, 1, recall=0.9)[1], good) >= 0.9
 
 
-PREPARED = [ShardedIndex.filter(None, ids) for ids in (SMALL_IDS[::2], SMALL_IDS[::3])]
+PREPARED = [alsh.Index.build(SMALL[:9]).filter(ids) for ids in (SMALL_IDS[::2], SMALL_IDS[::3])]
 FILTERS = {
     "none": {},
     "allow": {"allow": SMALL_IDS[::-7]},
@@ -207,6 +210,30 @@ def test_a_served_index_keeps_its_files_until_it_is_closed(client, index, small,
     assert served & set(os.listdir(tmp_path)) == {"manifest.alsh"}
 
 
+@pytest.mark.parametrize("end", ["close", "drop", "disconnect"])
+def test_an_index_that_has_ended_leaves_no_plugin_and_no_lock(client, small, tmp_path, end):
+    def plugins(dask_scheduler):
+        return [
+            name
+            for name in (*dask_scheduler.plugins, *dask_scheduler.worker_plugins)
+            if "alsh" in name
+        ]
+
+    small.save(tmp_path)
+    first = str(tmp_path / small._manifest.name(0))
+    with Client(client.scheduler.address, set_as_default=False) as own:
+        loaded = ShardedIndex.load(tmp_path, client=own)
+        assert is_served(first) and client.run_on_scheduler(plugins)
+        if end == "drop":
+            del loaded
+        else:
+            (loaded if end == "close" else own).close()
+        deadline = time.monotonic() + 30
+        while is_served(first) or client.run_on_scheduler(plugins):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
 @pytest.mark.parametrize("loaded", [True, False])
 def test_a_shard_that_could_not_be_restored_is_tried_again(tmp_path, loaded):
     (path,) = write_files(tmp_path, SMALL)
@@ -238,10 +265,21 @@ def test_columns_are_matched_by_name(client, tmp_path):
 
 
 def test_mistaken_filters_and_settings_do_not_pass_silently(small):
-    with pytest.warns(UserWarning, match="if they are positions"):
+    with pytest.raises(ValueError, match="if they are positions"):
         small.search(SMALL[:2], exclude=scipy.sparse.eye_array(2, 900))
     with pytest.raises(AttributeError, match="no setting 'nprobe'"):
         small.nprobe = 8
+
+
+def test_masks_and_oversized_calls_are_refused(small, monkeypatch):
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        small.search(SMALL[:2], allow=np.arange(900) % 2)
+    with pytest.raises(ValueError, match="the index has 900 items"):
+        small.search(SMALL, 10**6)
+    monkeypatch.setattr(limits, "MAX_RESULTS", 1500)  # which no shard passes by itself
+    for queries in SMALL[:2], SMALL:
+        with pytest.raises(ValueError, match="admits more than 1,500 results"):
+            small.search_within(queries, -np.inf)
 
 
 def test_a_damaged_folder_is_refused(client, small, tmp_path):

@@ -142,7 +142,7 @@ def test_any_form_of_bytes_works_and_is_not_kept():
         (lambda index: index.search([0, np.nan]), TypeError, "query_codes has dtype"),
         (lambda index: index.search([0, 0], 0), ValueError, "k is 0; expected at least 1"),
         (lambda index: index.search([0, 0], 10**12), ValueError, "k is .*at most 16,777,216"),
-        (lambda index: index.search([[0, 0]] * 999, 10**7), ValueError, "results in one call"),
+        (lambda index: index.search([[0, 0]] * 999, 10**5), ValueError, "index has 1 items"),
         (lambda index: index.search([0, 0], threads=0), ValueError, "threads is 0"),
         (lambda index: index.search_within([0, 0], -1), ValueError, "radius is -1"),
         (lambda index: index.search_within([0, 0], 1.5), TypeError, "radius is 1.5"),
@@ -167,7 +167,7 @@ def watch_scans(monkeypatch, act=lambda: None):
 
 def test_a_trillion_results_are_refused_after_a_little_counting(monkeypatch):
     codes, rooms = np.zeros((10**6, 1), np.uint8), watch_scans(monkeypatch)
-    with pytest.raises(ValueError, match="radius is 3, which takes in more than 1,073,741,824"):
+    with pytest.raises(ValueError, match="radius 3 admits more than"):
         HammingIndex(codes).search_within(codes, 3, threads=1)
     assert sum(rooms) < 1 << 22
 

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import alsh
-from alsh.index import answers
+from alsh.index import answers, limits
 from tests.index.helpers import DIMENSIONS, ITEMS, QUERIES, assert_same, scanned, shared
 
 FEW, ASKED = ITEMS[:30], QUERIES[:4]
@@ -85,7 +85,9 @@ BEYOND_THE_LIMITS = [
     (lambda i: i.add(many(2**30, DIMENSIONS)), "at most 1,073,741,824"),
     (lambda _: build(FEW, bits=4097), "bits is 4097; expected at most 4,096"),
     (lambda i: i.search(ASKED, 2**24 + 1), "k is 16777217; expected at most 16,777,216"),
-    (lambda i: i.search(QUERIES, 2**24), "at most 1,073,741,824 results"),
+    (lambda i: i.search(many(2**26, DIMENSIONS), 20), "results in one call"),
+    (lambda i: i.search(ASKED[0], 2**24), "k is 16,777,216, but the index has 30 items"),
+    (lambda i: i.neighbors(10**6), "k is 1,000,000, but the index has 30 items"),
 ]
 
 
@@ -112,13 +114,13 @@ def test_a_limit_is_refused_before_anything_is_allocated(call, message):
 
 
 def test_the_limits_that_depend_on_the_results(monkeypatch):
-    monkeypatch.setattr(answers, "MAX_RESULTS", 10_000)
+    monkeypatch.setattr(limits, "MAX_RESULTS", 10_000)
     monkeypatch.setattr(answers, "MAX_K_WITHOUT_VECTORS", 100)
     assert len(shared().search_within(QUERIES[0], -np.inf)[2]) == 6000
     with pytest.raises(ValueError, match="more than 10,000 results"):
         shared().search_within(QUERIES[:2], -np.inf)
     with pytest.raises(ValueError, match="at most 100 from an index with store=None"):
-        shared(store=None).search(QUERIES, 101)
+        shared(store=None).search(QUERIES[:2], 101)
 
 
 def test_the_widest_and_largest_values_do_not_overflow():

@@ -78,6 +78,9 @@ def test_a_large_catalogue_gets_the_recall_and_no_seen_item():
     assert (ids[:, :, None] == best[:, None, 5:]).any(axis=2).mean() >= 0.9
 
 
+MASK = np.arange(300) % 2
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -88,6 +91,8 @@ def test_a_large_catalogue_gets_the_recall_and_no_seen_item():
         (lambda ours: ours.recommend(120, SEEN[0]), IndexError, "userid has 120"),
         (lambda ours: ours.recommend(5, SEEN[5], N=0), ValueError, "N is 0"),
         (lambda ours: ours.similar_items(5, items=[300]), IndexError, "items has 300"),
+        (lambda ours: ours.similar_items(5, items=MASK), ValueError, "items has only 0 and 1"),
+        (lambda ours: ours.recommend(5, SEEN[5], 3, True, MASK), ValueError, "only 0 and 1"),
     ],
 )
 def test_bad_calls_are_refused(call, error, message):

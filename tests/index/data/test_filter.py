@@ -139,12 +139,6 @@ def test_each_query_may_have_its_own_filter():
         index.search(QUERIES[:2], allow=[filters[0], [3]])
 
 
-def test_a_mask_is_questioned_as_a_filter_too():
-    with pytest.warns(UserWarning, match="only 0 and 1") as caught:
-        shared().filter([0, 1, 1, 0])
-    assert caught[0].filename == __file__
-
-
 def as_matrix(found):
     """The scores of a range search for each query and item, with NaN where there is none."""
     offsets, scores, ids = found

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import alsh
-from alsh.index import answers
+from alsh.index import answers, limits
 from alsh.index.search.requests import plain_request
 from alsh.kernels.search.search import UNLIKE
 from alsh.support.checks import METRICS, readonly
@@ -160,7 +160,7 @@ def test_a_large_answer_is_counted_before_it_is_kept(monkeypatch):
     index, queries = alsh.Index.build(gaussian(500)), gaussian(40, seed=1)
     expected = index.search_within(queries, 2.0)
     monkeypatch.setattr(answers, "_MAX_UNCOUNTED", 100)
-    monkeypatch.setattr(answers, "MAX_RESULTS", len(expected[1]))
+    monkeypatch.setattr(limits, "MAX_RESULTS", len(expected[1]))
     assert_same(index.search_within(queries, 2.0), expected)
     with pytest.raises(ValueError, match="admits more than"):
         index.search_within(queries, 1.9)
