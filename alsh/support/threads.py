@@ -9,11 +9,10 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from threadpoolctl import OpenBLASController, ThreadpoolController
-
+from alsh.support.blas import is_serial
+from alsh.support.blas import serial_blas as serial_blas
 from alsh.support.checks import as_integer
 from alsh.support.resources import usable_cores
 
@@ -22,30 +21,17 @@ T = TypeVar("T")
 MAX_THREADS = 1024
 
 
-class _Shared:
-    """What all callers in a process share. A forked child starts with a new one."""
-
-    def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="alsh")
-        self.lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_limit: Any = None
-
-
 class _Abandoned(Exception):
     """Ends work on another thread, whose result nobody waits for."""
 
 
-_shared = _Shared()
+_pool = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="alsh")
 _assisting = threading.local()
 
 
 def _after_fork() -> None:
-    global _shared
-    if _shared.blas_users:
-        with _setting_blas():
-            _shared.blas_limit.restore_original_limits()
-    _shared = _Shared()
+    global _pool
+    _pool = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="alsh")
 
 
 if hasattr(os, "register_at_fork"):
@@ -130,9 +116,12 @@ def checkpoint() -> None:
 
 
 def _start(work: Callable[[], None]) -> Future[None] | None:
-    """Hand `work` to the pool, unless that has closed, as it does when the main thread ends."""
+    """Hand `work` to the pool, unless that has closed, as it does when the main thread ends.
+
+    If the caller holds BLAS to one thread, so does the work.
+    """
     try:
-        return _shared.pool.submit(work)
+        return _pool.submit(serial_blas()(work) if is_serial() else work)
     except RuntimeError as error:
         if "shutdown" not in str(error):
             raise
@@ -161,41 +150,3 @@ def uninterrupted(work: Callable[[], None]) -> None:
         while not (outcome.done() or outcome.cancel()):
             with suppress(BaseException):  # a second Ctrl-C; the first is on its way
                 outcome.exception()
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own, which must be found too)
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def _setting_blas() -> Iterator[None]:
-    """From version 3.8, threadpoolctl heeds only the thread that first limited OpenBLAS."""
-    release = getattr(OpenBLASController, "clear_controlling_thread", lambda force: None)
-    release(force=True)
-    yield
-    release(force=True)
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread until the last of any overlapping callers leaves.
-
-    threadpoolctl cannot limit Apple's Accelerate, which heeds only VECLIB_MAXIMUM_THREADS.
-    """
-    shared = _shared
-    with shared.lock:
-        if not shared.blas_users:
-            with _setting_blas():
-                shared.blas_limit = _blas().limit(limits=1)
-        shared.blas_users += 1
-    try:
-        yield
-    finally:
-        with shared.lock:
-            shared.blas_users -= 1
-            if not shared.blas_users:
-                with _setting_blas():
-                    shared.blas_limit.restore_original_limits()

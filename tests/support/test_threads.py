@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from alsh.support import blas
 from alsh.support.threads import checkpoint, map_spans, serial_blas, thread_count, uninterrupted
 from tests.support.processes import PATIENCE, forking, run_python, succeeds_in_a_fork
 from tests.support.processes import hearing_ctrl_c as hearing_ctrl_c
@@ -123,6 +124,33 @@ def test_blas_is_serial_until_the_last_user_leaves():
             first.__exit__(None, None, None)
             assert counts() == {1}
         assert counts() == {2}
+
+
+class PerThreadBlas(threading.local):
+    """A library whose limit holds for the thread that sets it, as MKL's does."""
+
+    internal_api, num_threads = "mkl", 4
+
+    def set_num_threads(self, threads):
+        self.num_threads = threads
+
+
+def test_a_limit_for_each_thread_reaches_every_thread_that_works(monkeypatch):
+    library, together = PerThreadBlas(), threading.Barrier(3)
+    monkeypatch.setattr(blas, "_libraries", lambda: [library])
+
+    def seen(*_):
+        together.wait(PATIENCE)
+        return library.num_threads
+
+    with ThreadPoolExecutor(1) as other:
+        held = serial_blas()
+        other.submit(held.__enter__).result()
+        with serial_blas():
+            assert map_spans(seen, 3, 1, 3) == [1, 1, 1]
+        assert map_spans(seen, 3, 1, 3) == [4, 4, 4]
+        other.submit(held.__exit__, None, None, None).result()
+        assert other.submit(lambda: library.num_threads).result() == 4
 
 
 def test_thread_counts():
