@@ -37,6 +37,18 @@ _PREAMBLE = struct.Struct("<8sIII")  # magic, version, the header's length, its 
 _PIECE = 1 << 24  # bytes handled at a time, so that Ctrl-C is heard
 
 
+class Unread(NamedTuple):
+    """The arrays of a mapped file that loading did not verify: each one's bytes and checksum."""
+
+    source: str
+    parts: dict[str, tuple[Array, int]]
+
+    def verify(self) -> None:
+        """Read them now, and raise `ValueError` if one is damaged."""
+        for name, (data, checksum) in self.parts.items():
+            _verify(self.source, name, data, checksum)
+
+
 class Archive:
     """The fields and arrays of a file. Each accessor checks what it hands out.
 
@@ -45,13 +57,13 @@ class Archive:
     """
 
     def __init__(
-        self, source: str, fields: dict[str, Any], arrays: dict[str, Array], unread: Collection[str]
+        self, source: str, fields: dict[str, Any], arrays: dict[str, Array], unread: Unread
     ) -> None:
-        self._source, self._fields, self._arrays, self._unread = source, fields, arrays, unread
+        self._source, self._fields, self._arrays, self.unread = source, fields, arrays, unread
 
     def with_arrays(self, **arrays: Array) -> "Archive":
         """This archive with more arrays, or others: for a loader that migrates an older layout."""
-        return Archive(self._source, self._fields, self._arrays | arrays, self._unread)
+        return Archive(self._source, self._fields, self._arrays | arrays, self.unread)
 
     def has(self, name: str) -> bool:
         """Whether there is an array or a field of this name."""
@@ -59,7 +71,7 @@ class Archive:
 
     def is_unread(self, name: str) -> bool:
         """Whether an array is to be neither read nor verified on opening."""
-        return name in self._unread
+        return name in self.unread.parts
 
     def require(self, condition: Any, cause: str) -> None:
         """Refuse the file, for the given cause, unless `condition` holds."""
@@ -188,6 +200,11 @@ def _checksum(*parts: Array) -> int:
     return checksum
 
 
+def _verify(source: str, name: str, data: Array, checksum: int) -> None:
+    if _checksum(data) != checksum:
+        raise _damaged(source, f"array {name!r:.60} fails its checksum")
+
+
 def _write(
     file: BinaryIO, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Array]
 ) -> None:
@@ -310,8 +327,8 @@ def _read(
         size = offset + max((end for entry, end in ends if entry.name not in shared), default=0)
         private = _map_privately(file, size)
         folder = os.path.dirname(os.path.realpath(source))
-        whole = mapped(file, folder, mapping.ACCESS_READ) if shared else private
-    arrays = {}
+        whole = mapped(file, folder, mapping.ACCESS_READ) if shared or unread else private
+    arrays, skipped = {}, Unread(source, {})
     for entry in entries:
         if mmap:
             data = (whole if entry.name in shared else private)[offset : offset + entry.padded_size]
@@ -320,13 +337,14 @@ def _read(
             for piece in _pieces(data):
                 file.readinto(piece.data)
         offset += entry.padded_size
-        if entry.name not in unread:
-            if _checksum(data) != entry.crc32:
-                raise _damaged(source, f"array {entry.name!r:.60} fails its checksum")
+        if entry.name in unread:  # the file's own bytes, whatever is written to a private copy
+            skipped.parts[entry.name] = whole[offset - entry.padded_size : offset], entry.crc32
+        else:
+            _verify(source, entry.name, data, entry.crc32)
             if entry.dtype == "bool" and data.max(initial=0) > 1:
                 raise _damaged(source, f"array {entry.name!r:.60} holds more than 0 and 1")
         array = data[: entry.size].view(np.dtype(entry.dtype).newbyteorder("<"))
         arrays[entry.name] = (
             array.astype(entry.dtype, copy=False).view(entry.dtype).reshape(entry.shape)
         )
-    return Archive(source, fields, arrays, unread)
+    return Archive(source, fields, arrays, skipped)

@@ -19,6 +19,7 @@ Array = NDArray[Any]
 
 CACHE_LINE = 64
 _FEW_BYTES = 1 << 24  # for which a file would cost more time than it saves memory
+_ZEROS_AT_ONCE = 1 << 20
 _forks = 0  # that this process has been on either side of
 
 
@@ -99,15 +100,25 @@ def zeros_beside(other: Array | None, shape: tuple[int, ...], dtype: DTypeLike) 
 
 def _scratch(folder: str, size: int) -> Array:
     with tempfile.TemporaryFile(dir=folder) as file:
-        file.truncate(size + 1)  # an empty file cannot be mapped
-        # On a full disk, a write to a page that is not reserved would kill the process.
-        try:
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, size + 1)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system cannot reserve
-                raise
+        _reserve(file, size + 1)  # an empty file cannot be mapped
         return mapped(file, folder, mmap.ACCESS_WRITE)[:size]
+
+
+def _reserve(file: BinaryIO, size: int) -> None:
+    """Give a new file its blocks. On a full disk, a write to a page without one kills the process.
+
+    macOS has no `posix_fallocate`, and some file systems refuse it. Writing zeros serves anywhere.
+    """
+    try:
+        if hasattr(os, "posix_fallocate"):
+            return os.posix_fallocate(file.fileno(), 0, size)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    zeros = memoryview(bytes(min(size, _ZEROS_AT_ONCE)))
+    for start in range(0, size, _ZEROS_AT_ONCE):
+        file.write(zeros[: size - start])
+    file.flush()
 
 
 def converted(array: Array, dtype: DTypeLike) -> Array:

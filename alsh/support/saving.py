@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 from alsh.support.archive import (
     Archive,
+    Unread,
     archive_from_bytes,
     archive_to_bytes,
     load_archive,
@@ -25,6 +26,7 @@ class Saveable:
     _KIND: ClassVar[str]
     _LAZY: ClassVar[tuple[str, ...]] = ()  # the arrays that `mmap=True` leaves unread
     _SHARED: ClassVar[tuple[str, ...]] = ()  # those that it maps read-only
+    _unread = Unread("", {})
 
     def _to_archive(self) -> Contents:
         """The fields and the arrays to save."""
@@ -40,7 +42,11 @@ class Saveable:
         return nullcontext(self._to_archive())
 
     def save(self, path: FilePath) -> None:
-        """Write this object to a file. If that fails, the file stays as it was."""
+        """Write this object to a file. If that fails, the file stays as it was.
+
+        What `load(mmap=True)` left unread is verified first, so that damage gets no new checksum.
+        """
+        self._unread.verify()
         with self._saving() as contents:
             save_archive(path, self._KIND, *contents)
 
@@ -52,11 +58,13 @@ class Saveable:
         verified on opening.
         """
         mmap = as_flag(mmap, "mmap")
-        return cls._from_archive(
-            load_archive(path, cls._KIND, mmap=mmap, lazy=cls._LAZY, shared=cls._SHARED)
-        )
+        archive = load_archive(path, cls._KIND, mmap=mmap, lazy=cls._LAZY, shared=cls._SHARED)
+        loaded = cls._from_archive(archive)
+        object.__setattr__(loaded, "_unread", archive.unread)  # some classes are frozen
+        return loaded
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._unread.verify()
         with self._saving() as contents:
             return _unpickle, (type(self), archive_to_bytes(self._KIND, *contents))
 
