@@ -99,8 +99,20 @@ def test_a_hasher_matches_columns_by_name():
     for queries in *SHUFFLED.values(), VALUES, FRAME.add_prefix("other "):
         np.testing.assert_array_equal(hasher.encode_queries(queries), expected)
     np.testing.assert_array_equal(hasher.encode_queries(SHUFFLED["pandas"].iloc[3]), expected[3])
-    with pytest.warns(UserWarning, match="'width' in another place"):
+    with pytest.raises(ValueError, match="'width' in another place"):
         hasher.encode_items(FRAME.set_axis(["width", "a", "b", "c"], axis=1))
+
+
+@pytest.mark.parametrize("stem", ["", "x"])
+def test_numbered_columns_may_start_at_0_or_1_but_not_be_shuffled(stem):
+    def named(*numbers):
+        return FRAME.set_axis([f"{stem}{number}" for number in numbers], axis=1)
+
+    index = alsh.Index.build(named(0, 1, 2, 3), metric="l2")
+    assert index.search(named(1, 2, 3, 4), 1)[1].ravel().tolist() == list(range(60))
+    for shuffled in named(4, 3, 2, 1), named("id", 0, 1, 2):
+        with pytest.raises(ValueError, match="in another place"):
+            index.add(shuffled)
 
 
 def test_a_product_matches_columns_by_name():

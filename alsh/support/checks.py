@@ -20,6 +20,7 @@ from alsh.support.frames import (
     in_order,
     odd_row,
 )
+from alsh.support.tensors import to_numpy
 
 Array = NDArray[Any]
 
@@ -37,16 +38,12 @@ def as_array(value: Any, name: str) -> Array:
     if not isinstance(value, np.ndarray):
         if frame_names(value) is not None:
             value = from_frame(value, name)
-        elif hasattr(value, "detach"):  # a tensor, perhaps with gradients or in bfloat16
-            value = value.detach()
-            if "bfloat16" in str(value.dtype):
-                value = value.float()
         elif hasattr(value, "toarray"):
             raise TypeError(f"{name} is sparse; expected a dense array (call .toarray())")
     elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; expected a number in every place")
     try:
-        array = np.asarray(value)
+        array = to_numpy(value)
     except ValueError as error:
         raise ValueError(f"{name} is ragged{odd_row(value)}") from error
     except (TypeError, RuntimeError) as error:  # the second is how PyTorch refuses

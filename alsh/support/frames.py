@@ -1,6 +1,5 @@
 """Data frames and columns of pandas, polars and Arrow, known by their attributes alone."""
 
-import warnings
 from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
@@ -8,6 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from alsh.support.tensors import to_numpy
 
 Names = Sequence[str] | None
 
@@ -31,7 +32,7 @@ def from_frame(frame: Any, name: str) -> NDArray[Any]:
     arrays = []
     for title, column in zip(names, columns, strict=True):
         what = f"column {title!r} of {name}"
-        arrays.append(array := from_objects(np.asarray(column), what))
+        arrays.append(array := from_objects(to_numpy(column), what))
         if array.dtype.kind not in "biuf":
             raise TypeError(f"{what} has dtype {array.dtype}; expected real numbers")
         if array.ndim > 1 and len(names) > 1:
@@ -53,7 +54,7 @@ def from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
                 "expected real numbers"
             )
     try:
-        stacked = np.array(cells)
+        stacked = to_numpy(cells)
     except ValueError as error:
         raise ValueError(f"{name} is ragged{odd_row(cells)}") from error
     if stacked.dtype == object and all(isinstance(x, Real | Decimal) for x in stacked.flat):
@@ -81,7 +82,8 @@ def coordinate_names(value: Any, array: NDArray[Any]) -> list[str] | None:
 def in_order(array: NDArray[Any], theirs: Names, ours: Names, name: str) -> NDArray[Any]:
     """`array`, whose coordinates are named `theirs`, in the order of `ours`.
 
-    Case counts only where it tells two names apart. Other names are matched by place.
+    Case counts only where it tells two names apart. Other names are matched by place, unless one
+    that both sides have is in another place: then nothing says which column is which.
     """
     if not theirs or not ours or len(theirs) != len(ours) or list(theirs) == list(ours):
         return array
@@ -89,13 +91,22 @@ def in_order(array: NDArray[Any], theirs: Names, ours: Names, name: str) -> NDAr
         places, wanted = {fold(n): place for place, n in enumerate(theirs)}, list(map(fold, ours))
         if len(places) == len(ours) and places.keys() == set(wanted):
             return array[..., [places[title] for title in wanted]]
-    # Numbers that stand in for names may start at 0 on one side and at 1 on the other.
+    if {_first_number(theirs), _first_number(ours)} <= {0, 1}:
+        return array
+    known = set(wanted)
     for their, our in zip(theirs, wanted, strict=True):
-        if their.casefold() != our and their.casefold() in wanted and not their.isdigit():
-            warnings.warn(
+        if their.casefold() != our and their.casefold() in known:
+            raise ValueError(
                 f"{name} has {their!r:.40} in another place than the items have it, but not all of "
-                "their columns; matched by place",
-                stacklevel=4,
+                "their columns; expected the items' names (or no names, to match by place)"
             )
-            break
     return array
+
+
+def _first_number(names: Sequence[str]) -> int | None:
+    """Where names start, if they just number their columns in order, as x0, x1 or 1, 2 do."""
+    stem = names[0].rstrip("0123456789")
+    numbers = [title.removeprefix(stem) for title in names]
+    if all(map(str.isdecimal, numbers)) and (np.diff(list(map(int, numbers))) == 1).all():
+        return int(numbers[0])
+    return None

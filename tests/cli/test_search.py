@@ -45,11 +45,10 @@ def test_ids_and_labels_come_back_and_columns_are_matched_by_name(capsys):
     )
 
 
-def test_columns_that_only_partly_match_are_mentioned(capsys):
+def test_columns_that_only_partly_match_are_refused(capsys):
     Path("queries.csv").write_text("y,z\n0.5,2.5\n")
-    assert main([*SEARCH]) == 0
-    err = capsys.readouterr().err
-    assert "has 'y' in another place" in err and "3 items for 1 query" in err
+    assert main([*SEARCH]) == 1
+    assert "has 'y' in another place" in capsys.readouterr().err
 
 
 def test_json_has_exact_labels_and_no_missing_places(capsys):
