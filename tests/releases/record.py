@@ -1,13 +1,10 @@
 """Record a release: python -m tests.releases.record tests/releases/COMMIT
 
 Run it with that release installed. It saves one small object of every kind, what each answered,
-and the public signatures. The tests beside it hold every later commit to each such folder.
+and the names in its manual. The tests beside it hold every later commit to each such folder.
 """
 
-import argparse
 import contextlib
-import dataclasses
-import inspect
 import json
 import pickle
 import sys
@@ -19,11 +16,8 @@ import numpy as np
 import alsh
 from alsh import cli
 from tests.index.helpers import walking
+from tests.releases.surface import flags, signatures
 
-MODULES = ["alsh"] + [
-    f"alsh.{name}" for name in ("theory", "learn", "formats", "strategies", "sklearn", "dask")
-]
-MODULES += ["alsh.integrations.implicit", "alsh.integrations.langchain"]
 # NumPy keeps this generator's stream fixed. Small whole numbers are exact in every store.
 _DRAWS = np.random.RandomState(0)
 ITEMS, SAMPLE, QUERIES = (
@@ -80,46 +74,6 @@ OBJECTS = {
 }
 
 
-def parameters(function):
-    """Each parameter's name, kind and default."""
-    return [
-        [one.name, one.kind.name, None if one.default is one.empty else repr(one.default)]
-        for one in inspect.signature(function).parameters.values()
-    ]
-
-
-def signatures():
-    """The parameters of every public function and method. A field or a property has None."""
-    found = {}
-    for module in map(import_module, MODULES):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            found[path] = parameters(value)
-            if not inspect.isclass(value):
-                continue
-            if dataclasses.is_dataclass(value):
-                found |= {f"{path}.{field.name}": None for field in dataclasses.fields(value)}
-            for owner in value.__mro__:
-                for member in vars(owner) if owner.__module__.startswith("alsh") else ():
-                    if not member.startswith(("_", "set_")):
-                        held = getattr(value, member)
-                        found[f"{path}.{member}"] = parameters(held) if callable(held) else None
-    return found
-
-
-def flags():
-    """The choices and the default of each argument of each command."""
-    commands = argparse.ArgumentParser().add_subparsers()
-    for command in cli.SUBCOMMANDS:
-        command.register(commands)
-    return {
-        f"{name} {flag}": [list(action.choices or ()), repr(action.default)]
-        for name, parser in commands.choices.items()
-        for action in parser._actions
-        for flag in action.option_strings or [action.dest]
-    }
-
-
 def _record_shards(folder):
     import dask.array
 
@@ -161,7 +115,11 @@ def record(folder):
     _record_collection(folder)
     _record_shards(folder)
     _record_labels(folder)
-    for name, table in ("answers", answers), ("signatures", signatures()), ("flags", flags()):
+    for name, table in (
+        ("answers", answers),
+        ("signatures", signatures()),
+        ("flags", flags(shown=True)),
+    ):
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in table.items())
         (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -15,10 +15,10 @@ from alsh.support.metrics import unit_rows
 from tests.cli.running import rows
 from tests.dask.conftest import client as client
 from tests.index.helpers import goodness, recall_of, scanned
-from tests.releases import record
+from tests.releases import record, surface
 from tests.releases.record import IDS, ITEMS, NAMES, QUERIES
 
-FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/signatures.json"))
+FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/answers.json"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
@@ -28,7 +28,10 @@ def release(request):
 
 @pytest.fixture(params=[one for one in FOLDERS if one.name != "863ecdc"], ids=lambda one: one.name)
 def later_release(request):
-    """The first had no collections, no `SimilarityIndex` and no neighbour lists."""
+    """The first had no collections, no `SimilarityIndex` and no neighbour lists.
+
+    Only its files are kept working, and not its programs.
+    """
     return request.param
 
 
@@ -36,25 +39,28 @@ def recorded(release, name):
     return json.loads((release / f"{name}.json").read_text())
 
 
-def test_the_first_release_is_recorded():
-    assert "863ecdc" in [folder.name for folder in FOLDERS]
+def test_the_releases_are_recorded():
+    assert {"863ecdc", "33148d1"} <= {folder.name for folder in FOLDERS}
 
 
-def test_every_call_that_worked_still_binds(release):
-    """Parameters keep their names, places and defaults. A new one has a default."""
-    today = record.signatures()
-    for name, then in recorded(release, "signatures").items():
+def test_every_call_that_worked_still_binds(later_release):
+    """Parameters keep their names, places and defaults. Any may gain a default; a new one has one."""
+    today = surface.signatures()
+    for name, then in recorded(later_release, "signatures").items():
         now = today[name]
         assert (then is None) == (now is None), name
         if then is not None:
-            placed = [one for one in then if one[1].startswith("POSITIONAL")]
-            assert now[: len(placed)] == placed and all(one in now for one in then), name
-            assert all(one[2] is not None for one in now if one not in then), name
+            placed = [one[:2] for one in then if one[1].startswith("POSITIONAL")]
+            assert [one[:2] for one in now[: len(placed)]] == placed, name
+            defaults = {key: default for key, _, default in now}
+            for key, _, default in then:
+                assert defaults.pop(key) == default or default is None, (name, key)
+            assert None not in defaults.values(), name
 
 
-def test_every_flag_remains(release):
-    today = record.flags()
-    for name, (choices, default) in recorded(release, "flags").items():
+def test_every_flag_remains(later_release):
+    today = surface.flags()
+    for name, (choices, default) in recorded(later_release, "flags").items():
         assert set(choices) <= set(today[name][0]) and default == today[name][1], name
 
 
