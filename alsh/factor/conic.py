@@ -3,9 +3,15 @@
 import signal
 import warnings
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 _SCS_INTERRUPTED = -5
+
+
+def has_cvxpy() -> bool:
+    """It is an extra, since its solvers are a third of an installation."""
+    return find_spec("cvxpy") is not None
 
 
 def attempt(problem: Any, solver: str, **options: Any) -> None:

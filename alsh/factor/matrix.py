@@ -1,10 +1,12 @@
 """The max-norm of a matrix, plain or centred."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from alsh.factor.ascent import uniform
+from alsh.factor.conic import has_cvxpy
 from alsh.factor.records import Factorization, checked_lower, warn_if_short
 from alsh.factor.sdp import Programme, require_small
 from alsh.factor.units import Units, in_units
@@ -23,8 +25,9 @@ def factorize(
     from the returned weights and factors, so they hold whatever the solver did.
 
     `solver` is "auto", an accelerated ascent on the dual, or "cvxpy", the semidefinite programme,
-    which is far slower and takes at most 500 rows and columns together. For the inner products of
-    two sets of vectors, `factorize_product` never forms the matrix.
+    which is far slower and takes at most 500 rows and columns together. Without the `cvxpy` extra
+    that warns, and the ascent serves. For the inner products of two sets of vectors,
+    `factorize_product` never forms the matrix.
     """
     tol = as_fraction(tol, "tol")
     solver = as_choice(solver, "solver", ("auto", "cvxpy"))
@@ -32,6 +35,12 @@ def factorize(
     count, width = units.matrix.shape
     if solver == "cvxpy":
         require_small(units.matrix.shape)
+        if not has_cvxpy():
+            warnings.warn(
+                "cvxpy is missing (it is alsh's 'cvxpy' extra), so solver='auto' proves the bounds",
+                stacklevel=2,
+            )
+            solver = "auto"
     p, q = uniform(count), uniform(width)
     if not units.scale:
         return Factorization(

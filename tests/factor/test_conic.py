@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import scs
@@ -26,3 +28,10 @@ def test_ctrl_c_during_scs_starts_no_other_solve(monkeypatch, solve):
     with pytest.raises(KeyboardInterrupt):
         solve()
     assert len(calls) == 1
+
+
+def test_without_cvxpy_the_ascent_proves_the_same_norm(monkeypatch):
+    expected = alsh.factorize(SIM[:6, :6], solver="cvxpy").upper
+    monkeypatch.setitem(sys.modules, "cvxpy", None)
+    with pytest.warns(UserWarning, match="'cvxpy' extra"):
+        assert alsh.factorize(SIM[:6, :6], solver="cvxpy").upper == pytest.approx(expected, 1e-3)

@@ -44,7 +44,7 @@ def test_the_releases_are_recorded():
 
 
 def test_every_call_that_worked_still_binds(later_release):
-    """Parameters keep their names, places and defaults. Any may gain a default; a new one has one."""
+    """Parameters keep their names, places and defaults. A new one has a default."""
     today = surface.signatures()
     for name, then in recorded(later_release, "signatures").items():
         now = today[name]

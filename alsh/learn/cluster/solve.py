@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from alsh.factor.conic import has_cvxpy
 from alsh.factor.records import ConvergenceWarning
 from alsh.learn.cluster.certificate import Relaxed, certify
 from alsh.learn.cluster.convex import MAX_NODES, solve_convex
@@ -13,12 +14,12 @@ from alsh.learn.cluster.graph import Graph, Known
 from alsh.learn.cluster.lowrank import solve_low_rank
 from alsh.learn.cluster.rounding import best_labels
 from alsh.learn.inputs import generator
-from alsh.support.checks import Array, as_choice, as_fraction, as_integer
+from alsh.support.checks import Array, as_choice, as_fraction, as_integer, optional
 from alsh.support.threads import serial_blas
 
 RELAXATIONS = ("max-norm", "absolute", "squared", "trace-norm")
 SOLVERS = ("auto", "cvxpy", "low-rank")
-SMALL = 30  # nodes up to which "auto" means cvxpy
+SMALL = 30  # nodes up to which "auto" means cvxpy, if it is installed
 TOL, MAX_ITER = 1e-4, 300
 
 
@@ -72,12 +73,13 @@ def _needs_cvxpy(nodes: int, relaxation: str, solver: str) -> bool:
             raise ValueError(f"relaxation is {relaxation!r}; solver='low-rank' needs 'max-norm'")
         return False
     if solver == "auto" and relaxation == "max-norm":
-        return nodes <= SMALL
+        return nodes <= SMALL and has_cvxpy()
     if nodes > MAX_NODES:
         raise ValueError(
             f"sim has {nodes:,} rows and columns to label; solver='cvxpy' and the relaxations "
             f"other than 'max-norm' take at most {MAX_NODES}"
         )
+    optional("cvxpy", "cvxpy")
     return True
 
 

@@ -1,4 +1,5 @@
 import math
+import sys
 import tracemalloc
 
 import numpy as np
@@ -122,6 +123,14 @@ def test_a_failure_of_cvxpy_is_reported_and_survived(monkeypatch):
     monkeypatch.setattr(cvxpy.Problem, "solve", fail)
     with pytest.warns(ConvergenceWarning, match="cvxpy failed"):
         assert Clustering(random_state=0).fit(PAPER).objective_ == pytest.approx(22.9)
+
+
+def test_only_the_other_relaxations_need_cvxpy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cvxpy", None)
+    model = Clustering(random_state=0).fit(PAPER)
+    assert model.objective_ == pytest.approx(22.9) and model.bound_ >= model.objective_
+    with pytest.raises(ImportError, match="'cvxpy' extra"):
+        Clustering(relaxation="absolute").fit(PAPER)
 
 
 def test_the_bound_holds_after_one_sweep():
