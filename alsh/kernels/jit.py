@@ -24,6 +24,7 @@ from numba.core import compiler, config
 from numba.core.compiler_lock import global_compiler_lock
 
 from alsh.kernels.boxing import BoxingContext
+from alsh.kernels.linking import KernelLibrary, PieceContext, PieceLibrary
 from alsh.support.locks import hold_across_forks
 
 _IMPORT = re.compile(rb"^from alsh\.kernels\.([\w.]+) import", re.MULTILINE)
@@ -75,14 +76,13 @@ def spliced(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _piece(function: Callable[..., Any], inlined: bool) -> Callable[..., Any]:
-    return _jit(
-        function, forceinline=inlined, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
-    )
+    options = {"no_cpython_wrapper": True, "_nrt": False, "pipeline_class": _PieceCompiler}
+    return _jit(function, forceinline=inlined, **options)
 
 
 def _jit(function: Callable[..., Any], **options: Any) -> Any:
     with _jit_enabled():
-        return numba.njit(error_model="numpy", **options)(function)
+        return numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
 
 
 @contextmanager
@@ -100,10 +100,20 @@ def _jit_enabled() -> Iterator[None]:
 
 
 class _Compiler(compiler.Compiler):
+    context: type = BoxingContext
+    library: type = KernelLibrary
+
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.targetctx.__class__ = BoxingContext  # each compilation has its own copy
+        state = self.state
+        state.targetctx.__class__ = self.context  # each compilation has its own copy
+        state.library = self.library(state.targetctx.codegen(), function.__qualname__)
+        state.library.enable_object_caching()
         with _jit_enabled():
             return super().compile_extra(function)
+
+
+class _PieceCompiler(_Compiler):
+    context, library = PieceContext, PieceLibrary
 
 
 @cache

@@ -13,7 +13,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
 _I1, _I8, _I16, _I32, _I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
 
@@ -218,22 +219,15 @@ def reinterpret(typing: Any, lanes: Any, dtype: Any) -> Any:
 
 
 def _define_operator(symbol: Any, integer: str, real: str = "") -> None:
-    @intrinsic
-    def apply(typing: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return getattr(builder, real if left.real else integer)(*values)
+    @infer_global(symbol)
+    class Typing(AbstractTemplate):
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            fits = isinstance(arguments[0], Lanes) and arguments[0] == arguments[1]
+            return arguments[0](*arguments) if fits else None
 
-        return left(left, right), emit
-
-    @overload(symbol, jit_options={"forceinline": True})
-    def choose(left: Any, right: Any) -> Any:
-        if not isinstance(left, Lanes) or left != right:
-            return None
-
-        def run(left: Any, right: Any) -> Any:
-            return apply(left, right)
-
-        return run
+    @lower_builtin(symbol, Lanes, Lanes)
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return getattr(builder, real if signature.return_type.real else integer)(*values)
 
 
 _define_operator(operator.add, "add", "fadd")
