@@ -12,7 +12,7 @@ import alsh
 SOURCE = Path(alsh.__file__).parent
 LAYERS = [
     ["support"],
-    ["kernels", "factor"],
+    ["kernels", "factor", "calibration"],
     ["codes"],
     ["index", "theory", "learn"],
     ["similarity", "collection"],
@@ -87,10 +87,9 @@ def test_imports_go_one_way():
     [
         (
             "index",
-            "limits data inputs model search recall state train updates snapshot writes storage "
-            "answers merging searching",
+            "limits data inputs model search recall state train write storage answers searching",
         ),
-        ("kernels", "boxing jit common search build fitting"),
+        ("kernels", "boxing linking jit common search build fitting"),
     ],
 )
 def test_imports_go_one_way_within_a_package(package, order):

@@ -37,8 +37,8 @@ from alsh.index.limits import (
 from alsh.index.recall.validation import measured_recall, warn_unmeasured
 from alsh.index.state import Settings, State
 from alsh.index.train.build import NO_ROWS, Extras, fit_index, recalibrated, shuffled_sample
-from alsh.index.updates import Change, Patch
-from alsh.index.writes import Writes
+from alsh.index.write.background import Writes
+from alsh.index.write.changes import Change, Patch
 from alsh.support.archive import Archive
 from alsh.support.checks import (
     METRICS,

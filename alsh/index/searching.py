@@ -8,10 +8,10 @@ from alsh.index import answers
 from alsh.index.data.filter import Filter, IdFilter, Ids
 from alsh.index.inputs import Filters
 from alsh.index.limits import require_range_fits
-from alsh.index.merging import Answers, merged, merged_lists
 from alsh.index.search.exact import merge_selected
-from alsh.index.snapshot import Snapshot
+from alsh.index.search.merging import Answers, merged, merged_lists
 from alsh.index.state import State
+from alsh.index.write.buffer import Snapshot
 from alsh.support.checks import Array, readonly
 
 _FLOAT32 = np.dtype(np.float32)

@@ -6,6 +6,7 @@ single index does, because they do so with its code.
 
 import numpy as np
 
+from alsh.calibration.confidence import lower_bound
 from alsh.index import answers
 from alsh.index.data.filter import NO_FILTER, Filter, IdFilter
 from alsh.index.index import Index
@@ -27,8 +28,6 @@ from alsh.index.limits import (
     foresee_range,
     require_range_fits,
 )
-from alsh.index.merging import Answers, merged, merged_lists
-from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.curves import KS, nearest_ks
 from alsh.index.recall.validation import (
     HeldOut,
@@ -38,6 +37,7 @@ from alsh.index.recall.validation import (
     split_sample,
     warn_unmeasured,
 )
+from alsh.index.search.merging import Answers, merged, merged_lists
 from alsh.support.checks import Array
 
 __all__ = [

@@ -26,10 +26,11 @@ class KernelLibrary(JITCodeLibrary):
     """The code of a function that Python calls."""
 
     def finalize(self) -> None:
-        needed = self._linking_libraries = list(dict.fromkeys(self._linking_libraries))
-        for library in needed:  # which grows on the way
-            if isinstance(library, PieceLibrary):
-                needed += [one for one in dict.fromkeys(library._linking_libraries) if one not in needed]
+        needed, opened = self._linking_libraries, set()
+        for library in needed:  # which grows on the way; numba links each once
+            if isinstance(library, PieceLibrary) and library not in opened:
+                opened.add(library)
+                needed += library._linking_libraries
         self._own = {one.name for one in self._final_module.functions if not one.is_declaration}
         super().finalize()
 

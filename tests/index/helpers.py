@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import updates
 from alsh.index.recall.policy import RecallPolicy
 from alsh.index.search import costs
 from alsh.index.search.scan import Scanner
 from alsh.index.state import State
 from alsh.index.train import autotune_cells, build
+from alsh.index.write import changes as updates
 from alsh.synthetic import synthetic_workload
 
 DIMENSIONS = 12

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import updates, writes
 from alsh.index.model.quantizer import Quantizer
 from alsh.index.search import exact
 from alsh.index.search.scan import Scanner
+from alsh.index.write import background as writes
+from alsh.index.write import changes as updates
 from tests.index.helpers import DIMENSIONS, ITEMS, QUERIES, SAMPLE, assert_same, scanning, shared
 from tests.support.processes import PATIENCE, forking, succeeds_in_a_fork
 from tests.support.processes import hearing_ctrl_c as hearing_ctrl_c

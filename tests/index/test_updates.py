@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import updates, writes
 from alsh.index.data.blocks import Blocks
 from alsh.index.data.table import Table
 from alsh.index.model.quantizer import Quantizer
+from alsh.index.write import background as writes
+from alsh.index.write import changes as updates
 from alsh.synthetic import synthetic_workload
 from tests.index.helpers import (
     DIMENSIONS,

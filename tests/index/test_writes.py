@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import updates, writes
+from alsh.index.write import background as writes
+from alsh.index.write import changes as updates
 from alsh.support.background import Background
 from alsh.support.threads import checkpoint
 from tests.index.helpers import ITEMS, QUERIES, SAMPLE, assert_same, gaussian, scanning, shared
@@ -173,7 +174,7 @@ def test_a_signal_handler_can_save_during_a_write_but_not_write(monkeypatch, cou
             index.add(QUERIES[0])
 
     # A small write is interrupted as it joins its batch, and a large one as it is planned.
-    owner, name = (writes.Snapshot, "written") if count == 1 else (writes, "foresee")
+    owner, name = (writes.Snapshot, "written") if count == 1 else (writes, "plan_maintenance")
     step, previous = getattr(owner, name), signal.signal(signal.SIGINT, handle)
     monkeypatch.setattr(owner, name, lambda *a: signal.raise_signal(signal.SIGINT) or step(*a))
     try:
@@ -196,7 +197,7 @@ def test_expected_recall_takes_pending_writes_in(idle):
 def test_a_process_can_exit_during_a_refit():
     script = """
 import threading, time, numpy, alsh
-from alsh.index import updates
+from alsh.index.write import changes as updates
 from alsh.support.threads import map_spans
 fitting = threading.Event()
 updates.fit_index = lambda *_: fitting.set() or map_spans(lambda *_: time.sleep(0.01), 10**6, 1, 1)

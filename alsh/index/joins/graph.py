@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from alsh.calibration.confidence import lower_bound
 from alsh.index import answers
 from alsh.index.data.filter import Filter
 from alsh.index.joins.efforts import Scan, Walk, least, scans, span_of, walks
 from alsh.index.joins.sample import Sample, can_vouch
-from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.validation import higher_is_better
 from alsh.index.state import State
 from alsh.kernels.common.scoring import finish_rankings

@@ -11,12 +11,12 @@ from functools import partial
 
 import numpy as np
 
+from alsh.calibration.confidence import lower_bound
 from alsh.index.data.table import Table
 from alsh.index.joins.efforts import Scan, Walk, by_rule, least, rule_cost, scans, span_of, walks
 from alsh.index.joins.exact import join_exactly
 from alsh.index.joins.sample import Sample, can_vouch
 from alsh.index.limits import MAX_RESULTS
-from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.validation import higher_is_better
 from alsh.index.search import costs
 from alsh.index.state import State

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from alsh.calibration.confidence import lower_bound
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.model.space import query_lengths
-from alsh.index.recall.confidence import lower_bound
 from alsh.index.recall.curves import BOUND, KS, PARAMS, SWEEP, RecallCurves, far_apart
 from alsh.index.recall.routing import Routing
 from alsh.index.recall.validation import ValidationQueries, higher_is_better

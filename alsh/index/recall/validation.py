@@ -8,6 +8,7 @@ import numpy as np
 
 from alsh.index.data.store import VectorStore
 from alsh.index.search.exact import search_exactly
+from alsh.index.search.merging import higher_is_better
 from alsh.index.search.requests import excluding_matrix
 from alsh.kernels.common.scoring import L2, Request
 from alsh.support.checks import Array
@@ -19,11 +20,6 @@ DEPTH = 100  # exact answers for each: the largest k that is calibrated
 # A query is a copy of the answer that lies under this share as far from it as the median of its
 # best few. So it still is one after rounding, or after its text was embedded again.
 _COPY_SHARE, _COPY_DEPTH = 0.25, 10
-
-
-def higher_is_better(metric: int | str, scores: Array) -> Array:
-    """Scores with their sign turned where the metric, by number or by name, is a distance."""
-    return -scores if metric in (L2, "l2") else scores
 
 
 def measured_recall(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index import writes
+from alsh.index.write import background as writes
 from alsh.support import buffers
 from alsh.support.archive import load_archive, save_archive
 from alsh.support.buffers import is_on_disk

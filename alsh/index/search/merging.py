@@ -2,11 +2,15 @@
 
 import numpy as np
 
-from alsh.index.recall.validation import higher_is_better
 from alsh.kernels.common.scoring import L2
 from alsh.support.checks import Array
 
 Answers = tuple[Array, Array]
+
+
+def higher_is_better(metric: int | str, scores: Array) -> Array:
+    """Scores with their sign turned where the metric, by number or by name, is a distance."""
+    return -scores if metric in (L2, "l2") else scores
 
 
 def merged(parts: list[Answers], metric: int | str, k: int) -> Answers:

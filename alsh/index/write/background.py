@@ -7,9 +7,9 @@ same calls have given the same index, however far the background had come at eac
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from alsh.index.snapshot import Snapshot
 from alsh.index.state import State
-from alsh.index.updates import Change, Outlook, Patch, Step, foresee, prepare
+from alsh.index.write.buffer import Snapshot
+from alsh.index.write.changes import Change, Maintenance, Patch, Step, plan_maintenance, prepare
 from alsh.support.background import Background
 from alsh.support.buffers import is_on_disk
 from alsh.support.locks import ReadWriteLock
@@ -44,18 +44,18 @@ class Writes:
             state = self.snapshot.state
             next_id = max(state.next_id, int(change.ids.max(initial=-1)) + 1)
             sizes = len(change.ids), len(change.leaving)
-            outlook = foresee(Outlook.of(state), *sizes, next_id, store.has_vectors)
+            plan = plan_maintenance(Maintenance.of(state), *sizes, next_id, store.has_vectors)
             while self.snapshot.state is state:
-                self.commit(prepare(state, [change], outlook, thread_count(self.threads)))
+                self.commit(prepare(state, [change], plan, thread_count(self.threads)))
             return
         snapshot = self.snapshot
-        if len(snapshot.batches) == len(snapshot.outlooks) > 0:
+        if len(snapshot.batches) == len(snapshot.plans) > 0:
             most = _MAX_PENDING_ON_DISK if is_on_disk(store.array) else _MAX_PENDING
             if snapshot.pending_bytes > most:
                 self._apply_until(snapshot.applied + 1)
         with self.lock.brief:
             self.snapshot = snapshot = self.snapshot.written(change)
-        if len(snapshot.batches) == len(snapshot.outlooks):
+        if len(snapshot.batches) == len(snapshot.plans):
             self.background.request(self._keep_up)
 
     def commit(self, patch: Patch) -> None:
@@ -99,18 +99,18 @@ class Writes:
 
     def _applied_to_copy(self, now: Snapshot) -> State:
         copying = Step.REPACK if now.state.scanner else Step.REFIT
-        outlook = now.outlooks[-1]._replace(step=max(copying, *(one.step for one in now.outlooks)))
+        plan = now.plans[-1]._replace(step=max(copying, *(one.step for one in now.plans)))
         changes = [batch.change for batch in now.batches]
-        return prepare(now.state, changes, outlook, thread_count(self.threads)).state
+        return prepare(now.state, changes, plan, thread_count(self.threads)).state
 
     def _seal(self) -> int:
         with self.lock.brief:
             self.snapshot = snapshot = self.snapshot.sealed()
-        return snapshot.applied + len(snapshot.outlooks)
+        return snapshot.applied + len(snapshot.plans)
 
     def _keep_up(self) -> None:
         threads = max(thread_count(self.threads) - 1, 1)  # which leaves a core to the searches
-        while self.snapshot.outlooks:
+        while self.snapshot.plans:
             checkpoint()
             self._apply_next(threads)
 
@@ -122,12 +122,12 @@ class Writes:
         """Apply the first batch; or all up to the last one of the largest step, in that step."""
         with self.lock.worker:
             snapshot = self.snapshot
-            steps = [outlook.step for outlook in snapshot.outlooks]
+            steps = [plan.step for plan in snapshot.plans]
             if not steps or (until is not None and snapshot.applied >= until):
                 return
             count = 1 if max(steps) == Step.IN_PLACE else len(steps) - steps[::-1].index(max(steps))
             changes = [batch.change for batch in snapshot.batches[:count]]
-            patch = prepare(snapshot.state, changes, snapshot.outlooks[count - 1], threads)
+            patch = prepare(snapshot.state, changes, snapshot.plans[count - 1], threads)
 
             def publish() -> None:
                 if not patch.is_stale(snapshot.state):  # or else the caller's loop tries again

@@ -14,7 +14,7 @@ from alsh.index.data.idmap import IdMap
 from alsh.index.data.table import Table
 from alsh.index.recall.policy import Drift
 from alsh.index.state import Settings, State
-from alsh.index.updates import Change, Outlook, foresee, survivors
+from alsh.index.write.changes import Change, Maintenance, plan_maintenance, survivors
 from alsh.support.checks import Array
 from alsh.support.lazy import cached_property
 
@@ -73,7 +73,7 @@ class Part(NamedTuple):
 
 
 class Snapshot:
-    """The first `batches` are sealed, and have `outlooks`. One more may take further writes.
+    """The first `batches` are sealed, and have `plans`. One more may take further writes.
 
     `count` and `next_id` include them all, and `applied` counts the batches before them.
     """
@@ -84,37 +84,39 @@ class Snapshot:
         count: int,
         next_id: int,
         batches: tuple[Batch, ...] = (),
-        outlooks: tuple[Outlook, ...] = (),
+        plans: tuple[Maintenance, ...] = (),
         applied: int = 0,
     ) -> None:
         self.state, self.count, self.next_id = state, count, next_id
-        self.batches, self.outlooks, self.applied = batches, outlooks, applied
+        self.batches, self.plans, self.applied = batches, plans, applied
 
     def written(self, change: Change) -> "Snapshot":
         """This snapshot after a change, whose vectors are copied."""
-        state, batches, outlooks = self.state, self.batches, self.outlooks
-        sealed, ids = len(outlooks), change.ids.tolist()
+        state, batches, plans = self.state, self.batches, self.plans
+        sealed, ids = len(plans), change.ids.tolist()
         empty = state.settings, state.table.dimensions, frozenset[int](), dict[int, Array]()
         batch = batches[sealed] if len(batches) > sealed else Batch(*empty)
         rows = dict(zip(ids, change.vectors.array.copy(), strict=True))
         batch = batch.after(change.leaving.tolist(), rows)
         count = self.count + len(ids) - len(change.leaving)
         next_id = max(self.next_id, max(ids, default=-1) + 1)
-        after = Snapshot(state, count, next_id, (*batches[:sealed], batch), outlooks, self.applied)
+        after = Snapshot(state, count, next_id, (*batches[:sealed], batch), plans, self.applied)
         return after.sealed() if batch.is_full else after
 
     def sealed(self) -> "Snapshot":
         """This snapshot with no batch left open."""
-        state, batches, outlooks = self.state, self.batches, self.outlooks
-        if len(batches) == len(outlooks):
+        state, batches, plans = self.state, self.batches, self.plans
+        if len(batches) == len(plans):
             return self
         sizes = len(batches[-1].entering), len(batches[-1].leaving)
-        last = foresee(outlooks[-1] if outlooks else Outlook.of(state), *sizes, self.next_id, True)
-        return Snapshot(state, self.count, self.next_id, batches, (*outlooks, last), self.applied)
+        last = plan_maintenance(
+            plans[-1] if plans else Maintenance.of(state), *sizes, self.next_id, True
+        )
+        return Snapshot(state, self.count, self.next_id, batches, (*plans, last), self.applied)
 
     def settled(self, state: State, batches: int) -> "Snapshot":
         """This snapshot around a state that has taken in its first few batches."""
-        left = self.batches[batches:], self.outlooks[batches:]
+        left = self.batches[batches:], self.plans[batches:]
         return Snapshot(state, self.count, self.next_id, *left, self.applied + batches)
 
     @property

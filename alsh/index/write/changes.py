@@ -1,8 +1,8 @@
 """Applying changes to a state.
 
-A `Change` says what is to happen, and `foresee` how. `prepare` does whatever can fail (encoding,
-allocating, fitting, calibrating) while searches go on, and returns a `Patch`, whose `apply` is
-quick and cannot fail.
+A `Change` says what is to happen, and `plan_maintenance` how. `prepare` does whatever can fail
+(encoding, allocating, fitting, calibrating) while searches go on, and returns a `Patch`, whose
+`apply` is quick and cannot fail.
 
 Most changes are made in place. Now and then the blocks are packed and calibrated again, or
 everything is fitted again. Either costs about as much for each item that changed, whatever the
@@ -50,7 +50,7 @@ class Step(IntEnum):
     IN_PLACE, REPACK, REFIT = range(3)
 
 
-class Outlook(NamedTuple):
+class Maintenance(NamedTuple):
     """What is known of a state from counts alone: its number of items, whether they have codes,
     and the `step` that leads to it."""
 
@@ -61,12 +61,14 @@ class Outlook(NamedTuple):
     step: Step = Step.IN_PLACE
 
     @classmethod
-    def of(cls, state: State) -> "Outlook":
+    def of(cls, state: State) -> "Maintenance":
         return cls(len(state.table), state.scanner is not None, state.drift, state.next_id)
 
 
-def foresee(before: Outlook, added: int, removed: int, next_id: int, stored: bool) -> Outlook:
-    """The outlook after a change."""
+def plan_maintenance(
+    before: Maintenance, added: int, removed: int, next_id: int, stored: bool
+) -> Maintenance:
+    """The plan after a change."""
     count, old = before.items + added - removed, before.drift
     drift = Drift(
         old.fitted, old.added + added, old.removed + removed, old.unchecked + added + removed
@@ -74,13 +76,13 @@ def foresee(before: Outlook, added: int, removed: int, next_id: int, stored: boo
     grown = drift.fitted + drift.added >= _REFIT_FACTOR * drift.fitted
     shrunk = _REFIT_FACTOR * (drift.fitted - drift.removed) <= drift.fitted
     if stored and (grown or shrunk or (not before.coded and count >= MIN_TO_SCAN)):
-        return Outlook(count, count >= MIN_TO_SCAN, Drift(count), next_id, Step.REFIT)
+        return Maintenance(count, count >= MIN_TO_SCAN, Drift(count), next_id, Step.REFIT)
     outgrown = not stored and count >= _REFIT_FACTOR * drift.fitted
     if before.coded and (drift.unchecked > _REPACK_SHARE * count or outgrown):
         bare = Drift(count if outgrown else drift.fitted)
         drift = drift._replace(unchecked=0) if stored else bare
-        return Outlook(count, True, drift, next_id, Step.REPACK)
-    return Outlook(count, before.coded, drift, next_id)
+        return Maintenance(count, True, drift, next_id, Step.REPACK)
+    return Maintenance(count, before.coded, drift, next_id)
 
 
 def survivors(changes: Sequence[Change]) -> list[Array]:
@@ -140,26 +142,26 @@ class Patch(NamedTuple):
         return state
 
 
-def prepare(state: State, changes: Sequence[Change], outlook: Outlook, threads: int) -> Patch:
-    """The patch that leads to `outlook`. `state` stays as it is.
+def prepare(state: State, changes: Sequence[Change], plan: Maintenance, threads: int) -> Patch:
+    """The patch that leads to `plan`. `state` stays as it is.
 
     In place, there must be just one change.
     """
-    after = replace(state, drift=outlook.drift, next_id=outlook.next_id)
-    if outlook.step == Step.REFIT:
+    after = replace(state, drift=plan.drift, next_id=plan.next_id)
+    if plan.step == Step.REFIT:
         kept, _, vectors, ids = _net(state, changes)
         order = np.argsort(np.append(state.table.ids[kept], ids))
         whole = state.table.joined(kept, vectors, ids, order)
         fresh = fit_index(state.settings, whole.store, whole.ids, threads)
-        return Patch(replace(fresh, next_id=outlook.next_id))
+        return Patch(replace(fresh, next_id=plan.next_id))
     if state.scanner is None:
-        return Patch(replace(after, table=state.table.with_room(outlook.items)), changes[0])
-    if outlook.step == Step.IN_PLACE:
+        return Patch(replace(after, table=state.table.with_room(plan.items)), changes[0])
+    if plan.step == Step.IN_PLACE:
         return _in_place(after, state.scanner, changes[0], state.drift.churn, threads)
     packed = _repacked(after, state.scanner, changes, threads)
     if state.table.store.has_vectors:
         return Patch(recalibrated(packed, None, Extras.of(state.scanner.blocks), threads))
-    if outlook.drift.fitted > state.drift.fitted:
+    if plan.drift.fitted > state.drift.fitted:
         _warn_of_growth()
     return Patch(packed)
 

@@ -1,0 +1,1 @@
+"""Writes: buffered at once, and applied to the state in the background."""
