@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from alsh.codes.embedding import Embedding as Embedding
     from alsh.codes.embedding import embed as embed
+    from alsh.codes.family import HashFamily as HashFamily
     from alsh.codes.family import hash_family as hash_family
     from alsh.codes.hasher import Hasher as Hasher
+    from alsh.codes.rounded import FactorCodes as FactorCodes
+    from alsh.codes.rounded import round_factors as round_factors
     from alsh.collection.collection import Collection as Collection
     from alsh.factor import factorize as factorize
     from alsh.factor import factorize_product as factorize_product
@@ -28,7 +31,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "alsh.factor": ["factorize", "factorize_product"],
     "alsh.codes.hasher": ["Hasher"],
-    "alsh.codes.family": ["hash_family"],
+    "alsh.codes.family": ["HashFamily", "hash_family"],
+    "alsh.codes.rounded": ["FactorCodes", "round_factors"],
     "alsh.codes.embedding": ["Embedding", "embed"],
     "alsh.collection.collection": ["Collection"],
     "alsh.index.hamming": ["HammingIndex"],

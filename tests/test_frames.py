@@ -120,6 +120,25 @@ def test_a_product_matches_columns_by_name():
     np.testing.assert_allclose(found.U @ found.V.T, VALUES @ VALUES.T, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: alsh.embed(FRAME, 16),
+        lambda: alsh.hash_family(FRAME[:9]).sample(16),
+        lambda: alsh.round_factors(alsh.factorize(FRAME), 16),
+        lambda: alsh.round_factors(alsh.factorize_product(VALUES, FRAME), 16),
+    ],
+)
+def test_unseen_rows_are_matched_by_name(make):
+    codes = pickle.loads(pickle.dumps(make()))
+    np.testing.assert_array_equal(codes.encode_rows(SHUFFLED["arrow"]), codes.encode_rows(VALUES))
+
+
+def test_an_unseen_column_is_matched_to_the_names_of_the_rows():
+    codes = alsh.round_factors(alsh.factorize(FRAME), 64)
+    np.testing.assert_array_equal(codes.encode_columns(FRAME["mass"][::-1]), codes.column_codes[3])
+
+
 def test_the_metrics_have_their_usual_names():
     names = ["IP", "dot", "inner_product", "angular", "Cosine", "euclidean", "sqeuclidean"]
     assert list(map(as_metric, names)) == ["ip"] * 3 + ["cosine"] * 2 + ["l2"] * 2

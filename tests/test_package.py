@@ -28,7 +28,9 @@ def test_the_public_names():
         "CoClustering",
         "Collection",
         "Embedding",
+        "FactorCodes",
         "HammingIndex",
+        "HashFamily",
         "Hasher",
         "Index",
         "MetricEmbedding",
@@ -40,6 +42,7 @@ def test_the_public_names():
         "factorize",
         "factorize_product",
         "hash_family",
+        "round_factors",
         "symmetric_lsh",
     ]
     assert all(getattr(alsh, name).__doc__ for name in alsh.__all__)

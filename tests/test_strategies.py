@@ -34,6 +34,48 @@ def test_true_claims_are_rejected_no_more_often_than_stated():
     assert rejected <= 20
 
 
+NAMES = {
+    "huge integers": lambda member: 2**63 + member if member else 0,
+    "wider than 64 bits": lambda member: 2**130 + member,
+    "fractions": lambda member: member / 7,
+    "strings": lambda member: f"word {member}",
+    "bytes": lambda member: b"\0" * member,
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", NAMES.values(), ids=NAMES)
+def test_hashes_are_any_values_that_can_be_equal(name):
+    hashes, claim = minhashes(2000), {"alpha": 0.5, "theta": -0.5}
+    named = [list(map(name, row)) for row in hashes.tolist()]
+    bias = check_alpha(jaccard(SETS), hashes, hashes, **claim)
+    assert check_alpha(jaccard(SETS), named, np.array(named, object), **claim) == bias
+
+
+def test_hashes_of_two_dtypes_are_not_rounded_to_one():
+    rows, columns = np.full((1, 99), 2**62 + 1), np.full((1, 99), 2.0**62)
+    assert check_alpha([[-1]], rows, columns, alpha=1) < 1
+
+
+def test_packed_codes_without_their_length_get_a_hint():
+    codes = (family := alsh.hash_family(PAPER)).sample(8000)
+    with pytest.raises(AssertionError, match="packed codes.*bits=8000"):
+        check_alpha(
+            PAPER, codes.row_codes, codes.column_codes, alpha=family.alpha, theta=family.theta
+        )
+
+
+def test_it_says_when_it_could_not_have_refuted_the_claim():
+    coins = np.random.default_rng(0).integers(2, size=(8, 1000))
+    with pytest.warns(UserWarning, match="1000 draws are too few to refute alpha=30"):
+        check_alpha(jaccard(SETS), coins[:4], coins[4:], alpha=30)
+    for draws in 4, 20:
+        with pytest.warns(UserWarning, match="too few"):
+            check_alpha([[1]], coins[:1, :draws], coins[:1, :draws], alpha=10)
+    with pytest.warns(UserWarning, match="too few"):  # as would one rate of 0.8 for both
+        check_alpha([[0.5, 0.7]], np.ones((1, 200)), np.tile(np.arange(200) < 160, (2, 1)), alpha=1)
+
+
 def test_plain_hyperplane_rounding_fails():
     factors = alsh.factorize(PAPER, center=True)
     U, V = (side / np.sqrt(factors.upper) for side in (factors.U, factors.V))
@@ -51,7 +93,7 @@ def test_plain_hyperplane_rounding_fails():
     [
         ({"row_hashes": np.ones((3, 8), int)}, "row_hashes has shape"),
         ({"column_hashes": np.ones((2, 9), int)}, "column_hashes has 9 draws"),
-        ({"row_hashes": np.full((2, 8), 0.5)}, "whole numbers"),
+        ({"row_hashes": np.full((2, 8), np.nan)}, "row_hashes has NaN in row 0"),
         ({"bits": 8}, "expected 1 uint8"),
         ({"alpha": np.nan}, "alpha is nan"),
         ({"alpha": -1}, "alpha is -1"),

@@ -64,6 +64,8 @@ def _codes(rng: Any) -> None:
     index = alsh.HammingIndex(codes)
     index.search(codes[:2])
     index.search_within(codes[:2], 1)
+    index.add(codes[:2])
+    alsh.round_factors(alsh.factorize_product(items, items), 16).encode_rows(items)
     sim = items[:6] @ items[:6].T
     alsh.embed(sim, 8)
     alsh.embed(sim, 8, symmetric=True)

@@ -12,7 +12,17 @@ from alsh.codes.packed import MAX_BITS as MAX_SEARCHED_BITS
 from alsh.factor.units import in_units
 from alsh.kernels.build.signs import pack_signs
 from alsh.support.archive import Archive
-from alsh.support.checks import Array, as_array, as_flag, as_integer, as_matrix, readonly
+from alsh.support.checks import (
+    Array,
+    as_array,
+    as_flag,
+    as_integer,
+    as_matched,
+    as_matrix,
+    as_named,
+    readonly,
+)
+from alsh.support.frames import Names
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import serial_blas
 
@@ -36,6 +46,7 @@ class Embedding(Saveable):
     bits: int
     alpha: float
     theta: float
+    _names: Names = field(default=None, repr=False, kw_only=True)  # of a data frame's columns
 
     def estimate(self) -> Array:
         """The whole matrix, as the codes tell it."""
@@ -56,7 +67,7 @@ class Embedding(Saveable):
         inferred from how the embedding's own rows vary. The codes are fitted, as those of `embed`
         are, so they are not unbiased even where the embedding's are.
         """
-        array = as_array(similarities, "similarities")
+        array = as_matched(similarities, "similarities", self._names)
         single = array.ndim == 1 and len(array) > 0
         shape = {"dimensions": len(self.column_codes), "empty": True}
         values, known = _as_partial(array[None] if single else array, "similarities", **shape)
@@ -74,7 +85,8 @@ class Embedding(Saveable):
         return codes[0] if single else codes
 
     def _to_archive(self) -> Contents:
-        fields = {"bits": self.bits, "alpha": self.alpha, "theta": self.theta}
+        fields: dict[str, object] = {"bits": self.bits, "alpha": self.alpha, "theta": self.theta}
+        fields |= {"columns": self._names} if self._names else {}
         return fields, {"row_codes": self.row_codes, "column_codes": self.column_codes}
 
     @classmethod
@@ -82,7 +94,8 @@ class Embedding(Saveable):
         bits = archive.integer("bits", 1, MAX_BITS)
         rows, columns = (archive.array(n, np.uint8, (None, (bits + 7) // 8)) for n in cls._LAZY)
         archive.require(len(rows) and len(columns), "it has no codes")
-        return cls(rows, columns, bits, archive.real("alpha", 0), archive.real("theta"))
+        alpha, theta = archive.real("alpha", 0), archive.real("theta")
+        return cls(rows, columns, bits, alpha, theta, _names=archive.names("columns", len(columns)))
 
 
 def embed(sim: Any, bits: int, *, symmetric: bool = False, seed: int = 0) -> Embedding:
@@ -94,6 +107,7 @@ def embed(sim: Any, bits: int, *, symmetric: bool = False, seed: int = 0) -> Emb
 
     NaN marks an unknown entry, which counts for nothing. Each row and column needs a known one.
     """
+    sim, names = as_named(sim, "sim")
     values, known = _as_partial(sim, "sim")
     units = in_units(np.where(known, values, values.flat[known.argmax()]), True)
     bits = as_integer(bits, "bits", most=MAX_BITS)
@@ -106,7 +120,8 @@ def embed(sim: Any, bits: int, *, symmetric: bool = False, seed: int = 0) -> Emb
     _require_some_known(reached.T, "sim", "column")
     with serial_blas():
         rows, columns, alpha, theta = anneal(units.matrix, known, bits, symmetric, generator)
-    return Embedding(_pack(rows), _pack(columns), bits, units.scale * alpha, units.theta(theta))
+    alpha, theta = units.scale * alpha, units.theta(theta)
+    return Embedding(_pack(rows), _pack(columns), bits, alpha, theta, _names=names)
 
 
 def draw_codes(

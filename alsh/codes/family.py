@@ -1,7 +1,7 @@
 """Exact asymmetric hash families for a similarity matrix."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,12 +11,15 @@ from alsh.codes.matrix.mixture import Cuts, fit_cuts, require_mixable
 from alsh.codes.matrix.rounding import Rounding, krivine_rounding, tight_rounding
 from alsh.factor.algebra import squares
 from alsh.factor.units import Units, in_units
-from alsh.support.checks import Array, as_choice
+from alsh.support.archive import Archive
+from alsh.support.checks import Array, as_choice, as_named
+from alsh.support.frames import Names
+from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import serial_blas
 
 
 @dataclass(frozen=True, eq=False)
-class HashFamily:
+class HashFamily(Saveable):
     """Random one-bit hashes f of rows and g of columns, with `alpha * E[K] - theta == sim`.
 
     K(i, j) is +1 where f(i) = g(j), else -1. A bit says on which side of a random hyperplane the
@@ -26,12 +29,15 @@ class HashFamily:
     No one-bit family for the same matrix has an alpha below `lower`.
     """
 
+    _KIND = "HashFamily"
+
     alpha: float
     theta: float
     row_vectors: Array = field(repr=False)
     column_vectors: Array = field(repr=False)
     lower: float = 0.0
     cuts: Cuts | None = field(default=None, repr=False)
+    _names: Names = field(default=None, repr=False, kw_only=True)  # of a data frame's columns
 
     def expected(self) -> Array:
         """`alpha * E[K] - theta`, from the vectors' angles and the cuts: `sim`, up to rounding."""
@@ -57,7 +63,36 @@ class HashFamily:
             return sides
 
         shape = len(self.row_vectors), len(self.column_vectors)
-        return draw_codes(draw, shape, self.alpha, self.theta, bits, seed)
+        codes = draw_codes(draw, shape, self.alpha, self.theta, bits, seed)
+        return replace(codes, _names=self._names)
+
+    def _to_archive(self) -> Contents:
+        fields = {"alpha": self.alpha, "theta": self.theta, "lower": self.lower}
+        arrays = {"row_vectors": self.row_vectors, "column_vectors": self.column_vectors}
+        if self.cuts is not None:
+            weights, rows, columns = self.cuts
+            arrays |= {"cut_weights": weights, "cut_rows": rows > 0, "cut_columns": columns > 0}
+        return fields | {"columns": self._names}, arrays
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        rows = archive.array("row_vectors", np.float64, (None, None))
+        columns = archive.array("column_vectors", np.float64, (None, rows.shape[1]))
+        is_unit = (len(side) and np.allclose(squares(side), 1) for side in (rows, columns))
+        archive.require(all(is_unit), "its vectors are missing, or not of unit length")
+        alpha, theta, cuts = archive.real("alpha", 0), archive.real("theta"), None
+        if archive.has("cut_weights"):
+            weights = archive.array("cut_weights", np.float64, (None,))
+            archive.require(((weights >= 0) & (weights <= alpha)).all(), "a weight is out of range")
+            signs = (
+                np.where(archive.array(name, bool, (len(weights), len(side))), 1, -1).astype(
+                    np.int8
+                )
+                for name, side in (("cut_rows", rows), ("cut_columns", columns))
+            )
+            cuts = Cuts(weights, *signs)
+        lower, names = archive.real("lower", 0), archive.names("columns", len(columns))
+        return cls(alpha, theta, rows, columns, lower, cuts, _names=names)
 
 
 def hash_family(sim: Any, *, center: bool = True, rounding: str = "tight") -> HashFamily:
@@ -70,7 +105,11 @@ def hash_family(sim: Any, *, center: bool = True, rounding: str = "tight") -> Ha
     not unbiased, see `embed`.
     """
     rounding = as_choice(rounding, "rounding", ("tight", "krivine", "mixture"))
-    units = in_units(sim, center)
+    sim, names = as_named(sim, "sim")
+    return replace(_family(in_units(sim, center), center, rounding), _names=names)
+
+
+def _family(units: Units, center: bool, rounding: str) -> HashFamily:
     if rounding == "mixture":
         require_mixable(units.matrix.shape)
     if not units.scale:

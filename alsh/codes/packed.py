@@ -7,6 +7,7 @@ import numpy as np
 from alsh.support.checks import Array, as_array, as_integer, readonly
 
 MAX_BITS = 65_536
+NO_DISTANCE = 2**31 - 1  # in a search's missing places
 
 
 def as_codes(value: Any, name: str, bits: int | None) -> tuple[Array, int]:

@@ -1,6 +1,8 @@
 """The max-norm of a matrix, plain or centred."""
 
 import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from alsh.factor.records import Factorization, checked_lower, warn_if_short
 from alsh.factor.sdp import Programme, require_small
 from alsh.factor.units import Units, in_units
 from alsh.factor.weighted import Factors, Weighted
-from alsh.support.checks import Array, as_choice, as_fraction
+from alsh.support.checks import Array, as_choice, as_fraction, as_named
+from alsh.support.frames import row_names
 
 
 def factorize(
@@ -31,7 +34,9 @@ def factorize(
     """
     tol = as_fraction(tol, "tol")
     solver = as_choice(solver, "solver", ("auto", "cvxpy"))
-    units = in_units(sim, center)
+    matrix, columns = as_named(sim, "sim")
+    units = in_units(matrix, center)
+    named = partial(replace, _row_names=row_names(sim), _column_names=columns)
     count, width = units.matrix.shape
     if solver == "cvxpy":
         require_small(units.matrix.shape)
@@ -43,9 +48,8 @@ def factorize(
             solver = "auto"
     p, q = uniform(count), uniform(width)
     if not units.scale:
-        return Factorization(
-            np.zeros((count, 1)), np.zeros((width, 1)), units.theta(0), 0.0, 0.0, p, q
-        )
+        U, V = np.zeros((count, 1)), np.zeros((width, 1))
+        return named(Factorization(U, V, units.theta(0), 0.0, 0.0, p, q))
     weighted = Weighted(units.matrix, center=center, tol=tol)
     if solver == "auto":
         attempts = iter([weighted.solve(p, q)])
@@ -58,7 +62,7 @@ def factorize(
             break
     best = min(results, key=lambda result: result.gap)
     warn_if_short(best, tol)
-    return best
+    return named(best)
 
 
 def certify(

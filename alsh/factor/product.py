@@ -11,6 +11,7 @@ from scipy import linalg
 from alsh.factor.algebra import EPSILON, squares, svd
 from alsh.factor.ascent import MAX_STEPS, Point, ascend, uniform
 from alsh.factor.records import ProductFactorization, checked_lower, warn_if_short
+from alsh.factor.span import Span
 from alsh.support.checks import Array, as_fraction, as_matched, as_matrix, as_named
 from alsh.support.threads import serial_blas
 
@@ -48,7 +49,19 @@ def factorize_product(queries: Any, items: Any, *, tol: float = 1e-3) -> Product
         )
         upper = longest_u * longest_v
         lower = _proved_lower(_reweighted(queries, Ra, p), _reweighted(items, Rb, q), maps, upper)
-    factors = ProductFactorization(U, V, 0.0, lower, upper, p, q, *maps)
+        factors = ProductFactorization(
+            U,
+            V,
+            0.0,
+            lower,
+            upper,
+            p,
+            q,
+            *maps,
+            _column_names=columns,
+            _query_span=Span.of(Ra),
+            _item_span=Span.of(Rb),
+        )
     warn_if_short(factors, tol)
     return factors
 

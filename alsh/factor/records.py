@@ -3,7 +3,9 @@
 import warnings
 from dataclasses import dataclass, field
 
+from alsh.factor.span import Span
 from alsh.support.checks import Array
+from alsh.support.frames import Names
 
 
 class ConvergenceWarning(UserWarning):
@@ -26,6 +28,9 @@ class Factorization:
     upper: float
     row_weights: Array = field(repr=False)
     column_weights: Array = field(repr=False)
+    # Of a data frame, so that `round_factors` can match later ones to it.
+    _row_names: Names = field(default=None, repr=False, kw_only=True)
+    _column_names: Names = field(default=None, repr=False, kw_only=True)
 
     @property
     def gap(self) -> float:
@@ -39,6 +44,8 @@ class ProductFactorization(Factorization):
 
     query_map: Array = field(repr=False)
     item_map: Array = field(repr=False)
+    _query_span: Span | None = field(default=None, repr=False, kw_only=True)
+    _item_span: Span | None = field(default=None, repr=False, kw_only=True)
 
 
 def checked_lower(lower: float, upper: float, residual: float, noise: float = 0.0) -> float:

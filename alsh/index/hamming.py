@@ -1,46 +1,55 @@
 """Exact search of binary codes by Hamming distance."""
 
+import operator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from alsh.codes.packed import MAX_BITS, as_codes
-from alsh.index.limits import MAX_K, require_range_fits, require_results_fit
-from alsh.kernels.common.counters import BLOCK
-from alsh.kernels.search.hamming import (
-    HIT_BITS,
-    LIST_HEAD,
-    NO_HIT,
-    SLOT_BITS,
-    empty_lists,
-    planes_shape,
-    scan,
-    slice_codes,
-)
+from alsh.codes.packed import MAX_BITS, NO_DISTANCE, as_codes
+from alsh.codes.segment import MAX_CODES, Mask, Request, Segment
+from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, Ids
+from alsh.index.inputs import Filters, as_filters, as_id_filter, as_listed_ids, refuse_positions
+from alsh.index.limits import MAX_ID, MAX_K, require_range_fits, require_results_fit
+from alsh.kernels.search.hamming import planes_shape
 from alsh.support.archive import Archive
-from alsh.support.buffers import aligned_zeros
-from alsh.support.checks import Array, as_array, as_ids, as_integer, readonly
+from alsh.support.checks import Array, as_array, as_flag, as_ids, as_integer, readonly
+from alsh.support.locks import ReadWriteLock
 from alsh.support.saving import Contents, Saveable
 from alsh.support.sealed import Sealed
-from alsh.support.threads import map_spans, thread_count
+from alsh.support.threads import thread_count
 
-MAX_CODES = (1 << SLOT_BITS) - 1
-NO_DISTANCE = np.iinfo(np.int32).max
+# Each segment is over so many times as large as the next, so that a search scans only a few. New
+# codes always join one of up to `_SMALL` slots, which takes little longer than to scan it apart.
+_SIZE_RATIO, _SMALL = 8, 1024
+_NOTHING = np.empty(0, np.int64)
 
-_QUERY_SPAN = 256  # queries that share one pass over the codes; a hit has room for 512
-# Work is counted in planes of a block, for each query: about a nanosecond each.
-_LONGEST_CALL = 1 << 26  # Ctrl-C is heard between calls
-_WORTH_A_THREAD = 1 << 19
-_FIRST_ROOM = 1 << 16  # hits that a radius scan can keep without running twice
+
+class _State(NamedTuple):
+    """All that a search reads. A write puts a new state in its place, with one assignment."""
+
+    segments: tuple[Segment, ...]  # at least one
+    next_id: int
+
+    @property
+    def size(self) -> int:
+        return sum(segment.count for segment in self.segments)
+
+    def holds(self, ids: Array) -> Array:
+        return np.any([segment.find(ids) >= 0 for segment in self.segments], axis=0)
 
 
 class HammingIndex(Saveable, Sealed):
-    """Exact nearest neighbours among packed binary codes. It never changes once made.
+    """Exact nearest neighbours among packed binary codes.
 
     `codes` has one row of bytes for each item, in the order of `numpy.packbits`. `ids` are
     distinct non-negative integers, by default the row numbers. `bits` is the length of a code, by
     default all the bits of a row.
+
+    Any number of threads may search it, and they see each change either whole or not at all. A
+    call that fails changes nothing.
     """
 
     _KIND = "HammingIndex"
@@ -48,161 +57,186 @@ class HammingIndex(Saveable, Sealed):
 
     def __init__(self, codes: Any, *, ids: Any = None, bits: int | None = None) -> None:
         codes, bits = as_codes(codes, "codes", bits)
-        order = None
-        if ids is not None:  # Slots go in the order of ids, so that they settle ties.
-            ids = as_ids(ids, "ids", count=len(codes), distinct=True)
-            order = np.argsort(ids)
-            ids = ids[order]
-        planes = aligned_zeros(planes_shape(len(codes), bits), np.int64)
-        step = 64 * (1 + (1 << 20) // bits)
-        for start in range(0, len(codes), step):
-            rows = slice(start, start + step) if order is None else order[start : start + step]
-            slice_codes(readonly(codes[rows]), bits, planes, start // 64)
-        self._adopt(planes, bits, len(codes), ids)
+        ids = None if ids is None else as_ids(ids, "ids", count=len(codes), distinct=True)
+        segment = Segment.of(codes, bits, ids)
+        self._adopt(segment, _end_of(segment))
 
-    def _adopt(self, planes: Array, bits: int, count: int, ids: Array | None) -> None:
-        self._planes, self._bits, self._count, self._ids = readonly(planes), bits, count, ids
-        self._blocks = -(-count // BLOCK)
+    def _adopt(self, segment: Segment, next_id: int) -> None:
+        self._state, self._lock = _State((segment,), next_id), ReadWriteLock()
+        self._masks: WeakKeyDictionary[Segment, WeakKeyDictionary[IdFilter, Mask]]
+        self._masks = WeakKeyDictionary()
 
     @property
     def bits(self) -> int:
         """The length of a code."""
-        return self._bits
+        return self._state.segments[0].bits
+
+    @property
+    def ids(self) -> Array:
+        """The codes' ids, ascending."""
+        return np.sort(np.concatenate([segment.live_ids() for segment in self._state.segments]))
 
     def __len__(self) -> int:
-        return self._count
+        return self._state.size
+
+    def __contains__(self, id: Any) -> bool:
+        try:
+            wanted = np.array([operator.index(id)], np.int64)
+        except (TypeError, OverflowError):
+            return False
+        return bool(wanted[0] >= 0 and self._state.holds(wanted)[0])
 
     def __repr__(self) -> str:
-        return f"<HammingIndex of {self._count:,} codes of {self._bits} bits>"
+        return f"<HammingIndex of {len(self):,} codes of {self.bits} bits>"
+
+    def add(self, codes: Any, ids: Any = None) -> Array:
+        """Add codes, or one, and return their ids. By default those go on from the largest so far.
+
+        An id that is in the index already raises `ValueError`.
+        """
+        codes, _ = self._as_rows(codes, "codes")
+        ids = None if ids is None else as_ids(ids, "ids", count=len(codes), distinct=True)
+        with self._lock.writer():
+            state = self._state
+            if state.size + len(codes) > MAX_CODES:
+                raise ValueError(f"codes has too many rows; expected at most {MAX_CODES:,} in all")
+            if ids is None:
+                if state.next_id + len(codes) - 1 > MAX_ID:
+                    raise ValueError("ids is None, but no larger id is left; expected explicit ids")
+                ids = min(state.next_id, MAX_ID) + np.arange(len(codes))
+            elif len(taken := np.flatnonzero(state.holds(ids))):
+                raise ValueError(
+                    f"ids has {ids[taken[0]]} in row {taken[0]}, which is in the index already; "
+                    "expected new ids"
+                )
+            if len(codes):
+                new = Segment.of(codes, self.bits, ids)
+                self._state = _State(_merged(state.segments, new), max(state.next_id, _end_of(new)))
+        return ids
+
+    def remove(self, ids: Any, *, missing_ok: bool = False) -> None:
+        """Remove codes. An unknown id raises `KeyError`, unless `missing_ok`."""
+        ids, missing_ok = as_listed_ids(ids, "ids", len(self)), as_flag(missing_ok, "missing_ok")
+        with self._lock.writer():
+            state = self._state
+            if not missing_ok and len(unknown := np.flatnonzero(~state.holds(ids))):
+                row = unknown[0]
+                raise KeyError(
+                    f"ids has {ids[row]} in row {row}; expected ids that are in the index"
+                )
+            ids = np.unique(ids)
+            left = (segment.without(ids) for segment in state.segments)
+            packed = (Segment.joined([one]) if 2 * one.count < one.slots else one for one in left)
+            self._state = state._replace(segments=tuple(packed))
+
+    def filter(self, ids: Any) -> IdFilter:
+        """Some ids, for `allow` or `exclude` in many searches, as in `Index`."""
+        return as_id_filter(ids, len(self))
 
     def search(
-        self, query_codes: Any, k: int = 10, *, threads: int | None = None
+        self,
+        query_codes: Any,
+        k: int = 10,
+        *,
+        allow: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
     ) -> tuple[Array, Array]:
         """Each query's k nearest codes: int32 distances and int64 ids, of shape (queries, k).
 
         The nearest comes first, and among equals the smaller id. Missing places hold id -1 and
-        distance 2**31 - 1. One code, as a 1-D array, gives 1-D results.
+        distance 2**31 - 1. One code, as a 1-D array, gives 1-D results. `allow` and `exclude` are
+        those of `Index.search`.
         """
         queries, k = as_array(query_codes, "query_codes"), as_integer(k, "k", most=MAX_K)
-        require_results_fit(len(np.atleast_2d(queries)), k, len(self))  # before any copy
-        queries, single = self._as_queries(queries)
-        threads = self._useful(threads, len(queries))
-        distances, ids = (
-            np.empty((len(queries), k), np.int32),
-            np.empty((len(queries), k), np.int64),
-        )
-        found = min(k, self._count)
-        span = max(1, min(_QUERY_SPAN, -(-len(queries) // threads), (1 << 19) // k))
-        for start in range(0, len(queries), span * threads):
-            rows = slice(start, start + span * threads)
-            if found:
-                hits = self._nearest(queries[rows], found, span, threads)
-                distances[rows, :found], ids[rows, :found] = self._unpack(hits)
-            distances[rows, found:], ids[rows, found:] = NO_DISTANCE, -1
+        state, threads = self._state, thread_count(threads)
+        require_results_fit(len(np.atleast_2d(queries)), k, state.size)  # before any copy
+        queries, single = self._as_rows(queries, "query_codes")
+        groups = []
+        for numbers, only in (filters := _as_filters(state, allow, exclude, len(queries))):
+            requests = self._requests(state, queries, numbers, only)
+            groups.append(_best([one.nearest(ask, k, threads) for one, ask in requests], k))
+        distances, ids = groups[0]
+        if len(groups) > 1:
+            order = np.argsort(np.concatenate([numbers for numbers, _ in filters]))
+            distances, ids = (np.concatenate(parts)[order] for parts in zip(*groups, strict=True))
         return (distances[0], ids[0]) if single else (distances, ids)
 
-    def _nearest(self, queries: Array, k: int, span: int, threads: int) -> Array:
-        """Sorted hits for at most one span of queries for each thread.
-
-        Threads that are left over share the blocks, each with lists of its own.
-        """
-        spans = -(-len(queries) // span)
-        parts = threads // spans
-        lists = empty_lists((parts, len(queries)), k)
-        step = min(self._blocks_per_call(span), -(-self._blocks // parts))
-
-        def work(first: int, task: int, _: int) -> None:
-            part, which = divmod(task, spans)
-            rows = slice(which * span, (which + 1) * span)
-            self._scan(queries[rows], first + part * step, step, k, 0, lists[part, rows].ravel())
-
-        for first in range(0, self._blocks, step * parts):
-            map_spans(partial(work, first), parts * spans, 1, threads)
-        hits = lists[0, :, LIST_HEAD:] if parts == 1 else np.hstack(list(lists[..., LIST_HEAD:]))
-        hits.sort(axis=1)
-        return hits[:, :k]
-
     def search_within(
-        self, query_codes: Any, radius: int, *, threads: int | None = None
+        self,
+        query_codes: Any,
+        radius: int,
+        *,
+        allow: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
     ) -> tuple[Array, Array, Array]:
         """All codes at a distance of at most `radius`: offsets, distances and ids.
 
         Query i has the results from `offsets[i]` to `offsets[i + 1]`, in the order of `search`.
         This is the layout of faiss's range search, whose radius is exclusive.
         """
-        queries, _ = self._as_queries(query_codes)
-        radius = min(as_integer(radius, "radius", least=0), self._bits)
-        lists = self._within(queries, radius, self._useful(threads, len(queries)))
-        total = sum(len(piece) for pieces in lists for piece in pieces)
-        offsets = np.zeros(len(queries) + 1, np.int64)
-        distances, ids = np.empty(total, np.int32), np.empty(total, np.int64)
-        for start in range(0, len(queries) if total else 0, _QUERY_SPAN):
-            hits = np.concatenate(lists.pop(0))
-            hits.sort()
-            rows = np.arange(1, min(_QUERY_SPAN, len(queries) - start) + 1)
-            ends = offsets[start] + np.searchsorted(hits, rows << HIT_BITS)
-            offsets[start + rows], places = ends, slice(offsets[start], ends[-1])
-            distances[places], ids[places] = self._unpack(hits & NO_HIT)
-        return offsets, distances, ids
+        queries, _ = self._as_rows(query_codes, "query_codes")
+        radius = min(as_integer(radius, "radius", least=0), self.bits)
+        state, threads, total = self._state, thread_count(threads), 0
 
-    def _within(self, queries: Array, radius: int, threads: int) -> list[list[Array]]:
-        """For each span of queries, its hits in pieces.
+        def check(earlier: int, more: int) -> None:
+            require_range_fits(earlier + more, f"radius {radius}")
 
-        A scan that finds many hits only counts them at first, so that a result beyond the limit
-        is refused before it fills the memory.
-        """
-        spans, blocks = -(-len(queries) // _QUERY_SPAN), self._blocks
-        if not spans or not blocks:
-            return []
-        step = self._blocks_per_call(min(len(queries), _QUERY_SPAN))
-        step = min(step, -(-blocks // max(1, threads // spans)))
-        parts = -(-blocks // step)
-        sizes = np.zeros(spans * parts, np.int64)
+        parts = []
+        for numbers, only in _as_filters(state, allow, exclude, len(queries)):
+            for segment, request in self._requests(state, queries, numbers, only):
+                found = segment.within(request, radius, threads, partial(check, total))
+                parts.append((numbers, *found))
+                total += len(found[2])
+        if len(parts) == 1:
+            return found
+        lists = [(np.repeat(some, np.diff(offsets)), *rest) for some, offsets, *rest in parts]
+        numbers, distances, ids = map(np.concatenate, zip(*lists, strict=True))
+        order = np.lexsort((ids, distances, numbers))
+        offsets = np.searchsorted(numbers[order], np.arange(len(queries) + 1))
+        return offsets, distances[order], ids[order]
 
-        def run(task: int, room: int) -> Array:
-            which, part = divmod(task, parts)
-            own, hits = queries[which * _QUERY_SPAN :][:_QUERY_SPAN], np.empty(room, np.int64)
-            sizes[task] = self._scan(own, part * step, step, 0, radius, hits)
-            return hits
-
-        def count(task: int, _: int) -> Array | None:
-            hits = run(task, _FIRST_ROOM)
-            require_range_fits(int(sizes.sum()), f"radius {radius}")
-            return hits[: sizes[task]].copy() if sizes[task] <= _FIRST_ROOM else None
-
-        def finish(task: int, _: int) -> Array:
-            return run(task, sizes[task]) if (hits := kept[task]) is None else hits
-
-        kept = map_spans(count, len(sizes), 1, threads)
-        pieces = map_spans(finish, len(sizes), 1, threads if sizes.max() > _FIRST_ROOM else 1)
-        return [pieces[start : start + parts] for start in range(0, len(pieces), parts)]
-
-    def _as_queries(self, value: Any) -> tuple[Array, bool]:
-        array = as_array(value, "query_codes")
+    def _as_rows(self, value: Any, name: str) -> tuple[Array, bool]:
+        """Checked codes, and whether they were just one."""
+        array = as_array(value, name)
         single = array.ndim == 1 and len(array) > 0
-        return as_codes(array[None] if single else array, "query_codes", self._bits)[0], single
+        return as_codes(array[None] if single else array, name, self.bits)[0], single
 
-    def _useful(self, threads: int | None, queries: int) -> int:
-        work = queries * self._blocks * len(self._planes)
-        return min(thread_count(threads), 1 + work // _WORTH_A_THREAD)
+    def _requests(
+        self, state: _State, queries: Array, numbers: Array, only: Filter
+    ) -> Iterator[tuple[Segment, Request]]:
+        """Each segment, with what some of the queries and their filter ask of it."""
+        some = queries if len(numbers) == len(queries) else readonly(queries[numbers])
+        for segment in state.segments:
+            allowed = segment.live if only.allow is None else self._mask(segment, only.allow)
+            if only.exclude is not None:
+                allowed = readonly(allowed & ~self._mask(segment, only.exclude))
+            starts = barred = _NOTHING
+            if only.pairs is not None:
+                slots = segment.find(only.pairs[1])
+                rows, slots = only.pairs[0][slots >= 0], slots[slots >= 0]
+                order = np.lexsort((slots, rows))
+                starts, barred = (
+                    np.searchsorted(rows[order], np.arange(len(some) + 1)),
+                    slots[order],
+                )
+            yield segment, Request(some, allowed, starts, barred)
 
-    def _blocks_per_call(self, queries: int) -> int:
-        # The constant stands for the cost of a block whose every code is a hit.
-        return max(1, _LONGEST_CALL // (queries * (len(self._planes) + BLOCK)))
-
-    def _scan(
-        self, queries: Array, start: int, blocks: int, k: int, radius: int, hits: Array
-    ) -> int:
-        stop = min(start + blocks, self._blocks)
-        return scan(self._planes, self._bits, start, stop, queries, (self._count, k, radius, hits))
-
-    def _unpack(self, hits: Array) -> tuple[Array, Array]:
-        slots = hits & MAX_CODES
-        return hits >> SLOT_BITS, slots if self._ids is None else self._ids[slots]
+    def _mask(self, segment: Segment, ids: Ids) -> Mask:
+        if not isinstance(ids, IdFilter):
+            return segment.mask_of(ids)
+        if (known := self._masks.get(segment)) is None:
+            known = self._masks[segment] = WeakKeyDictionary()
+        if (mask := known.get(ids)) is None:
+            mask = known[ids] = segment.mask_of(ids.ids)
+        return mask
 
     def _to_archive(self) -> Contents:
-        arrays = {"planes": self._planes} | ({} if self._ids is None else {"ids": self._ids})
-        return {"bits": self._bits, "count": self._count}, arrays
+        segments, next_id = self._state
+        whole = Segment.joined(segments)
+        arrays = {"planes": whole.planes} | ({} if whole.ids is None else {"ids": whole.ids})
+        return {"bits": whole.bits, "count": whole.count, "next_id": next_id}, arrays
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
@@ -212,6 +246,44 @@ class HammingIndex(Saveable, Sealed):
             ids = archive.array("ids", np.int64, (count,))
             ascending = (ids[:1] >= 0).all() and (ids[1:] > ids[:-1]).all()
             archive.require(ascending, "its ids are negative or out of order")
-        index = cls.__new__(cls)
-        index._adopt(planes, bits, count, ids)
+        segment, index = Segment.around(planes, bits, count, ids), cls.__new__(cls)
+        next_id = _end_of(segment)
+        if archive.has("next_id"):
+            next_id = archive.integer("next_id", next_id, MAX_ID + 1)
+        index._adopt(segment, next_id)
         return index
+
+
+def _end_of(segment: Segment) -> int:
+    """One more than its largest id."""
+    return segment.slots if segment.ids is None or not segment.slots else int(segment.ids[-1]) + 1
+
+
+def _merged(segments: tuple[Segment, ...], new: Segment) -> tuple[Segment, ...]:
+    """`segments` and a new one, into which the last few go unless they are far larger."""
+    kept, count = len(segments), new.count
+    while kept and segments[kept - 1].count <= max(_SIZE_RATIO * count, _SMALL):
+        kept -= 1
+        count += segments[kept].count
+    return *segments[:kept], Segment.joined([*segments[kept:], new])
+
+
+def _as_filters(state: _State, allow: Any, exclude: Any, queries: int) -> Filters:
+    if allow is None and exclude is None:
+        return [(np.arange(queries), NO_FILTER)]
+    filters = as_filters(allow, exclude, queries, size := state.size)
+    refuse_positions(exclude, size, state.next_id, state.holds)
+    return filters
+
+
+def _best(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
+    """The best k of the segments' distances and ids, filled up with missing places."""
+    distances, ids = parts[0]
+    if len(parts) > 1:
+        distances, ids = map(np.hstack, zip(*parts, strict=True))
+        order = np.lexsort((ids, distances))[:, :k]
+        distances, ids = np.take_along_axis(distances, order, 1), np.take_along_axis(ids, order, 1)
+    if missing := k - ids.shape[1]:
+        distances = np.pad(distances, ((0, 0), (0, missing)), constant_values=NO_DISTANCE)
+        ids = np.pad(ids, ((0, 0), (0, missing)), constant_values=-1)
+    return distances, ids

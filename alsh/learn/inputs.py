@@ -1,6 +1,5 @@
 """Checks that the estimators share."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,17 +7,6 @@ from scipy import sparse
 
 from alsh.support.checks import Array, as_array
 from alsh.support.frames import frame_names
-
-
-def as_number(value: Any, name: str, *, zero: bool = False) -> float:
-    """`value` as a finite float above 0, or at least 0 if `zero`."""
-    expected = f"expected a finite number {'of at least' if zero else 'above'} 0"
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} is {value!r}; {expected}")
-    number = float(value)
-    if not 0 <= number < np.inf or (number == 0 and not zero):
-        raise ValueError(f"{name} is {value}; {expected}")
-    return number
 
 
 def generator(random_state: Any) -> np.random.Generator:

@@ -147,6 +147,17 @@ def as_fraction(value: Any, name: str) -> float:
     return float(value)
 
 
+def as_number(value: Any, name: str, *, zero: bool = False) -> float:
+    """`value` as a finite float above 0, or at least 0 if `zero`."""
+    expected = f"expected a finite number {'of at least' if zero else 'above'} 0"
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} is {value!r}; {expected}")
+    number = float(value)
+    if not 0 <= number < np.inf or (number == 0 and not zero):
+        raise ValueError(f"{name} is {value}; {expected}")
+    return number
+
+
 def as_flag(value: Any, name: str) -> bool:
     """`value` as a bool. Nothing else stands in for one."""
     if not isinstance(value, bool | np.bool_):

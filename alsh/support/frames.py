@@ -20,6 +20,11 @@ def frame_names(value: Any) -> list[str] | None:
     return None if names is None else list(map(str, names))
 
 
+def row_names(value: Any) -> list[str] | None:
+    """The names of a frame's rows, which only pandas has."""
+    return list(map(str, value.index)) if hasattr(value, "iloc") else None
+
+
 def from_frame(frame: Any, name: str) -> NDArray[Any]:
     """A frame's columns of numbers side by side, or its one column of vectors."""
     names = frame_names(frame) or []

@@ -9,6 +9,7 @@ from alsh.codes.matrix import certificate, mixture
 from alsh.strategies import check_alpha, cluster_matrices, similarity_matrices
 from alsh.theory import dice
 from tests.factor.matrices import PAPER, awkward_matrices
+from tests.support.fuzzing import fuzz_loader
 
 pytestmark = pytest.mark.filterwarnings("error")
 roundings = pytest.mark.parametrize("rounding", ["tight", "krivine", "mixture"])
@@ -148,3 +149,19 @@ def test_bad_options():
         alsh.hash_family(PAPER, rounding="plain")
     with pytest.raises(ValueError, match="bits is 0"):
         alsh.hash_family(PAPER).sample(0)
+
+
+@pytest.mark.parametrize("rounding", ["tight", "mixture"])
+def test_a_saved_family_samples_the_same_codes(tmp_path, rounding):
+    family, path = alsh.hash_family(PAPER, rounding=rounding), tmp_path / "family.alsh"
+    family.save(path)
+    assert (family.cuts is None) == (rounding == "tight")
+    for loaded in alsh.HashFamily.load(path), alsh.HashFamily.load(path, mmap=True):
+        assert (loaded.alpha, loaded.theta, loaded.lower) == (
+            family.alpha,
+            family.theta,
+            family.lower,
+        )
+        np.testing.assert_array_equal(loaded.expected(), family.expected())
+        np.testing.assert_array_equal(loaded.sample(99).row_codes, family.sample(99).row_codes)
+    fuzz_loader(path, alsh.HashFamily.load, lambda one: one.sample(9), rounds=100)

@@ -2,13 +2,16 @@ import _thread
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
 from alsh import HammingIndex
+from alsh.codes import segment
 from alsh.index import hamming
 from tests.support.fuzzing import fuzz_loader, join, split
 from tests.support.processes import hearing_ctrl_c as hearing_ctrl_c
@@ -45,16 +48,101 @@ def test_both_searches_match_brute_force(count, bits, batch, k, threads, in_piec
     index, radius = HammingIndex(codes, ids=ids, bits=bits), bits // 2 - 1
     distances, ranked = ranking(queries, codes, ids)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hamming, "_WORTH_A_THREAD", 1)
+        patch.setattr(segment, "_WORTH_A_THREAD", 1)
         if in_pieces:
-            patch.setattr(hamming, "_LONGEST_CALL", 1)
-            patch.setattr(hamming, "_FIRST_ROOM", 50)
+            patch.setattr(segment, "_LONGEST_CALL", 1)
+            patch.setattr(segment, "_FIRST_ROOM", 50)
         nearest = index.search(queries, k, threads=threads)
         within = index.search_within(queries, radius, threads=threads)
     assert_same([part[:, :count] for part in nearest], [distances[:, :k], ranked[:, :k]])
     near = distances <= radius
     assert_same(within, [np.cumsum([0, *near.sum(axis=1)]), distances[near], ranked[near]])
     assert [part.dtype for part in nearest + within] == ["i4", "i8", "i8", "i4", "i8"]
+
+
+def assert_exact(index, held, queries, admits, **only):
+    """Both searches against brute force. `admits(ids)` has booleans, perhaps for each query."""
+    ids = np.array(sorted(held), np.int64)
+    codes = np.array([held[id] for id in ids], np.uint8).reshape(len(ids), queries.shape[1])
+    distances, ranked = ranking(queries, codes, ids)
+    kept = np.take_along_axis(
+        np.broadcast_to(admits(ids), ranked.shape), np.searchsorted(ids, ranked), 1
+    )
+    for row, found in enumerate(zip(*index.search(queries, 12, **only), strict=True)):
+        expected = [*distances[row, kept[row]], *[FAR] * 12], [*ranked[row, kept[row]], *[-1] * 12]
+        assert_same(found, [part[:12] for part in expected])
+    near = kept & (distances <= 4)
+    expected = np.cumsum([0, *near.sum(axis=1)]), distances[near], ranked[near]
+    assert_same(index.search_within(queries, 4, **only), expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_changes_and_filters_match_brute_force(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(hamming, "_SMALL", 2)
+    rng, queries, first = np.random.default_rng(seed), random_codes(6, 11), random_codes(700, 11)
+    index, held, end = HammingIndex(first, bits=11), dict(enumerate(first)), 700
+    chosen, segments = index.filter(range(0, 3000, 3)), set()
+    for turn in range(40):
+        size, action = rng.choice([1, 7, 60, 400]), rng.choice(5, p=[0.25, 0.25, 0.35, 0.1, 0.05])
+        codes = random_codes(size, 11, turn)
+        if action < 2:
+            ids = rng.permutation(np.setdiff1d(np.arange(9000), [*held]))[:size] if action else None
+            added = index.add(codes, ids)
+            assert_same([added], [end + np.arange(size) if ids is None else ids])
+            held |= zip(added.tolist(), codes, strict=True)
+            end = max(end, added.max() + 1)
+        elif action == 2:
+            index.remove(2 * (gone := rng.permutation([*held])[:size].tolist()))
+            held = {id: held[id] for id in held.keys() - gone}
+        elif action == 3:
+            index.save(tmp_path / "index.alsh")
+            index = HammingIndex.load(tmp_path / "index.alsh", mmap=True)
+        else:
+            index = pickle.loads(pickle.dumps(index))
+        segments.add(len(index._state.segments))
+        assert index.ids.tolist() == sorted(held) and len(index) == len(held)
+        assert [id in index for id in range(-1, 9)] == [id in held for id in range(-1, 9)]
+        check = partial(assert_exact, index, held, queries)
+        check(lambda ids: ids >= 0)
+        check(lambda ids: (ids < 900) & (ids % 3 > 0), allow=range(900), exclude=chosen)
+        check(lambda ids: (ids > 4) & (ids < 9), allow={5, 6, 7, 8})
+        rows, own = np.arange(6)[:, None], [np.arange(row, end, 7) for row in range(6)]
+        check(
+            lambda ids, rows=rows: (
+                (ids % 7 != rows) & ((rows % 2 == 1) | (ids % 3 == 0) & (ids < 3000))
+            ),
+            allow=[chosen, None] * 3,
+            exclude=own,
+        )
+    assert max(segments) >= 3
+
+
+def test_many_single_adds_leave_few_segments_and_removals_free_memory():
+    codes = random_codes(30_000, 8)
+    index = HammingIndex(codes)
+    for code in codes[:1500]:
+        index.add(code)
+    assert len(index._state.segments) <= 3
+    index.remove(range(29_000))
+    assert sum(one.slots for one in index._state.segments) == len(index) == 2500
+
+
+def test_a_search_sees_each_change_whole():
+    index, done = HammingIndex(np.full((2000, 1), 255)), threading.Event()
+
+    def watch():
+        sizes = set()
+        while not done.is_set():
+            sizes.add(len(index.search_within([0], 0)[2]))
+        return sizes
+
+    with ThreadPoolExecutor(3) as pool:
+        watcher = pool.submit(watch)
+        try:
+            list(pool.map(lambda _: index.remove(index.add(np.zeros((50, 1), int))), range(200)))
+        finally:
+            done.set()
+    assert watcher.result() <= {0, 50, 100} and index.add([0]).tolist() == [12_000]
 
 
 def test_it_returns_what_faiss_does():
@@ -67,7 +155,8 @@ def test_it_returns_what_faiss_does():
     assert_same([ours[0], np.sort(ours[2])], [theirs[0], np.sort(theirs[2])])
 
 
-def test_codes_are_sliced_in_several_pieces():
+def test_codes_are_sliced_in_several_pieces(monkeypatch):
+    monkeypatch.setattr(segment, "_BITS_AT_ONCE", 1 << 20)
     codes = random_codes(1100, 65_536)
     distances, ids = HammingIndex(codes, ids=np.arange(1100)[::-1]).search(codes[[0, -1]], 1)
     assert distances.tolist() == [[0], [0]] and ids.tolist() == [[1099], [0]]
@@ -146,22 +235,33 @@ def test_any_form_of_bytes_works_and_is_not_kept():
         (lambda index: index.search([0, 0], threads=0), ValueError, "threads is 0"),
         (lambda index: index.search_within([0, 0], -1), ValueError, "radius is -1"),
         (lambda index: index.search_within([0, 0], 1.5), TypeError, "radius is 1.5"),
+        (lambda index: index.add([[0, 0]] * 2, [5, 0]), ValueError, "ids has 0 in row 1, which is"),
+        (lambda index: index.add([0, 1]), ValueError, "codes has a bit set beyond the first 10"),
+        (lambda index: index.remove([0, 5]), KeyError, "ids has 5 in row 1"),
+        (lambda index: index.search([0, 0], allow=[0, 1, 1]), ValueError, "only 0 and 1"),
+        (lambda _: HammingIndex([[0]], ids=[2**63 - 1]).add([0]), ValueError, "no larger id"),
+        (
+            lambda _: HammingIndex([[0]], ids=[7]).search([0], exclude=scipy.sparse.eye_array(1)),
+            ValueError,
+            "if they are positions",
+        ),
     ],
 )
 def test_bad_calls(call, error, message):
     with pytest.raises(error, match=message):
-        call(HammingIndex([[0, 0]], bits=10))
+        call(index := HammingIndex([[0, 0]], bits=10))
+    assert index.ids.tolist() == [0]
 
 
 def watch_scans(monkeypatch, act=lambda: None):
-    calls, scan = [], hamming.scan
+    calls, scan = [], segment.scan
 
     def watched(*arguments):
         calls.append(len(arguments[-1][-1]))
         act()
         return scan(*arguments)
 
-    monkeypatch.setattr(hamming, "scan", watched)
+    monkeypatch.setattr(segment, "scan", watched)
     return calls
 
 
@@ -215,6 +315,7 @@ def test_fuzz(tmp_path):
         queries = random_codes(6, index.bits)
         for ids in index.search(queries[0], 400)[1], index.search_within(queries, 20)[2]:
             assert (ids >= -1).all()
+        index.remove(index.ids[:200])
 
     HammingIndex(random_codes(300, 21), ids=range(300), bits=21).save(tmp_path / "a")
     fuzz_loader(tmp_path / "a", HammingIndex.load, use)

@@ -23,14 +23,16 @@ def parameters(function):
 
 
 def documented():
-    """Each object by the path that users import. A result's class has only its name."""
+    """Each object by its path for users. A class, as a result, also by its name alone."""
     for path, members in ENTRY.findall((DOCS / "reference.md").read_text(encoding="utf-8")):
         value, name = pkgutil.resolve_name(path), path.rpartition(".")[2]
         if inspect.ismodule(value):
             for member in members.split(", ") if members else value.__all__:
                 yield f"{path}.{member}", getattr(value, member)
-        else:
-            yield f"alsh.{name}" if name in alsh.__all__ else name, value
+        if name in alsh.__all__:
+            yield f"alsh.{name}", value
+        if inspect.isclass(value):
+            yield name, value
 
 
 def signatures():
@@ -41,7 +43,8 @@ def signatures():
         if not inspect.isclass(value):
             continue
         if dataclasses.is_dataclass(value):
-            found |= {f"{path}.{field.name}": None for field in dataclasses.fields(value)}
+            names = (field.name for field in dataclasses.fields(value))
+            found |= {f"{path}.{name}": None for name in names if not name.startswith("_")}
         for owner in value.__mro__:
             for member in vars(owner) if owner.__module__.startswith("alsh") else ():
                 if not member.startswith(("_", "set_")):

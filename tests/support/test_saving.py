@@ -15,6 +15,7 @@ CODES = np.packbits(gaussian(300) > 0, axis=1)
 OBJECTS = {
     "vectors": lambda: alsh.Index.build(gaussian(300)),
     "planes": lambda: alsh.HammingIndex(CODES),
+    "row_codes": lambda: alsh.round_factors(alsh.factorize(gaussian(5)), 16),
     "column_codes": lambda: alsh.embed(gaussian(5), 16),
 }
 

@@ -1,4 +1,7 @@
+import itertools
+
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,3 +57,32 @@ def test_rows_of_memberships_are_not_taken_for_sets():
     ]:
         with pytest.raises(TypeError, match=message):
             jaccard(sets)
+
+
+@pytest.mark.parametrize("similarity", [jaccard, dice, overlap])
+def test_queries_against_items_are_a_corner_of_all_pairs(similarity):
+    truths = np.random.default_rng(0).random((9, 6)) < 0.4
+    truths[[0, 5]] = False
+    expected, names = similarity(truths)[:4, 4:], list("abcdef")
+    forms = [np.asarray, sparse.csr_matrix, lambda rows: [set(np.flatnonzero(row)) for row in rows]]
+    for left, right in itertools.product(forms, forms):
+        np.testing.assert_array_equal(similarity(left(truths[:4]), right(truths[4:])), expected)
+    frame = pandas.DataFrame(truths, columns=names)
+    words = [list(itertools.compress(names, row)) for row in truths[:4]]
+    for queries in frame[:4], words:
+        np.testing.assert_array_equal(similarity(queries, frame[4:][names[::-1]]), expected)
+    assert similarity([[]], [[], ["a"]]).tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [
+        (np.ones((1, 3), bool), "items has 3 columns; expected 2"),
+        ([{"a"}], "the member 'a', but the other is a matrix"),
+        ([], "items is empty"),
+        ([3], "items has no set in row 0"),
+    ],
+)
+def test_items_that_do_not_match_the_queries_are_refused(items, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        dice(np.ones((1, 2), bool), items)

@@ -32,6 +32,7 @@ from alsh.kernels.common.lanes import (
     splat,
     store,
     trailing_zeros,
+    where_bits,
 )
 from alsh.kernels.jit import kernel, step
 from alsh.support.checks import Array
@@ -82,8 +83,27 @@ def slice_codes(codes: Array, bits: int, planes: Array, first_word: int) -> None
 
 
 @kernel
+def unslice_codes(planes: Array, bits: int, first_word: int, codes: Array) -> None:
+    """The inverse of `slice_codes`."""
+    column = np.empty(64, np.uint8)
+    for first in range(0, len(codes), 64):
+        word, rows = first_word + first // 64, min(64, len(codes) - first)
+        for byte in range(codes.shape[1]):
+            values = splat(np.uint8(0), 64)
+            for bit in range(8 * byte, min(8 * byte + 8, bits)):
+                one = splat(np.uint8(128 >> (bit & 7)), 64)
+                values = where_bits(planes[bit, word], values | one, values)
+            store(column, 0, values)
+            for row in range(rows):
+                codes[first + row, byte] = column[row]
+
+
+@kernel
 def scan(planes: Array, bits: int, start: int, stop: int, queries: Array, goal: Any) -> int:
-    """Search blocks `start` to `stop`. `goal` is `(count, k, radius, hits)`, for `count` codes.
+    """Search blocks `start` to `stop`. `goal` is `(allowed, starts, barred, k, radius, hits)`.
+
+    A hit's slot is in the mask `allowed`. If any slots are `barred`, those from `starts[i]` to
+    `starts[i + 1]` ascend, and are no hits for query i.
 
     With k > 0, `hits` holds `empty_lists` for the queries. Shown their blocks in ascending order,
     they keep the k best hits, among others.
@@ -249,7 +269,7 @@ def _add(window: Any, planes: Any, base: int, offsets: Any, query: Any, counts: 
 @step
 def _report(counts: Any, ceiling: int, row: int, block: int, goal: Any, found: int) -> int:
     """Turn those of a block's counts that meet the goal into hits."""
-    count, k, radius, hits = goal
+    allowed, starts, barred, k, radius, hits = goal
     own = row * (LIST_HEAD + 2 * k)
     if k:
         radius = (peek(hits, own + 1) >> SLOT_BITS) - 1
@@ -258,12 +278,12 @@ def _report(counts: Any, ceiling: int, row: int, block: int, goal: Any, found: i
     marked = at_least(counts, bit_length(ceiling), max(ceiling - radius, 0))
     if not any_set(marked):
         return found
-    store(counts, len(counts) - WORDS, marked)
+    store(counts, len(counts) - WORDS, marked & load(allowed, block * WORDS, WORDS))
+    if len(barred):
+        _unmark(counts, block * BLOCK, barred, peek(starts, row), peek(starts, row + 1))
     for word in range(WORDS):
         first = block * BLOCK + 64 * word
         marks = peek(counts, len(counts) - WORDS + word)
-        if count - first < 64:
-            marks &= (1 << max(count - first, 0)) - 1
         at, found = found, found + count_ones(marks)
         while marks and (k or found <= len(hits)):
             hit = _hit(counts, ceiling, word, trailing_zeros(marks)) + first
@@ -273,6 +293,23 @@ def _report(counts: Any, ceiling: int, row: int, block: int, goal: Any, found: i
                 _append(hits[own:], k, hit)
             at, marks = at + 1, marks & marks - 1
     return found
+
+
+@step
+def _unmark(counts: Any, first: int, barred: Any, start: int, stop: int) -> None:
+    """Clear the marks of the block from slot `first` on that are in `barred[start:stop]`."""
+    low, high = start, stop
+    while low < high:
+        middle = (low + high) >> 1
+        if peek(barred, middle) < first:
+            low = middle + 1
+        else:
+            high = middle
+    for index in range(low, stop):
+        place = peek(barred, index) - first
+        if place >= BLOCK:
+            break
+        counts[len(counts) - WORDS + (place >> 6)] &= ~(1 << (place & 63))
 
 
 @step

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from alsh.kernels.fitting.descent import column_squares
-from alsh.learn.inputs import as_number, generator, refuse_entries, stacked, stored, tidy_sparse
+from alsh.learn.inputs import generator, refuse_entries, stacked, stored, tidy_sparse
 from alsh.learn.metric.batches import Labels, Pairs, as_pairs, class_numbers
 from alsh.learn.metric.bounds import Generalization, cut_guarantee, distortion, generalization
 from alsh.learn.metric.loss import (
@@ -24,7 +24,7 @@ from alsh.learn.metric.loss import (
 )
 from alsh.learn.metric.penalties import PENALTIES, Penalty
 from alsh.learn.metric.training import Schedule, row_lengths, train
-from alsh.support.checks import Array, as_choice, as_fraction, as_integer
+from alsh.support.checks import Array, as_choice, as_fraction, as_integer, as_number
 from alsh.support.threads import serial_blas
 
 LARGEST_FEATURE = 1e18  # its square fits float32

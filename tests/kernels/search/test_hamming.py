@@ -14,6 +14,7 @@ from alsh.kernels.search.hamming import (
     planes_shape,
     scan,
     slice_codes,
+    unslice_codes,
 )
 from alsh.support.checks import readonly
 
@@ -43,8 +44,13 @@ def naive_hits(queries, items):
     return distances << SLOT_BITS | np.arange(len(items))
 
 
-def run(planes, queries, start, stop, goal):
-    packed = readonly(np.packbits(queries, axis=1))
+def run(planes, queries, start, stop, goal, allowed=None, barred=None):
+    """`goal` starts with the number of codes. `barred` has a row of booleans for each query."""
+    packed, marks = readonly(np.packbits(queries, axis=1)), np.zeros(64 * planes.shape[1], bool)
+    marks[: goal[0]] = True if allowed is None else allowed
+    mask = readonly(np.packbits(marks, bitorder="little").view(np.int64))
+    rows, slots = np.nonzero([[]] if barred is None else barred)
+    goal = mask, np.searchsorted(rows, np.arange(len(queries) + 1)), slots.copy(), *goal[1:]
     return scan(readonly(planes), queries.shape[1], start, stop, packed, goal)
 
 
@@ -57,6 +63,25 @@ def test_slice_codes(count, bits, seed):
     expected[bits:, :count] = items.sum(axis=1) >> np.arange(len(planes) - bits)[:, None] & 1
     found = np.unpackbits(planes.view(np.uint8), axis=1, bitorder="little")
     np.testing.assert_array_equal(found, expected)
+    codes = np.empty((count, (bits + 7) // 8), np.uint8)
+    unslice_codes(readonly(planes), bits, 0, codes)
+    np.testing.assert_array_equal(codes, np.packbits(items, axis=1))
+
+
+@given(counts, lengths, batches, st.floats(0, 1), st.floats(0, 1), seeds)
+def test_scan_under_filters(count, bits, batch, admitted, excluded, seed):
+    rng = np.random.default_rng(seed)
+    items, queries = random_bits(rng, count, bits), random_bits(rng, batch, bits)
+    allowed, barred = rng.random(count) < admitted, rng.random((batch, count)) < excluded
+    scanning = sliced(items), queries, 0, -(-count // BLOCK)
+    hits, lists = (
+        np.where(allowed & ~barred, naive_hits(queries, items), NO_HIT),
+        empty_lists((batch,), 1),
+    )
+    run(*scanning, (count, 1, 0, lists.ravel()), allowed, barred)
+    np.testing.assert_array_equal(lists[:, LIST_HEAD:].min(axis=1), hits.min(axis=1))
+    found = run(*scanning, (count, 0, bits, np.empty(0, np.int64)), allowed, barred)
+    assert found == np.count_nonzero(hits != NO_HIT)
 
 
 @given(counts, lengths, batches, st.integers(1, 12) | st.integers(1, 300), seeds)
