@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 GENERIC = tests/kernels/test_generic.py
 
-.PHONY: demo test lint docs
+.PHONY: demo test oldest lint docs
 
 demo: $(VENV)/.base
 	$(VENV)/bin/alsh demo
@@ -11,6 +11,13 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(VENV)/bin/alsh warmup -q & $(VENV)/bin/pytest -q $(GENERIC) && wait $$!
 	$(VENV)/bin/pytest -q -n 2 --dist loadfile --ignore $(GENERIC)
+
+# The oldest numba, NumPy and SciPy that pyproject.toml allows. It compiles every kernel again.
+oldest:
+	$(PYTHON) -m venv build/oldest
+	build/oldest/bin/pip install -q --no-compile -e . pytest hypothesis \
+		numba==0.61.0 "numpy==2.0.*" "scipy==1.13.*"
+	build/oldest/bin/pytest -q --ignore $(GENERIC) tests/kernels tests/codes tests/index
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .

@@ -62,7 +62,7 @@ def test_a_stored_zero_counts_as_seen():
 def test_places_that_the_filters_leave_empty_have_no_id():
     seen, unseen = SEEN[5].indices[:2], np.setdiff1d(np.arange(300), SEEN[5].indices)[0]
     ids, _ = Recommender(fitted()).recommend(
-        5, scipy.sparse.csr_array(SEEN)[5], items=[*seen, unseen]
+        5, scipy.sparse.coo_array(SEEN[5].toarray()[0]), items=[*seen, unseen]
     )
     assert ids.tolist() == [unseen, -1, -1]
 

@@ -5,12 +5,11 @@ Every sum runs in one order, so a row gets the same result in any batch and on a
 
 import numpy as np
 
-from alsh.kernels.common.lanes import REGISTER, lanes_at_least, load, peek, splat, store
+from alsh.kernels.common.lanes import lanes_at_least, load, peek, splat, store
 from alsh.kernels.jit import kernel, step
 from alsh.support.checks import Array
 
-# Two registers: of float32 in a panel of hyperplanes, and of float64 in a panel of a matrix.
-CUTS, COLUMNS = 2 * REGISTER, REGISTER
+CUTS, COLUMNS = 16, 8  # in a panel of float32 hyperplanes, and in one of a float64 matrix
 _TILE = 64  # rows that meet each panel while it is in the cache
 
 
