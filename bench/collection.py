@@ -46,7 +46,7 @@ def apply(model, step):
 def write_until_killed(folder, first, pipe):
     """Send a byte after each write. Kills also meet opening, closing and snapshots."""
     steps = itertools.count(first)
-    with mock.patch("alsh.collection.collection._MIN_UNSAVED", 100):
+    with mock.patch("alsh.collection.writer._MIN_UNSAVED", 100):
         while True:
             with alsh.Collection.open(folder, metric="l2") as docs:
                 for step in itertools.islice(steps, 8):

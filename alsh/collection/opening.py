@@ -1,42 +1,54 @@
-"""Open a collection's folder, or make it, and check that it is what the caller expects."""
+"""Open a collection's database, or make it, and check that it is what the caller expects."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from alsh.collection import snapshots
-from alsh.collection.connection import DATABASE
-from alsh.collection.database import Database
+from alsh.collection import schema, snapshots
+from alsh.collection.connection import DATABASE, Connections, InMemory, OnDisk
+from alsh.collection.database import Database, Settings
+
+FIXED = ("dimensions", "metric")  # the settings that even a writer cannot change
 
 
-def open_database(
-    folder: Path, dimensions: int | None, metric: str | None, read_only: bool
-) -> Database:
-    """The folder's database, which has the `dimensions` and the `metric` unless those are None."""
+def connect(folder: Path | None, read_only: bool) -> Connections:
+    if folder is None:
+        return InMemory()
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file; expected the folder of a collection")
     if not (folder / DATABASE).exists():
         _require_new(folder, read_only)
-        _make_folder(folder)
-    database = Database(folder, read_only)
-    try:
-        new = database.is_new()
-        if new:
+        make_folder(folder)
+    return OnDisk(folder, read_only)
+
+
+def prepare(connections: Connections, given: dict[str, Any]) -> None:
+    """See that the database suits the `given` settings. A writer makes it, or migrates it."""
+    folder, read_only = connections.folder, connections.read_only
+
+    def check(database: Database) -> None:
+        if database.version:
+            _require_settings(database.settings(), given, connections)
+        elif folder is not None:
             _require_new(folder, read_only)
-        else:
-            _require_settings(database, dimensions, metric)
-        if not read_only:
-            database.start_log()
-            if new:
-                database.create(metric or "cosine")
-            settings = database.settings()
-            if settings.dimensions is None and dimensions is not None:
-                database.set_dimensions(dimensions)
+
+    def bring_up_to_date(database: Database) -> Settings:
+        if database.version < schema.VERSION:
+            with database.sqlite:
+                database.rows("BEGIN IMMEDIATE")
+                if database.version and folder:
+                    schema.migrate(database, folder)
+                else:
+                    schema.create(database, Settings(given.get("metric", "cosine")))
+        return database.settings()
+
+    if folder is not None and (folder / DATABASE).exists():
+        connections.inspect(check)  # which changes nothing, not even in another program's database
+    if not read_only:
+        settings = connections.write(bring_up_to_date)
+        if folder is not None:
             snapshots.tidy(folder, settings.snapshot)
-    except BaseException:
-        database.close()
-        raise
-    return database
 
 
 def _require_new(folder: Path, read_only: bool) -> None:
@@ -49,24 +61,29 @@ def _require_new(folder: Path, read_only: bool) -> None:
         raise FileNotFoundError(f"{folder} holds no collection")
 
 
-def _require_settings(database: Database, dimensions: int | None, metric: str | None) -> None:
-    held = database.settings()
-    for name, given, own in (
-        ("dimensions", dimensions, held.dimensions),
-        ("metric", metric, held.metric),
-    ):
-        if None not in (given, own) and given != own:
-            raise ValueError(f"{name} is {given!r}; expected {own!r}, as {database.folder} has")
+def _require_settings(held: Settings, given: dict[str, Any], connections: Connections) -> None:
+    for name, value in given.items():
+        own = getattr(held, name)
+        unknown = name == "dimensions" and own is None
+        if value != own and not unknown and (name in FIXED or connections.read_only):
+            advice = "" if name in FIXED else " (open it for writing to change that)"
+            raise ValueError(
+                f"{name} is {value!r}; expected {own!r}, as {connections.folder} has{advice}"
+            )
 
 
-def _make_folder(folder: Path) -> None:
+def make_folder(folder: Path) -> None:
     """SQLite makes its own files' names durable, but not those of the folders above them."""
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     for path in missing:
-        with suppress(OSError):  # Windows, and some file systems, cannot sync a folder
-            descriptor = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows, and some file systems, cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

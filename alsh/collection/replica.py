@@ -1,106 +1,193 @@
-"""What a collection holds in memory, and how that follows the database."""
+"""What a collection holds in memory, and how that follows the database.
 
+A search takes a `View` and never waits for the next. So an item enters the index before any view
+has it, and leaves the index only when the searches that began with such a view are over.
+"""
+
+import time
 import warnings
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from alsh.collection import snapshots
-from alsh.collection.database import Database, Position
-from alsh.collection.where import Condition
+from alsh.collection.connection import Connections, Overtaken
+from alsh.collection.database import Database, Position, Settings
+from alsh.collection.view import View
 from alsh.index.index import Index
+from alsh.support.background import Background
+from alsh.support.checks import Array
 
-CACHED_FILTERS = 64
+T = TypeVar("T")
 
-_SPARE = 1024  # numbers by which any filter may grow before it is made afresh
+PIECE = 2048  # items. An index takes so few at once, and works on them in the background.
 
-
-@dataclass
-class _Matches:
-    """The items that meet a condition, among those up to `number`. Some may have gone since."""
-
-    allow: Any = None  # what `Index.filter` made of them
-    numbers: Any = None
-    number: int = -1
-    limit: int = 0  # the length at which they are found afresh, to shed those that have gone
+_MIN_TO_RELOAD = 1 << 16  # new items, beyond which a newer snapshot is quicker than catching up
 
 
 class Replica:
-    """The index, the id of each of its numbers, and the filters, as of `position`.
+    """`views` has the version that is committed and, during a commit, the one that is to be.
 
-    `index` is None until the dimensions are known. `unsaved` counts the changes that the snapshot
-    lacks. Whatever takes a database must be called inside one of its transactions.
+    `settled` is the only one, if it is known to be without asking the database. `unsaved` counts
+    the changes that the snapshot lacks. Any step here may be interrupted, and then repeated.
     """
 
-    def __init__(self, database: Database) -> None:
-        self.metric, dimensions, snapshot = database.settings()
-        # At once, for a writer in another process deletes the file when it has saved the next.
-        index = None if snapshot is None else _load(database, snapshot)
-        self.position, self.names = database.position(), database.names()
-        self.index: Index | None = None
-        self.unsaved = 0
-        self._matches = lru_cache(CACHED_FILTERS)(lambda condition: _Matches())
-        if index is not None:
-            self._replay(database, index)
-        elif dimensions is not None:
-            numbers, vectors = database.vectors(0, len(self.names), dimensions)
-            self.index = Index.build(vectors, ids=numbers, metric=self.metric)
-            self.unsaved = len(numbers) + (snapshot is not None)
+    settings: Settings  # the last that were seen
 
-    def _replay(self, database: Database, index: Index) -> None:
-        """Give a snapshot the changes since it was saved."""
-        saved, held = index.ids, np.fromiter(self.names, np.int64, len(self.names))
-        gone, last = saved[~np.isin(saved, held)], int(saved.max(initial=0))
-        numbers, vectors = database.vectors(last, int((held > last).sum()), index.dimensions)
-        index.add(vectors, ids=numbers)
+    def __init__(self, connections: Connections, mmap: bool) -> None:
+        self.connections = connections
+        self.scratch: Path | None = connections.folder if mmap else None
+        self.views: tuple[View, ...] = ()
+        self.settled: View | None = None
+        self.unsaved = self.searches = 0
+        self.is_closing = False
+        self._doubtful: dict[object, tuple[Index, Array]] = {}  # numbers that came or went
+        self._retired: dict[object, tuple[Index, Array]] = {}
+        self.background = Background("removing items from a collection's index")
+
+    def read(self, work: Callable[[View, Database], T]) -> T:
+        """What `work` makes of the latest version, which both of its arguments show."""
+        while True:
+            if self.is_closing:
+                raise ValueError(f"{self.connections.name} is closed")
+            try:
+                return self.connections.read(lambda record: work(self._view_of(record), record))
+            except Overtaken:
+                self.views = ()
+
+    def _view_of(self, database: Database) -> View:
+        while True:
+            before = self.views
+            database.begin()
+            position = database.position()
+            for view in before + self.views:
+                if view.position == position:
+                    return view
+            database.sqlite.rollback()
+            if self.connections.read_only:
+                with self.connections.lock.worker:
+                    return self._follow(database)
+            if self.views is before:
+                raise changed_by_another(database)
+
+    def _follow(self, database: Database) -> View:
+        database.begin()
+        position, settings = database.position(), database.settings()
+        view = next((one for one in self.views if one.position == position), None)
+        view = view or self._caught_up(database, position, settings) or self.load(database)
+        self.adopt(view, view.position.number)
+        return view
+
+    def _caught_up(self, database: Database, position: Position, settings: Settings) -> View | None:
+        """The last view with the later changes, unless it is better to start again."""
+        old = self.views[0] if self.views else None
+        if old is None or old.index is None or old.settings.of_index != settings.of_index:
+            return None
+        far = position.number - old.position.number > max(old.count, _MIN_TO_RELOAD)
+        if far and settings.snapshot != old.settings.snapshot:
+            return None
+        if (gone := database.removed(old.position)) is None:
+            return None
+        numbers, ids = database.names(old.position.number)
+        self.note(old.index, np.append(gone, numbers))
+        for start in range(0, len(numbers), PIECE):
+            some = numbers[start : start + PIECE]
+            old.index.upsert(database.items(some, old.index.dimensions).vectors, ids=some)
+        view = old.after(gone[old.holds(gone)], numbers, ids.tolist()).packed()
+        view.position, view.settings = position, settings
+        return view
+
+    def load(self, database: Database) -> View:
+        """The latest version, from its snapshot and the changes since."""
+        database.begin()
+        position, settings = database.position(), database.settings()
+        index, folder = None, self.connections.folder
+        if folder and settings.snapshot:
+            try:  # at once, for the writer deletes the file when it has saved the next
+                index = snapshots.load(folder, settings, self.scratch is not None)
+            except (ValueError, OSError) as error:
+                database.sqlite.rollback()
+                database.begin()
+                if database.position() != position:
+                    return self.load(database)
+                warnings.warn(f"building the index again from the database: {error}", stacklevel=2)
+        view = View(position, settings, *database.names(0), in_memory=folder is None)
+        if index is not None and self._replay(database, index, view):
+            view.index = index
+        elif settings.dimensions is not None:
+            view.index = self.material(view, database).build()
+            self.unsaved = view.count + (settings.snapshot is not None)
+        return view
+
+    def _replay(self, database: Database, index: Index, view: View) -> bool:
+        """Give a snapshot the changes since it was saved, unless a build would be as quick."""
+        saved = index.ids
+        kept, lacking = view.holds(saved), np.ones(view.count, bool)
+        lacking[view.rows_of(saved[kept])] = False
+        gone, new = saved[~kept], view.numbers[lacking]
+        if len(new) > max(view.count / 2, PIECE):
+            return False
+        vectors = np.empty((len(new), index.dimensions), np.float32)
+        index.add(database.vectors(new, vectors), ids=new)
         index.remove(gone)
-        self.index, self.unsaved = index, len(gone) + len(numbers)
+        self.unsaved = len(gone) + len(new)
+        return True
 
-    def caught_up(self, database: Database) -> "Replica":
-        """This replica with the later changes, or a new one. If interrupted, it can be repeated."""
-        position, old = database.position(), self.position
-        if position == old:
-            return self
-        gone = database.removed(old.removals)
-        if self.index is None or len(gone) < position.removals - old.removals:
-            return Replica(database)
-        if names := database.names(old.number):
-            numbers, vectors = database.vectors(old.number, len(names), self.index.dimensions)
-            self.names.update(names)
-            self.index.upsert(vectors, ids=numbers)
-        if gone:
-            self.index.remove(gone, missing_ok=True)
-        for number in gone:
-            self.names.pop(number, None)
-        self.position, self.unsaved = position, self.unsaved + len(names) + len(gone)
-        return self
+    def material(self, view: View, database: Database) -> snapshots.Material:
+        """For a new index of just the view's items."""
+        numbers = view.numbers[view.alive]
+        return snapshots.Material.read(database, view.settings, numbers, self.scratch)
 
-    def cached_filter(self, condition: Condition, position: Position) -> Any:
-        """The filter for a condition, or None if the database is needed to make it."""
-        matches = self._matches(condition)
-        return matches.allow if matches.number == position.number else None
+    def note(self, index: Index, numbers: Array) -> None:
+        """Call this before items enter the index or leave a view, whatever may come of it."""
+        self._doubtful[object()] = index, numbers
 
-    def filter(self, condition: Condition, database: Database) -> Any:
-        """The filter for a condition. One that is cached needs only the new items tested."""
-        matches = self._matches(condition)
-        if self.index is None or matches.number == self.position.number:
-            return matches.allow
-        if matches.number <= 0 or len(matches.numbers) > matches.limit:
-            matches.numbers = database.matching(condition)
-            matches.allow = self.index.filter(matches.numbers)
-            matches.limit = 2 * len(matches.numbers) + _SPARE
-        elif len(new := database.matching(condition, matches.number)):
-            matches.numbers = np.append(matches.numbers, new)
-            matches.allow = self.index.filter(matches.numbers)
-        matches.number = self.position.number
-        return matches.allow
+    def offer(self, view: View) -> None:
+        """Call this before a commit. Until `adopt`, searches ask the database which one holds."""
+        self.settled = None
+        self.views = self.views[0], view
+
+    def adopt(self, view: View, last: int) -> None:
+        """Make this the one view. No number up to `last` that it lacks will ever be an item's."""
+        view.is_committed = True
+        self.views, self.settings = (view,), view.settings
+        self.settled = None if self.is_closing else view
+        for key, (index, numbers) in list(self._doubtful.items()):
+            lacked = numbers[~view.holds(numbers)] if index is view.index else numbers[:0]
+            if len(gone := lacked[lacked <= last]):
+                self._retired[object()] = index, gone
+            if len(gone) < len(lacked):
+                self.note(index, lacked[lacked > last])
+            del self._doubtful[key]
+        if self._retired and self.connections.lock.has_other_readers():
+            self.background.request(lambda: self._remove(self.connections.lock.outlast_readers))
+        elif self._retired:
+            self._remove(lambda: None)
+
+    def _remove(self, wait: Callable[[], None]) -> None:
+        retired = self._retired.copy()
+        wait()
+        for key, (index, numbers) in retired.items():
+            for start in range(0, len(numbers), PIECE):
+                index.remove(numbers[start : start + PIECE], missing_ok=True)
+            self._retired.pop(key, None)
+
+    def pause(self) -> None:
+        """Let a search have the GIL now, and not after Python's 5 ms."""
+        if self.searches and self.connections.lock.has_other_readers():
+            time.sleep(0)
+
+    def stop(self) -> None:
+        """Take no more searches."""
+        self.is_closing, self.settled = True, None
+        self.background.abandon()
+        self._doubtful, self._retired = {}, {}
 
 
-def _load(database: Database, snapshot: str) -> Index | None:
-    try:
-        return snapshots.load(database.folder, snapshot)
-    except (ValueError, OSError) as error:
-        warnings.warn(f"building the index again from the database: {error}", stacklevel=2)
-        return None
+def changed_by_another(database: Database) -> OSError:
+    return OSError(
+        f"{database.name} has been changed by another program since it was opened for writing; "
+        "close the collection, and open it again"
+    )

@@ -2,15 +2,18 @@
 
 import json
 import weakref
-from collections.abc import Mapping
+from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
-from alsh.collection.database import Database
+from alsh.collection.connection import Connections
+from alsh.collection.database import Database, Position
+from alsh.collection.view import View
 from alsh.support.checks import Array
 
 
 class Items(NamedTuple):
-    """The ids that were asked for, their float32 vectors and their metadata."""
+    """Some items' ids, float32 vectors and metadata."""
 
     ids: Any
     vectors: Array
@@ -20,74 +23,102 @@ class Items(NamedTuple):
 class Hits:
     """Each query's best items, best first: an array of `scores`, lists of `ids` and `metadata`.
 
-    Each has a row for each query, or is that row if the query was one vector.
+    Each has a row for each query, or is that row if the query was one vector. If the rows differ
+    in length, `scores` is a list of arrays.
     """
 
-    __slots__ = ("__weakref__", "_metadata", "_numbers", "_source", "ids", "scores")
+    __slots__ = ("__weakref__", "_metadata", "_numbers", "_single", "_source", "ids", "scores")
 
-    def __init__(self, scores: Array, numbers: Array, names: dict[int, str], source: Any) -> None:
-        rows = numbers.tolist()
-        self.ids: list[Any]
-        if numbers.ndim == 1:
-            self.ids = list(map(names.get, rows))
-            short = rows[-1] < 0
-        else:
-            self.ids = [list(map(names.get, row)) for row in rows]
-            short = (numbers[:, -1] < 0).all()
-        if short:
-            count = int((numbers >= 0).sum(axis=-1).max(initial=0))
-            scores, numbers = scores[..., :count], numbers[..., :count]
-            self.ids = self.ids[:count] if numbers.ndim == 1 else [r[:count] for r in self.ids]
-        self.scores, self._numbers = scores, numbers
-        self._source = source  # the database, until the items' JSON takes its place
+    def __init__(self, scores: Array, numbers: Array, view: View) -> None:
+        """`numbers` are those of the view's items, and -1 fills up each row."""
+        self._single, rows = numbers.ndim == 1, view.rows_of(numbers)
+        self._numbers: list[list[int]] = [numbers.tolist()] if self._single else numbers.tolist()
+        self.ids: list[Any] = view.ids.take(rows, mode="clip").tolist() if view.count else []
+        self.scores: Any = scores
+        if not view.count or any(not row or row[-1] < 0 for row in self._numbers):
+            self._trim((numbers >= 0).sum(axis=-1).reshape(-1).tolist())
         self._metadata: list[Any] | None = None
+        # Each number's JSON, or where that is to be read.
+        self._source: dict[int, str] | tuple[Connections, Position] | None = None
+        if view.metadata is not None:
+            texts = view.metadata.take(rows.ravel(), mode="clip").tolist() if view.count else []
+            self._source = dict(zip(numbers.ravel().tolist(), texts, strict=False))
+
+    def _trim(self, counts: list[int]) -> None:
+        ids = [self.ids] if self._single else self.ids or [[]] * len(counts)
+        ids = [row[:count] for row, count in zip(ids, counts, strict=True)]
+        self.ids = ids[0] if self._single else ids
+        self._numbers = [row[:count] for row, count in zip(self._numbers, counts, strict=True)]
+        if len(set(counts)) > 1:
+            self.scores = [row[:count] for row, count in zip(self.scores, counts, strict=True)]
+        elif counts:
+            self.scores = self.scores[..., : counts[0]]
 
     @property
     def metadata(self) -> list[Any]:
         """The items' dicts as they were at the search. They are read when first asked for."""
         if self._metadata is None:
-            self._read({})
-            texts, rows = self._source, self._numbers.tolist()
-
-            def parsed(row: list[int]) -> Any:
-                return json.loads(f"[{','.join([texts.get(number, 'null') for number in row])}]")
-
-            self._metadata = parsed(rows) if self._numbers.ndim == 1 else list(map(parsed, rows))
+            texts = self._texts().__getitem__
+            rows = [json.loads(f"[{','.join(map(texts, row))}]") for row in self._numbers]
+            self._metadata = rows[0] if self._single else rows
         return self._metadata
 
-    def _read(self, departed: Mapping[int, str]) -> bool:
-        """Take the JSON from the database, or else from `departed`. Says whether all was found."""
-        if isinstance(database := self._source, Database):
-            with database.lock:
-                if self._source is database:
-                    wanted = set(self._numbers.ravel().tolist()) - {-1}
-                    texts = database.metadata(list(wanted))
-                    texts.update((n, departed[n]) for n in wanted - texts.keys() if n in departed)
-                    self._source = texts
-                    return len(texts) == len(wanted)
-        return True
+    def _wanted(self) -> list[int]:
+        return self._numbers[0] if self._single else list({*chain(*self._numbers)})
+
+    def _read(self, database: Database) -> None:
+        """Take the JSON now, from a database that shows the version that was searched."""
+        if self._source is None:
+            self._source = database.metadata(self._wanted())
+
+    def _kept(self) -> bool:
+        """Take the JSON now, if the database still has all of it. Says whether they have it."""
+        if isinstance(source := self._source, tuple):
+            (connections, position), wanted, texts = source, self._wanted(), {}
+            try:
+                texts = connections.read(lambda database: database.metadata(wanted, position))
+            except ValueError:
+                if not connections.closed:
+                    raise
+            if len(texts) == len(wanted):
+                self._source = texts
+        # If this thread was too late, the writer has taken it before it committed or closed.
+        return isinstance(self._source, dict)
+
+    def _texts(self) -> dict[int, str]:
+        if not (self._kept() and isinstance(self._source, dict)):
+            raise OSError("the metadata of these hits was not read while the database had it")
+        return self._source
 
     def __getstate__(self) -> Any:
-        self._read({})
+        self._texts()
         return super().__getstate__()
 
     def __repr__(self) -> str:
-        return f"<alsh hits: ids={self.ids!r:.200}, scores of shape {self.scores.shape}>"
+        return f"<alsh hits: ids={self.ids!r:.200}>"
 
 
 class Unread:
-    """The hits that someone still holds, and whose metadata may still be in the database only."""
+    """The writer's hits that someone still holds, and whose metadata is in the database only.
 
-    def __init__(self) -> None:
+    Reading it can take as long as the search. A writer knows when items leave, so it can wait to
+    see if the metadata is wanted; a reader cannot.
+    """
+
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
         # Unlike a WeakSet, this can be copied while other threads add to it.
         self._references: set[weakref.ref[Hits]] = set()
 
-    def add(self, hits: Hits) -> None:
-        self._references.add(weakref.ref(hits, self._references.discard))
+    def add(self, hits: Hits, position: Position) -> None:
+        if hits._source is None:
+            hits._source = self._connections, position
+            self._references.add(weakref.ref(hits, self._references.discard))
 
-    def read(self, departed: Mapping[int, str]) -> None:
-        """Let each have its metadata, because some items have just left or the database closes."""
+    def read(self) -> None:
+        """Let each have its metadata, before a commit or the end."""
         for reference in self._references.copy():
             if (hits := reference()) is not None:
-                hits._read(departed)
+                with suppress(OSError, ValueError):  # which its holder will meet, if anyone
+                    hits._kept()
             self._references.discard(reference)

@@ -1,15 +1,23 @@
-"""Saved copies of a collection's index, which spare it a build when it opens.
+"""A collection's index: built from the record, or loaded from a snapshot that spares the build.
 
 A snapshot is named for its contents, and the database holds that name. So one from another
 collection, or from later than a restored database, is never taken for the right one.
 """
 
 import hashlib
+import mmap
+import os
+import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from alsh.collection.database import Database
+import numpy as np
+
+from alsh.collection.database import Database, Settings
 from alsh.index.index import Index
+from alsh.support.buffers import mapped, zeros_beside
+from alsh.support.checks import Array
 
 PATTERN = "index-*.alsh"
 
@@ -17,21 +25,61 @@ _DRAFT = "index-new.alsh"
 _UNFINISHED = ".alsh-*.tmp"  # what `Index.save` leaves if it is killed
 
 
-def save(database: Database, index: Index) -> None:
-    """Replace the snapshot. Wherever this stops, the database names a whole one."""
-    draft = database.folder / _DRAFT
+class Material(NamedTuple):
+    """All that an index is built from."""
+
+    settings: Settings
+    numbers: Array
+    vectors: Array
+    sample: Array
+
+    @classmethod
+    def read(
+        cls, database: Database, settings: Settings, numbers: Array, scratch: Path | None
+    ) -> "Material":
+        """With a `scratch` folder the vectors are kept on disk, and so will the index's be."""
+        assert settings.dimensions
+        anchor = None if scratch is None else _mapped_byte(scratch)
+        vectors = zeros_beside(anchor, (len(numbers), settings.dimensions), np.float32)
+        sample = database.sample(settings.dimensions)
+        return cls(settings, numbers, database.vectors(numbers, vectors), sample)
+
+    def build(self) -> Index:
+        options: dict[str, Any] = {"certified": True} if self.settings.certified else {}
+        return Index.build(
+            self.vectors,
+            queries=self.sample if len(self.sample) else None,
+            ids=self.numbers,
+            metric=self.settings.metric,
+            store=self.settings.store,
+            **options,
+        )
+
+
+def _mapped_byte(folder: Path) -> Array:
+    with tempfile.TemporaryFile() as file:
+        file.truncate(1)
+        return mapped(file, os.fspath(folder), mmap.ACCESS_READ)
+
+
+def save(folder: Path, index: Index) -> str:
+    """Write a snapshot beside the old one, and return its name."""
+    draft = folder / _DRAFT
     index.save(draft)
     name = _name(draft)
-    draft.replace(draft.with_name(name))
-    database.set_snapshot(name)
-    tidy(database.folder, name)
+    draft.replace(folder / name)
+    return name
 
 
-def load(folder: Path, name: str) -> Index:
-    """The snapshot of this name, verified in full, or else a `ValueError` or an `OSError`."""
-    if _name(folder / name) != name:
-        raise ValueError(f"{folder / name} is not the file that was saved")
-    return Index.load(folder / name)
+def load(folder: Path, settings: Settings, mmap: bool) -> Index:
+    """The snapshot that the settings name, or else a `ValueError` or an `OSError`."""
+    path = folder / str(settings.snapshot)
+    if _name(path) != settings.snapshot:
+        raise ValueError(f"{path} is not the file that was saved")
+    index = Index.load(path, mmap=mmap)
+    if (index.metric, index.dimensions, index.store) != settings.of_index[:3]:
+        raise ValueError(f"{path} does not have the collection's settings")
+    return index
 
 
 def tidy(folder: Path, name: str | None) -> None:

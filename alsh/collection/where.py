@@ -1,53 +1,91 @@
-"""Compile a `where` to SQL. Only fixed text enters the SQL; keys and values are parameters."""
+"""Check a `where`, and state it as a tree of a few kinds of condition."""
 
-from collections.abc import Mapping, Set
-from typing import Any, NamedTuple
+import datetime
+import operator
+from collections.abc import Callable, Mapping, Set
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from alsh.collection.fields import MAX_TEXT, Field, as_field
-from alsh.collection.inputs import as_key, as_scalar
+from alsh.collection.values import MAX_TEXT, Field, Instant, as_field, as_key, as_scalar
 
-# Each is well inside a limit of SQLite: its parser's stack, an expression's depth, its parameters.
 MAX_DEPTH = 8
 MAX_CONDITIONS = 256
 MAX_VALUES = 10_000
 
-_ORDER = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
-_OF_A_KEY = ("$eq", "$ne", *_ORDER, "$in", "$nin", "$not")
-_SCALAR = "a string, a number, a bool or None"
+Comparison = Callable[[Any, Any], Any]  # of two values, or of an array and a value
+
+_ORDER = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_OF_A_KEY = ("$eq", "$ne", *_ORDER, "$in", "$nin", "$exists", "$not")
+_SCALAR = "a string, a number, a bool, a date, a path or None"
+_ORDERED = "a number or a string, or a date"
 
 
-class Condition(NamedTuple):
-    """A test of an item's `number`. `{key}` in the SQL stands for the test of a field's key."""
+class Among(NamedTuple):
+    """A key has one of these values."""
 
-    sql: str
-    parameters: tuple[Field, ...]
+    key: str
+    values: frozenset[Field]
 
 
-def compile_where(where: Any) -> Condition:
-    """The condition that `where` states, or an error that names the faulty part."""
-    compiler = _Compiler()
-    return Condition(compiler.clause(where, "where", 0), tuple(compiler.parameters))
+class Beyond(NamedTuple):
+    """A key has a value of the bound's kind that compares so with it.
+
+    With `as_written`, the texts of dates count as texts.
+    """
+
+    key: str
+    compare: Comparison
+    bound: int | float | str | Instant
+    as_written: bool = False
+
+
+class Exists(NamedTuple):
+    key: str
+
+
+class Join(NamedTuple):
+    """`word` is "$and" or "$or", or "$not" for a single part."""
+
+    word: str
+    parts: "tuple[Condition, ...]"
+
+
+Condition: TypeAlias = Among | Beyond | Exists | Join
+
+
+def compile_where(where: object, name: str = "where", *, empty: bool = True) -> Condition:
+    """The condition that `where` states, or an error that names the faulty part.
+
+    Unless `empty`, no dict in it may be empty, as that would admit every item.
+    """
+    return _Compiler(empty).clause(where, name, 0)
+
+
+def _every(parts: list[Condition]) -> Condition:
+    return parts[0] if len(parts) == 1 else Join("$and", tuple(parts))
 
 
 class _Compiler:
-    def __init__(self) -> None:
-        self.parameters: list[Field] = []
-        self._conditions = self._values = 0
+    def __init__(self, empty: bool) -> None:
+        self._empty, self._conditions, self._values = empty, 0, 0
 
-    def clause(self, where: Any, name: str, depth: int) -> str:
+    def clause(self, where: object, name: str, depth: int) -> Condition:
         """A dict, all of whose entries must hold."""
         if not isinstance(where, Mapping):
             raise TypeError(f"{name} is {where!r:.60}; expected a dict")
+        if not (where or self._empty):
+            raise ValueError(
+                f"{name} is empty; expected a condition (to delete every item, pass their ids)"
+            )
         self._count(0 if where else 1, 0, depth)
-        parts = []
+        parts: list[Condition] = []
         for key, wanted in where.items():
             key, place = as_key(key, name), f"{name}[{key!r:.40}]"
             if key in ("$and", "$or"):
-                parts.append(self._joined(key[1:].upper(), wanted, place, depth + 1))
+                parts.append(self._joined(key, wanted, place, depth + 1))
             elif key == "$not":
-                parts.append(f"NOT {self.clause(wanted, place, depth + 1)}")
+                parts.append(Join(key, (self.clause(wanted, place, depth + 1),)))
             elif key.startswith("$"):
                 raise ValueError(
                     f"{name} has the operator {key!r:.40}; expected $and, $or, $not or a key of "
@@ -55,63 +93,74 @@ class _Compiler:
                 )
             else:
                 parts.append(self._tests(key, wanted, place, depth))
-        return f"({' AND '.join(parts) or 1})"
+        return _every(parts)
 
-    def _joined(self, word: str, clauses: Any, name: str, depth: int) -> str:
+    def _joined(self, word: str, clauses: object, name: str, depth: int) -> Condition:
         if not isinstance(clauses, list | tuple):
             raise TypeError(f"{name} is {clauses!r:.60}; expected a list of dicts")
         if not clauses:
             raise ValueError(f"{name} is empty; expected at least one dict")
         parts = [self.clause(one, f"{name}[{at}]", depth) for at, one in enumerate(clauses)]
-        return f"({f' {word} '.join(parts)})"
+        return Join(word, tuple(parts))
 
-    def _tests(self, key: str, wanted: Any, name: str, depth: int) -> str:
+    def _tests(self, key: str, wanted: object, name: str, depth: int) -> Condition:
         """What is asked of one key: a value, or a dict of operators."""
         if not isinstance(wanted, Mapping):
-            return self._among(key, [as_scalar(wanted, name, f"{_SCALAR} (or use $in)")])
+            return self._equal(key, wanted, name, f"{_SCALAR} (or use $in)")
         if not wanted:
             raise ValueError(f"{name} is empty; expected a value, or one of {', '.join(_OF_A_KEY)}")
         self._count(0, 0, depth)
         parts = []
-        for operator, operand in wanted.items():
-            place = f"{name}[{operator!r:.40}]"
-            negation = "NOT " if operator in ("$ne", "$nin", "$not") else ""
-            if operator in ("$eq", "$ne"):
-                test = self._among(key, [as_scalar(operand, place, _SCALAR)])
-            elif operator in ("$in", "$nin"):
-                test = self._among(key, _as_values(operand, place))
-            elif operator in _ORDER:
-                test = self._compared(key, _ORDER[operator], operand, place)
-            elif operator == "$not":
+        for word, operand in wanted.items():
+            place, negated = f"{name}[{word!r:.40}]", word in ("$ne", "$nin", "$not")
+            if word in ("$eq", "$ne"):
+                test = self._equal(key, operand, place, _SCALAR)
+            elif word in ("$in", "$nin"):
+                test = self._among(key, operand, place)
+            elif word in _ORDER:
+                test = self._compared(key, _ORDER[word], operand, place)
+            elif word == "$exists":
+                if not isinstance(operand, bool | np.bool_):
+                    raise TypeError(f"{place} is {operand!r:.60}; expected True or False")
+                self._count(1, 0, 0)
+                test, negated = Exists(key), not operand
+            elif word == "$not":
                 test = self._tests(key, operand, place, depth + 1)
             else:
                 raise ValueError(
-                    f"{name} has the operator {operator!r:.40}; expected one of "
-                    f"{', '.join(_OF_A_KEY)}"
+                    f"{name} has the operator {word!r:.40}; expected one of {', '.join(_OF_A_KEY)} "
+                    "(a nested key is written with a dot)"
                 )
-            parts.append(negation + test)
-        return f"({' AND '.join(parts)})"
+            parts.append(Join("$not", (test,)) if negated else test)
+        return _every(parts)
 
-    def _among(self, key: str, values: list[Any]) -> str:
-        return self._has(key, f"value IN ({', '.join('?' * len(values))})", values)
+    def _equal(self, key: str, operand: object, name: str, expected: str) -> Condition:
+        self._count(1, 1, 0)
+        return Among(key, frozenset([as_field(as_scalar(operand, name, expected))]))
 
-    def _compared(self, key: str, sign: str, operand: Any, name: str) -> str:
-        bound = as_scalar(operand, name, "a number or a string")
+    def _among(self, key: str, operand: object, name: str) -> Condition:
+        if not (
+            isinstance(operand, list | tuple | Set | range | np.ndarray) and np.iterable(operand)
+        ):
+            raise TypeError(f"{name} is {operand!r:.60}; expected a list of values")
+        self._count(1, len(operand), 0)
+        values = (as_scalar(one, f"{name}[{at}]", _SCALAR) for at, one in enumerate(operand))
+        return Among(key, frozenset(map(as_field, values)))
+
+    def _compared(self, key: str, compare: Comparison, operand: object, name: str) -> Condition:
+        bound = as_scalar(operand, name, _ORDERED)
         if bound is None or isinstance(bound, bool):
-            raise TypeError(f"{name} is {bound}; expected a number or a string")
-        if isinstance(bound, str) and len(bound) > MAX_TEXT:
+            raise TypeError(f"{name} is {bound}; expected {_ORDERED}")
+        self._count(1, 1, 0)
+        if not isinstance(bound, str):
+            return Beyond(key, compare, bound)
+        if len(bound) > MAX_TEXT:
             raise ValueError(f"{name} has {len(bound):,} characters; expected at most {MAX_TEXT}")
-        # SQLite puts numbers before texts, and texts before blobs. The range ends with its kind.
-        if isinstance(bound, str):
-            end = " AND value < x''" if ">" in sign else " AND value >= ''"
-        else:
-            end = " AND value < ''" if ">" in sign else ""
-        return self._has(key, f"value {sign} ?{end}", [bound])
-
-    def _has(self, key: str, test: str, values: list[Any]) -> str:
-        self._count(1, len(values), 0)
-        self.parameters += map(as_field, [key, *values])
-        return f"number IN (SELECT number FROM fields WHERE {{key}} AND {test})"
+        if not isinstance(instant := as_field(bound), Instant):
+            return Beyond(key, compare, bound, as_written=True)
+        if isinstance(operand, datetime.date | np.datetime64):
+            return Beyond(key, compare, instant)
+        return Join("$or", (Beyond(key, compare, instant), Beyond(key, compare, bound)))
 
     def _count(self, conditions: int, values: int, depth: int) -> None:
         self._conditions += conditions
@@ -126,9 +175,3 @@ class _Compiler:
                 f"where is too large; expected at most {MAX_CONDITIONS} conditions, with "
                 f"{MAX_VALUES:,} values in all"
             )
-
-
-def _as_values(operand: Any, name: str) -> list[Any]:
-    if not (isinstance(operand, list | tuple | Set | np.ndarray) and np.iterable(operand)):
-        raise TypeError(f"{name} is {operand!r:.60}; expected a list of values")
-    return [as_scalar(value, f"{name}[{at}]", _SCALAR) for at, value in enumerate(operand)]

@@ -143,7 +143,7 @@ def as_listed_ids(value: Any, name: str, items: int) -> Array:
 def is_ready(ids: Any) -> bool:
     """Whether a value of `allow` or `exclude` needs neither a conversion nor a message."""
     if type(ids) is not np.ndarray:
-        return ids is None or type(ids) is IdFilter
+        return ids is None or isinstance(ids, IdFilter)
     if ids.dtype is not _INT64 or ids.ndim != 1 or not len(ids):
         return False
     least, greatest = id_range(readonly(ids))

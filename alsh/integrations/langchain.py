@@ -1,16 +1,18 @@
 """A LangChain `VectorStore` on a `Collection`. It needs the `langchain` extra."""
 
+import os
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
 
 from alsh.collection.collection import Collection
-from alsh.collection.inputs import is_name
+from alsh.collection.inputs import as_distinct_names, as_json, is_name
 from alsh.support.atomic import FilePath
-from alsh.support.checks import optional
+from alsh.support.checks import as_metric, optional
 
 optional("langchain_core", "langchain")
 
@@ -21,35 +23,64 @@ from langchain_core.vectorstores.utils import maximal_marginal_relevance  # noqa
 
 __all__ = ["AlshVectorStore"]
 
-_TEXT = "page_content"  # the key under which a document's text joins its metadata
+Scored = list[tuple[Document, float]]
+
+_TEXT = "page_content"  # the key of a document's text, unless the collection has a `text_key`
+_EDGE = 0.01  # of the range of relevance, into which all scores beyond it are squeezed
+
+_opened: "weakref.WeakValueDictionary[str, Collection]" = weakref.WeakValueDictionary()
 
 
 class AlshVectorStore(VectorStore):
-    """Documents in `collection`, which its owner closes.
+    """Documents in `collection`, which its owner closes. By default that is a new one in memory.
 
-    Searches take a `where` as `filter`, and a `recall`. Scores are the collection's own.
+    Searches take a `where` as `filter`, a `score_threshold` of relevance, and a `recall`. Scores
+    are the collection's own.
     """
 
-    def __init__(self, collection: Collection, embedding: Embeddings) -> None:
-        if not isinstance(collection, Collection):
+    def __init__(
+        self, collection: Collection | None = None, embedding: Embeddings | None = None
+    ) -> None:
+        if embedding is None and isinstance(collection, Embeddings):  # as other stores are made
+            collection, embedding = None, collection
+        if not isinstance(collection, Collection | None):
             raise TypeError(f"collection is {collection!r:.60}; expected alsh.Collection.open(...)")
-        self.collection, self._embedding = collection, embedding
+        if embedding is None:
+            raise TypeError("embedding is None; expected LangChain's Embeddings")
+        self.collection = Collection.open() if collection is None else collection
+        self._embedding = embedding
 
     @classmethod
     def from_texts(  # type: ignore[override]
         cls,
         texts: list[str],
         embedding: Embeddings,
-        metadatas: list[dict[str, Any]] | None = None,
+        metadatas: Sequence[Mapping[str, Any] | None] | None = None,
         *,
-        folder: FilePath,
+        folder: FilePath | None = None,
         ids: Sequence[str | None] | None = None,
         metric: str | None = None,
     ) -> Self:
-        """Open the collection in `folder`, and add the texts. End with `collection.close()`."""
+        """Add the texts to the collection in `folder`, or to a new one in memory.
+
+        Stores that are made so share a folder's collection, until one calls `collection.close()`.
+        """
         with ExitStack() as on_failure:
-            store = cls(on_failure.enter_context(Collection.open(folder, metric=metric)), embedding)
+            path = None if folder is None else os.path.realpath(folder)
+            try:
+                collection = on_failure.enter_context(Collection.open(folder, metric=metric))
+            except BlockingIOError:
+                if (shared := _opened.get(path or "")) is None or shared._connections.read_only:
+                    raise
+                if metric is not None and as_metric(metric) != shared.metric:
+                    raise ValueError(
+                        f"metric is {metric!r}; expected {shared.metric!r}, as {path} has"
+                    ) from None
+                collection = shared
+            store = cls(collection, embedding)
             store.add_texts(texts, metadatas, ids=ids)
+            if path is not None:
+                _opened[path] = collection
             on_failure.pop_all()
         return store
 
@@ -60,7 +91,7 @@ class AlshVectorStore(VectorStore):
     def add_texts(
         self,
         texts: Iterable[str],
-        metadatas: list[dict[str, Any]] | None = None,
+        metadatas: Sequence[Mapping[str, Any] | None] | None = None,
         *,
         ids: Sequence[str | None] | None = None,
         **hints: Any,
@@ -69,45 +100,73 @@ class AlshVectorStore(VectorStore):
 
         `hints`, such as the `batch_size` of LangChain's `index`, are ignored: this is one write.
         """
-        texts = list(texts)
-        metadatas = metadatas or [{}] * len(texts)
-        ids = [None] * len(texts) if ids is None else ids
+        texts, key = _listed(texts), self.collection.text_key or _TEXT
+        metadatas = _listed(metadatas or [None] * len(texts))
+        ids = [None] * len(texts) if ids is None else _listed(ids)
         for name, given in ("metadatas", metadatas), ("ids", ids):
             if len(given) != len(texts):
                 raise ValueError(
                     f"{name} has {len(given)} entries; expected {len(texts)}, as texts"
                 )
-        if any(_TEXT in one for one in metadatas):
-            raise ValueError(f"metadatas has the key {_TEXT!r}, which is kept for the text itself")
-        names = [str(uuid.uuid4()) if id is None else id for id in ids]
+        # Embedding may be slow, or cost money, so whatever can be refused is refused before it.
+        names = as_distinct_names([str(uuid.uuid4()) if id is None else id for id in ids])
+        metadata = [
+            _with_text(one, key, text, row)
+            for row, (one, text) in enumerate(zip(metadatas, texts, strict=True))
+        ]
+        self.collection.upsert([], [])  # which a closed or read-only one refuses
         if texts:
-            metadata = [{**one, _TEXT: text} for one, text in zip(metadatas, texts, strict=True)]
             self.collection.upsert(names, self._embedding.embed_documents(texts), metadata=metadata)
         return names
 
-    def delete(self, ids: list[str] | None = None) -> bool:  # type: ignore[override]
-        """Delete documents. `ids` must be given: pass `collection.ids` to delete them all."""
-        self.collection.delete(ids)
+    def delete(  # type: ignore[override]
+        self, ids: list[str] | None = None, *, filter: Any = None, where: Any = None
+    ) -> bool:
+        """Delete the documents that have one of the `ids` and meet `filter`, also called `where`.
+
+        One must be given: pass `collection.ids` to delete them all.
+        """
+        if filter is not None and where is not None:
+            raise TypeError("filter and where are the same thing; expected only one")
+        self.collection.delete(ids, where=where if filter is None else filter)
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """Those of the documents that are there."""
-        documents = []
-        for id in filter(is_name, ids):
-            with suppress(KeyError):
-                documents.append(_document(id, self.collection.get(id).metadata))
+        names = list(filter(is_name, _listed(ids)))
+        items = self.collection.get(names, where={})
+        found = dict(zip(items.ids, self._documents(items.ids, items.metadata), strict=True))
+        return [found[name] for name in names if name in found]
+
+    def _documents(self, ids: list[str], metadata: list[dict[str, Any]]) -> list[Document]:
+        """The command line keeps a text under the name of its column."""
+        keys, documents = (_TEXT, self.collection.text_key or "text"), []
+        for id, one in zip(ids, metadata, strict=True):
+            key = next((key for key in keys if isinstance(one.get(key), str)), None)
+            documents.append(Document("" if key is None else one.pop(key), id=id, metadata=one))
         return documents
 
-    def _scored(
-        self, vector: list[float], k: int, *, filter: Any = None, recall: float = 0.95
-    ) -> list[tuple[Document, float]]:
-        hits = self.collection.search(vector, k, where=filter, recall=recall)
-        return list(zip(map(_document, hits.ids, hits.metadata), hits.scores.tolist(), strict=True))
+    def similarity_search_with_score_by_vector(
+        self,
+        embedding: list[float],
+        k: int = 4,
+        *,
+        filter: Any = None,
+        score_threshold: float | None = None,
+        fetch_k: int | None = None,
+        recall: float = 0.95,
+    ) -> Scored:
+        """`fetch_k` is not needed, as the filter applies during the search and not after it."""
+        hits = self.collection.search(embedding, k, where=filter, recall=recall)
+        scored = zip(self._documents(hits.ids, hits.metadata), hits.scores.tolist(), strict=True)
+        if score_threshold is None:
+            return list(scored)
+        relevance = self._select_relevance_score_fn()
+        return [one for one in scored if relevance(one[1]) >= score_threshold]
 
-    def similarity_search_with_score(
-        self, query: str, k: int = 4, **options: Any
-    ) -> list[tuple[Document, float]]:
-        return self._scored(self._embedding.embed_query(query), k, **options)
+    def similarity_search_with_score(self, query: str, k: int = 4, **options: Any) -> Scored:
+        vector = self._embedding.embed_query(query)
+        return self.similarity_search_with_score_by_vector(vector, k, **options)
 
     def similarity_search(self, query: str, k: int = 4, **options: Any) -> list[Document]:
         return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **options)
@@ -115,7 +174,8 @@ class AlshVectorStore(VectorStore):
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, **options: Any
     ) -> list[Document]:
-        return [document for document, _ in self._scored(embedding, k, **options)]
+        scored = self.similarity_search_with_score_by_vector(embedding, k, **options)
+        return [document for document, _ in scored]
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **options: Any
@@ -133,20 +193,43 @@ class AlshVectorStore(VectorStore):
         lambda_mult: float = 0.5,
         **options: Any,
     ) -> list[Document]:
-        documents, vectors = [], []
-        for document in self.similarity_search_by_vector(embedding, fetch_k, **options):
-            with suppress(KeyError):  # deleted since the search
-                vectors.append(self.collection.get(document.id).vectors.tolist())
-                documents.append(document)
-        chosen = maximal_marginal_relevance(np.array(embedding), vectors, lambda_mult, k)
+        documents = self.similarity_search_by_vector(embedding, max(fetch_k, k), **options)
+        items = self.collection.get([document.id for document in documents], where={})
+        vectors = dict(zip(items.ids, items.vectors.tolist(), strict=True))
+        documents = [one for one in documents if one.id in vectors]  # and not deleted since
+        rows = [vectors[one.id] for one in documents]
+        chosen = maximal_marginal_relevance(np.array(embedding), rows, lambda_mult, k)
         return [documents[row] for row in chosen]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        """The cosine, if the metric is that or the vectors have length 1, held between 0 and 1."""
-        l2 = self.collection.metric == "l2"
-        return lambda score: min(max(1 - score / 2 if l2 else score, 0.0), 1.0)
+        """The cosine, if the metric is that or the vectors have length 1.
+
+        Near 0, and for "ip" near 1, it bends so as to stay between the two and keep every order.
+        """
+        metric = self.collection.metric
+
+        def relevance(score: float) -> float:
+            cosine = 1 - score / 2 if metric == "l2" else score
+            if cosine < _EDGE:
+                return _EDGE**2 / (2 * _EDGE - cosine)
+            if cosine > 1 - _EDGE and metric == "ip":
+                return 1 - _EDGE**2 / (cosine - 1 + 2 * _EDGE)
+            return min(cosine, 1.0)
+
+        return relevance
 
 
-def _document(id: str, metadata: dict[str, Any]) -> Document:
-    text = metadata.pop(_TEXT, "")
-    return Document(text, id=id, metadata=metadata)
+def _listed(given: Any) -> list[Any]:
+    """A bare string or dict is one entry."""
+    return [given] if isinstance(given, str | Mapping) else list(given)
+
+
+def _with_text(metadata: object, key: str, text: object, row: int) -> dict[str, Any]:
+    if not isinstance(text, str):
+        raise TypeError(f"texts has {text!r:.60} in row {row}; expected strings")
+    if not isinstance(metadata, Mapping | None):
+        raise TypeError(f"metadatas[{row}] is {metadata!r:.60}; expected a dict")
+    for kept in {key, _TEXT}.intersection(metadata or ()):
+        raise ValueError(f"metadatas has the key {kept!r}, which is kept for the text itself")
+    as_json(whole := {**(metadata or {}), key: text}, f"metadatas[{row}]")
+    return whole

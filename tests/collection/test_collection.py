@@ -50,15 +50,15 @@ def test_hits_keep_the_metadata_of_their_search(docs):
     assert closed.metadata == [{"n": 2}]
 
 
-def test_a_filter_is_cached_and_only_new_items_are_tested(docs, monkeypatch):
-    starts, matching = [], Database.matching
-    monkeypatch.setattr(
-        Database, "matching", lambda *given: starts.append(given[2:]) or matching(*given)
+def test_a_key_is_read_once_and_then_only_from_new_items(docs, monkeypatch):
+    read, held = [], Database.held
+    monkeypatch.setattr(Database, "held", lambda *given: read.append(len(given[2])) or held(*given))
+    assert (
+        docs.search([1, 1], where={"n": 1}).ids == docs.search([1, 1], where={"n": {"$lt": 2}}).ids
     )
-    assert docs.search([1, 1], where={"n": 1}).ids == docs.search([1, 1], where={"n": 1}).ids
-    docs.upsert(["a", "b"], [[1, 0], [0, 2]], metadata=[{"n": 2}, {"n": 1}])
-    assert docs.search([1, 1], where={"n": 1}).ids == ["b"]
-    assert starts == [(), (2,)]
+    docs.upsert("b", [0, 2], metadata={"n": 1})
+    assert docs.search([1, 1], where={"n": 1}).ids == ["b", "a"]
+    assert read == [2, 1]
 
 
 def test_the_index_takes_whatever_the_collection_does(tmp_path):
@@ -93,9 +93,9 @@ for _ in range(20):
         ({"metadata": [{}]}, ValueError, "has 1 entries; expected 2"),
         ({"metadata": [{}, "text"]}, TypeError, r"metadata\[1\] is 'text'; expected a dict"),
         (
-            {"metadata": [{}, {"on": [datetime.date.min]}]},
+            {"metadata": [{}, {"on": [datetime.timedelta(1)]}]},
             TypeError,
-            r"\['on'\]\[0\] is of type date",
+            r"\['on'\]\[0\] is of type timedelta",
         ),
         ({"metadata": [{}, {"x": np.inf}]}, ValueError, "finite"),
         ({"metadata": [{}, {"x": 10**5000}]}, ValueError, "over 64 bits"),

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.collection import collection, database
+from alsh.collection import database, writer
 from bench.collection import survive_kills
 from tests.support.processes import forking, succeeds_in_a_fork
 
@@ -43,6 +43,10 @@ def execute(folder, sql):
         sqlite.execute(sql)
 
 
+def pragma(docs, text):
+    return docs._connections.write(lambda database: database.rows(f"PRAGMA {text}")[0][0])
+
+
 @forking
 def test_kills_lose_nothing(tmp_path):
     assert survive_kills(tmp_path / "docs", kills=5)["acknowledged"] >= 5
@@ -51,7 +55,7 @@ def test_kills_lose_nothing(tmp_path):
 def test_commits_are_synced_to_the_disk(folder):
     with alsh.Collection.open(folder) as docs:
         names = "journal_mode", "synchronous", "fullfsync"
-        assert [docs._database.rows(f"PRAGMA {name}")[0][0] for name in names] == ["wal", 2, 1]
+        assert [pragma(docs, name) for name in names] == ["wal", 2, 1]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -96,9 +100,9 @@ def test_a_restored_database_does_not_take_a_later_snapshot(folder, tmp_path):
     [
         (b"", "is missing or empty"),
         (b"text" * 999, "is damaged: file is not a database"),
-        ("PRAGMA user_version = 2", "has format version 2, .* upgrade alsh"),
+        ("PRAGMA user_version = 3", "has format version 3, .* upgrade alsh"),
         ("PRAGMA application_id = 1", "another program's database"),
-        ("DROP TABLE removals", "is damaged: no such table"),
+        ("DROP TABLE commits", "is damaged: it has no table 'commits'"),
         ("UPDATE vectors SET vector = x'00'", "is damaged: a vector has the wrong length"),
         ("DELETE FROM vectors WHERE number = 3", "is damaged: it has items without a vector"),
     ],
@@ -116,7 +120,7 @@ def test_a_bad_database_is_refused(folder, harm, message):
 
 def test_a_full_disk_fails_the_whole_write(folder):
     with alsh.Collection.open(folder) as docs:
-        docs._database.rows("PRAGMA max_page_count = 1")
+        pragma(docs, "max_page_count = 1")
         with pytest.raises(OSError, match="disk is full"):
             docs.upsert(IDS, -VECTORS, metadata=[{"text": "x" * 9000}] * 40)
         assert finds_all(docs) and docs.get(IDS[3]).metadata == {"row": 3}
@@ -127,8 +131,8 @@ def test_a_write_stands_though_its_snapshot_fails(folder, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(alsh.Index, "save", refuse)
-    monkeypatch.setattr(collection, "_MIN_UNSAVED", 0)
-    with alsh.Collection.open(folder) as docs, pytest.warns(UserWarning, match="No space left"):
+    monkeypatch.setattr(writer, "_MIN_UNSAVED", 0)
+    with pytest.warns(UserWarning, match="No space left"), alsh.Collection.open(folder) as docs:
         docs.delete(IDS[1:])
     monkeypatch.undo()
     with alsh.Collection.open(folder) as docs:
@@ -148,11 +152,12 @@ def test_a_write_that_is_interrupted_after_its_commit_shows_whole(folder, monkey
 
 
 def test_a_reader_that_is_far_behind_starts_again(folder, monkeypatch):
-    monkeypatch.setattr(database, "KEPT_REMOVALS", 2)
+    monkeypatch.setattr(database, "KEPT_CHANGES", 2)
     with alsh.Collection.open(folder, read_only=True) as reader:
         assert len(reader.search(VECTORS[0], where={"row": {"$lt": 9}}).ids) == 9
-        with alsh.Collection.open(folder) as writer:
-            writer.delete(IDS[1:20])
+        with alsh.Collection.open(folder) as docs:
+            for first in 1, 10:
+                docs.delete(IDS[first : first + 10])
         assert reader.search(VECTORS[0], where={"row": {"$lt": 9}}).ids == IDS[:1]
 
 

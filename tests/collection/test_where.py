@@ -34,7 +34,8 @@ def test_every_operator_on_every_value(docs):
             check(docs, {KEY: {name: value}})
         for name in "$in", "$nin":
             check(docs, {KEY: {name: [value, "b"]}})
-    assert check(docs, {KEY: {"$in": []}}) == check(docs, {"a.b": 1}) == []
+    assert check(docs, {KEY: {"$in": []}}) == []
+    assert check(docs, {"a.b": 1}) == [len(METADATA) - 1]
     assert len(check(docs, {})) == len(METADATA)
 
 

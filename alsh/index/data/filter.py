@@ -8,7 +8,7 @@ import numpy as np
 
 from alsh.index.data.blocks import Blocks
 from alsh.index.data.table import Table
-from alsh.kernels.search.masks import set_marks
+from alsh.kernels.search.masks import id_range, mark_listed, set_marks
 from alsh.support.checks import Array, readonly
 from alsh.support.lazy import cached_property
 
@@ -16,6 +16,9 @@ NO_MASK = np.empty(0, np.int64)
 # Filters share a plan if the logarithms of the shares that they admit are within a factor of
 # 2**(1/8), or if both bar no more than one item in a thousand.
 _GRADES_A_DOUBLING, _FIRST_GRADE = 8, 1e-3
+# Looking an id up takes about as long as testing so many rows against an `IdMask`.
+ROWS_A_LOOKUP = 16
+_MIN_MASKED = 2048  # ids, to repay making a mask of them
 
 
 class IdFilter:
@@ -38,10 +41,25 @@ class IdFilter:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles name this class and its module, so neither may change."""
-        return IdFilter, (self._ids,)
+        return IdFilter, (self.ids,)
 
     def __repr__(self) -> str:
         return f"<alsh filter of {len(self):,} ids>"
+
+
+class IdMask(IdFilter):
+    """The ids `first + i` for which `listed[i]` is true. They are neither sorted nor looked up."""
+
+    def __init__(self, listed: Array, first: int) -> None:
+        self.bits = np.append(np.packbits(listed, bitorder="little"), np.uint8(0))
+        self.first, self._count = first, int(np.count_nonzero(listed))
+
+    @property
+    def ids(self) -> Array:
+        return readonly(self.first + np.flatnonzero(np.unpackbits(self.bits, bitorder="little")))
+
+    def __len__(self) -> int:
+        return self._count
 
 
 Ids = Array | IdFilter
@@ -155,10 +173,26 @@ class Selection:
 
     def _narrowed(self, ids: Ids, keep: bool) -> "Selection":
         if not isinstance(ids, IdFilter):
+            if (dense := _as_mask(ids, len(self.table))) is not None:
+                return self._masked(dense, keep)
             return self._marked(self.table.find(ids), keep)
         if (known := self._known[keep].get(ids)) is None:
-            known = self._known[keep][ids] = self._marked(_rows_of(ids.ids, self.table), keep)
+            if isinstance(ids, IdMask):
+                known = self._masked(ids, keep)
+            else:
+                known = self._marked(_rows_of(ids.ids, self.table), keep)
+            self._known[keep][ids] = known
         return known
+
+    def _masked(self, ids: IdMask, keep: bool) -> "Selection":
+        places = self._places
+        among = self.mask if self.grade else places.used
+        mask = np.zeros(len(among), np.int64)
+        count = mark_listed(mask, places.slots, readonly(self.table.ids), ids.bits, ids.first)
+        if keep:
+            return Selection(places, mask, count)
+        mask = among & ~mask
+        return Selection(places, mask, int(np.bitwise_count(mask.view(np.uint64)).sum()))
 
     def _marked(self, rows: Array, keep: bool) -> "Selection":
         places = self._places
@@ -166,6 +200,18 @@ class Selection:
         mask = np.zeros(len(mask), np.int64) if keep else mask.copy()
         changed = set_marks(mask, places.slots, rows, keep)
         return Selection(places, mask, changed if keep else self.eligible - changed)
+
+
+def _as_mask(ids: Array, rows: int) -> IdMask | None:
+    """Ids as a mask, if they are so many and so near each other that this saves time."""
+    if len(ids) < max(rows // 4, _MIN_MASKED):
+        return None
+    least, greatest = id_range(readonly(ids))
+    if greatest - least > ROWS_A_LOOKUP * len(ids):
+        return None
+    listed = np.zeros(greatest - least + 1, bool)
+    listed[ids - least] = True
+    return IdMask(listed, least)
 
 
 def _rows_of(ascending: Array, table: Table) -> Array:

@@ -23,6 +23,27 @@ def set_marks(mask: Array, slots: Array, rows: Array, value: bool) -> int:
 
 
 @kernel
+def mark_listed(mask: Array, slots: Array, ids: Array, listed: Array, first: int) -> int:
+    """Set the bits of the slots whose rows' ids are `listed`, and count them.
+
+    That has a bit for each id from `first`, and a last one, which is 0, for all other ids.
+    """
+    count, last = np.int64(0), np.uint64(8 * len(listed) - 1)
+    word, bits = np.int64(-1), np.int64(0)
+    for row in range(len(ids)):
+        place = np.int64(min(np.uint64(peek(ids, row) - first), last))
+        bit = np.int64(peek(listed, place >> 3)) >> (place & 7) & 1
+        slot = np.int64(peek(slots, row))
+        if slot >> 6 != word:  # seldom, as rows are mostly in the order of their slots
+            word = slot >> 6
+            bits = peek(mask, word)
+        bits |= bit << (slot & 63)
+        mask[np.uint32(word)] = bits
+        count += bit
+    return int(count)
+
+
+@kernel
 def id_range(ids: Array) -> tuple[int, int]:
     """The least and the greatest of some ids, in less time than NumPy takes to start on either."""
     least = greatest = ids[0]

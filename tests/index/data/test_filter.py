@@ -9,6 +9,7 @@ import scipy.sparse
 
 import alsh
 from alsh.index import answers
+from alsh.index.data.filter import IdMask
 from alsh.support.checks import METRICS
 from tests.index.helpers import (
     ITEMS,
@@ -40,6 +41,18 @@ def test_recall_holds_among_the_allowed(metric):
         assert_same(scanned(index.search, QUERIES, exclude=others), found)
         for limits in {"allow": allowed}, {"exclude": others}:
             assert recall_of(index.search(QUERIES, recall=1.0, **limits)[1], left) == 1
+
+
+@pytest.mark.parametrize("first", [0, 1000])
+def test_a_mask_over_ids_is_the_filter_of_those_ids(first):
+    index, listed = shared("ip"), np.random.default_rng(0).random(len(ITEMS) - 500) < 0.6
+    mask, ids = IdMask(listed, first), index.filter(first + np.flatnonzero(listed))
+    assert len(mask) == len(ids) and (pickle.loads(pickle.dumps(mask)).ids == ids.ids).all()
+    for others in {}, {"allow": ALLOWED[0.2]}:
+        for name in {"allow", "exclude"} - {*others}:
+            expected = index.search(QUERIES, **others, **{name: ids})
+            for same in mask, ids.ids:
+                assert_same(index.search(QUERIES, **others, **{name: same}), expected)
 
 
 @pytest.mark.parametrize("metric", METRICS)

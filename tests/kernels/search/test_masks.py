@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsh.kernels.search.masks import id_range, set_marks
+from alsh.kernels.search.masks import id_range, mark_listed, set_marks
 from alsh.support.checks import readonly
 
 seeds = st.integers(0, 2**32)
@@ -17,6 +17,19 @@ def test_marks_are_set_once_each(count, value, seed):
     mask = np.packbits(bits, bitorder="little").view(np.int64)
     assert set_marks(mask, slots, rows, value) == np.sum(bits != expected)
     assert (np.unpackbits(mask.view(np.uint8), bitorder="little") == expected).all()
+
+
+@given(st.integers(0, 200), st.sampled_from([0, 100, 2**63 - 300]), seeds)
+def test_the_slots_of_listed_ids_are_marked(count, first, seed):
+    rng = np.random.default_rng(seed)
+    slots, listed = rng.permutation(256)[:count].astype(np.int32), rng.random(150) < 0.5
+    ids = np.maximum(first + rng.integers(-50, 250, count), 0)
+    ids[:1] = 0
+    wanted = np.isin(ids, first + np.flatnonzero(listed))
+    mask, bits = np.zeros(4, np.int64), np.packbits(np.pad(listed, (0, 8)), bitorder="little")
+    assert mark_listed(mask, slots, readonly(ids), bits, first) == wanted.sum()
+    marked = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little"))
+    assert marked.tolist() == sorted(slots[wanted])
 
 
 @given(st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1))
