@@ -1,19 +1,22 @@
-"""What a `Collection` costs beside its index, and whether it survives kills.
+"""A `Collection` as a store of documents with ten fields, one query a call.
 
-    python -m bench.collection [SET ...] [--items N] [--kills 200] [--folder FOLDER]
+    python -m bench.collection [SET] [--items N] [--parts filters writer] [--peers NAME ...]
 
-For each set: the time to open a collection over the time to build its index, and the time of one
-query over the index's. Before that, writers are killed at random moments, and what each leaves is
-checked.
+`filters` times a search under a new `where` against exact search, and `writer` times searches
+beside a writer. `--peers` times filling, opening and searching beside LanceDB, Chroma or
+sqlite-vec, which must be installed. Beyond the set's own size, an item is a mixture of two.
+
+With `--folder`, the stores are kept there, and a later run does not fill them again.
 """
 
+import argparse
 import itertools
-import os
-import signal
+import json
+import multiprocessing
+import shutil
 import tempfile
+import threading
 import time
-import traceback
-import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -21,170 +24,256 @@ import numpy as np
 
 import alsh
 from alsh.evaluation import timed
+from alsh.support.metrics import unit_rows
 from bench import sets
+from bench.collection_peers import ENGINES, K
 from bench.common import table, warm_up
 
-BATCH = 50_000
-ROUNDS, QUERIES = 5, 500
-WIDTH, NAMES = 8, 300  # of the collection whose writers are killed
+BATCH = 10_000
+QUERIES, RECALL = 100, 0.95
+PATIENCE = 3.0  # seconds, after which an effort is judged by the queries so far
+WRITES = 6
+FIRST_SECOND, SECONDS = 1_600_000_000, 100_000_000
 
 
-def write_number(step):
-    """The ids of a write, and their vectors, or None for a deletion."""
-    rng = np.random.default_rng(step)
-    ids = [f"item {n}" for n in rng.choice(NAMES, rng.integers(1, 40), replace=False)]
-    return ids, None if step % 4 == 3 else rng.standard_normal((len(ids), WIDTH), np.float32)
+class Documents:
+    """Items are made a batch at a time, so that they never all take memory."""
 
+    def __init__(self, workload, count):
+        self.source, self.count = unit_rows(workload.items.astype(np.float32)), count
+        self.queries = unit_rows(workload.queries[:QUERIES].astype(np.float32))
 
-def apply(model, step):
-    ids, vectors = write_number(step)
-    if vectors is None:
-        return {id: item for id, item in model.items() if id not in ids}
-    return model | {id: (row, step) for id, row in zip(ids, vectors.tolist(), strict=True)}
+    def vectors(self, start):
+        rows = np.arange(start, start + BATCH)
+        others = np.random.default_rng(start).integers(len(self.source), size=BATCH)
+        weights = np.float32(0.7) * (rows >= len(self.source))[:, None]
+        return unit_rows(self.source[rows % len(self.source)] + weights * self.source[others])
 
-
-def write_until_killed(folder, first, pipe):
-    """Send a byte after each write. Kills also meet opening, closing and snapshots."""
-    steps = itertools.count(first)
-    with mock.patch("alsh.collection.writer._MIN_UNSAVED", 100):
-        while True:
-            with alsh.Collection.open(folder, metric="l2") as docs:
-                for step in itertools.islice(steps, 8):
-                    ids, vectors = write_number(step)
-                    if vectors is None:
-                        docs.delete(ids)
-                    else:
-                        docs.upsert(ids, vectors, metadata=[{"step": step}] * len(ids))
-                    os.write(pipe, b".")
-
-
-def kill_a_writer(folder, first, delay):
-    """The number of writes that a writer acknowledged before it was killed."""
-    reading, writing = os.pipe()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of threads
-        child = os.fork()
-    if not child:
-        try:
-            write_until_killed(folder, first, writing)
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
-    os.close(writing)
-    with open(reading, "rb") as pipe:
-        try:
-            count = len(pipe.read(1))
-            time.sleep(delay)
-        finally:
-            os.kill(child, signal.SIGKILL)
-        assert os.WIFSIGNALED(os.waitpid(child, 0)[1]), "the writer failed by itself"
-        return count + len(pipe.read())
-
-
-def contents(docs):
-    """Each id's vector and step, after checking that the index and the filters agree with them."""
-    ids, vectors, metadata = docs.get(docs.ids)
-    hits = docs.search(vectors, 1, recall=1.0)
-    assert hits.ids == [[id] for id in ids] and hits.metadata == [[one] for one in metadata]
-    later = docs.search(np.zeros(WIDTH), NAMES, where={"step": {"$gte": metadata[0]["step"]}}).ids
-    steps = [one["step"] for one in metadata]
-    assert sorted(later) == [id for id, step in zip(ids, steps, strict=True) if step >= steps[0]]
-    return dict(zip(ids, zip(vectors.tolist(), steps, strict=True), strict=True))
-
-
-def survive_kills(folder, kills, longest=0.15):
-    """Kill so many writers in turn. It raises unless each leaves just what it had acknowledged,
-    perhaps with the whole of the write that it was making."""
-    rng, (ids, vectors) = np.random.default_rng(0), write_number(0)
-    with alsh.Collection.open(folder, metric="l2") as docs:
-        for _ in range(2):  # which also loads the kernels, once for all the writers
-            docs.upsert(ids, vectors, metadata=[{"step": 0}] * len(ids))
-        model, step, acknowledged = contents(docs), 1, 0
-    for _ in range(kills):
-        count = kill_a_writer(folder, step, rng.uniform(0, longest))
-        for number in range(step, step + count):
-            model = apply(model, number)
-        step, acknowledged = step + count, acknowledged + count
-        # A writer would tidy up, and leave the next one nothing to recover.
-        with (
-            warnings.catch_warnings(action="error", category=UserWarning),
-            alsh.Collection.open(folder, read_only=True) as docs,
-        ):
-            found = contents(docs)
-        if found != model:
-            model, step = apply(model, step), step + 1
-        assert found == model, f"the collection is wrong after write {step - 1}"
-    return {"kills": kills, "acknowledged": acknowledged, "unacknowledged": step - 1 - acknowledged}
-
-
-def microseconds(calls, queries):
-    """The time of each call for one query: the best of some rounds, in which they take turns."""
-    best = dict.fromkeys(calls, np.inf)
-    for _, (name, call) in itertools.product(range(ROUNDS), calls.items()):
-        start = time.perf_counter()
-        for query in queries:
-            call(query)
-        best[name] = min(best[name], 1e6 * (time.perf_counter() - start) / len(queries))
-    return best
-
-
-def measure(workload, folder, count):
-    items, queries = workload.items[:count], list(workload.queries[:QUERIES].astype(np.float32))
-    build = timed(lambda: alsh.Index.build(items, metric=workload.metric))[1]
-
-    def fill():
-        with alsh.Collection.open(folder, metric=workload.metric) as docs:
-            for start in range(0, len(items), BATCH):
-                rows = range(start, min(start + BATCH, len(items)))
-                metadata = [{"half": row % 2, "title": f"Title {row}"} for row in rows]
-                ids = [f"document-{row}" for row in rows]
-                docs.upsert(ids, items[start : rows.stop], metadata=metadata)
-
-    filling = timed(fill)[1]
-    docs, opening = timed(lambda: alsh.Collection.open(folder))
-    with docs, alsh.Collection.open(folder, read_only=True) as reader:
-        index = alsh.Index.load(next(folder.glob("*.alsh")))  # the same index, by itself
-        first = timed(lambda: docs.search(queries[0], where={"half": 0}))[1]
-        calls = {
-            "the index's search": index.search,
-            "search": docs.search,
-            "search, and reading its metadata": lambda query: docs.search(query).metadata,
-            "a reader's search, which fetches the metadata": reader.search,
-            "search where half match": lambda query: docs.search(query, where={"half": 0}),
+    def fields(self, start):
+        rng, rows = np.random.default_rng([start, 1]), np.arange(start, start + BATCH)
+        return {
+            "user": rng.integers(1000, size=BATCH),
+            "team": np.char.add("team ", rng.integers(10, size=BATCH).astype(str)),
+            "score": rng.random(BATCH).round(6),
+            "created": FIRST_SECOND + rng.integers(SECONDS, size=BATCH),
+            "file": np.char.add("reports/file-", (rows // 20).astype(str)),
+            "page": rows % 20,
+            "lang": rng.choice(["en", "fr", "de"], BATCH),
+            "public": rng.random(BATCH) < 0.5,
+            "year": rng.integers(1990, 2026, BATCH),
+            "title": np.char.add("The title of chunk ", rows.astype(str)),
         }
-        times = microseconds(calls, queries)
-        writes = [timed(lambda: docs.upsert("one", queries[0]))[1] for _ in range(50)]
-    own = times["the index's search"]
-    rows = [
-        ["Index.build", f"{build:.2f} s", ""],
-        [f"upserts of {BATCH:,}, and close", f"{filling:.2f} s", f"{filling / build:.2f} builds"],
-        ["open", f"{opening:.2f} s", f"{opening / build:.3f} builds"],
-        *([name, f"{one:.1f} µs", f"{one / own:.2f}×"] for name, one in times.items()),
-        ["the first search with that where", f"{1e3 * first:.1f} ms", ""],
-        ["one upsert, the median", f"{1e3 * np.median(writes):.2f} ms", ""],
-    ]
-    title = f"{workload.name}, {len(items):,} × {items.shape[1]}"
-    print(table([title, "Time", "Ratio"], rows), end="\n\n", flush=True)
+
+    def batch(self, start):
+        fields = {key: column.tolist() for key, column in self.fields(start).items()}
+        rows = zip(*fields.values(), strict=True)
+        metadata = [dict(zip(fields, row, strict=True)) for row in rows]
+        return (
+            [f"chunk-{row}" for row in range(start, start + BATCH)],
+            self.vectors(start),
+            metadata,
+        )
+
+    def truths(self, wheres):
+        """For each kind of filter, the ids of each query's best under its own `where`."""
+        starts = range(0, self.count, BATCH)
+        scores = np.hstack([self.queries @ self.vectors(start).T for start in starts])
+        parts = list(map(self.fields, starts))
+        fields = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+        def best(row, where):
+            admitted = np.ones(self.count, bool)
+            for key, wanted in (where or {}).items():
+                ((word, operand),) = wanted.items() if isinstance(wanted, dict) else [("", wanted)]
+                test = {"$in": np.isin, "$gte": np.greater_equal, "$lt": np.less, "": np.equal}[
+                    word
+                ]
+                admitted &= test(fields[key], operand)
+            rows = np.flatnonzero(admitted)
+            return {f"chunk-{one}" for one in rows[np.argpartition(-row[rows], K)[:K]]}
+
+        return {name: list(map(best, scores, some)) for name, some in wheres.items()}
+
+
+def draw_wheres():
+    """For each kind of filter, and the share that it admits, a `where` for each query."""
+    rng = np.random.default_rng(0)
+
+    def since(share):
+        return {"$gte": FIRST_SECOND + int(SECONDS * (1 - share * rng.uniform(0.99, 1.01)))}
+
+    def teams(count):
+        return [f"team {one}" for one in rng.choice(10, count, replace=False)]
+
+    kinds = {
+        "none": lambda: None,
+        "equal, 0.1%": lambda: {"user": int(rng.integers(1000))},
+        "range, 1%": lambda: {"created": since(0.01)},
+        "both, 3%": lambda: {"team": teams(1)[0], "created": since(0.3)},
+        "$in, 5%": lambda: {"user": {"$in": rng.choice(1000, 50, replace=False).tolist()}},
+        "equal, 10%": lambda: {"team": teams(1)[0]},
+        "range, 20%": lambda: {"created": since(0.2)},
+        "three, 40%": lambda: {
+            "team": {"$in": teams(8)},
+            "created": since(0.7),
+            "score": {"$lt": rng.uniform(0.7, 0.72)},
+        },
+        "range, 90%": lambda: {"score": {"$lt": rng.uniform(0.89, 0.91)}},
+    }
+    return {name: [draw() for _ in range(QUERIES)] for name, draw in kinds.items()}
+
+
+def filled(name, documents, home):
+    """The engine's folder, and the seconds that filling it took, less those of making the items."""
+    folder = home / f"{name}-{documents.count}"
+    if not (note := folder.with_suffix(".json")).exists():
+        making = []
+
+        def batches():
+            for start in range(0, documents.count, BATCH):
+                batch, seconds = timed(lambda start=start: documents.batch(start))
+                making.append(seconds)
+                yield batch
+
+        shutil.rmtree(folder, ignore_errors=True)
+        seconds = timed(lambda: ENGINES[name]().fill(folder, batches()))[1]
+        note.write_text(json.dumps(seconds - sum(making)))
+    return folder, json.loads(note.read_text())
+
+
+@mock.patch("alsh.collection.view.CACHED_FILTERS", 0)  # so that every filter is new
+def trial(engine, effort, queries, wheres, truths):
+    """The mean seconds of a search, and its recall."""
+    engine.search(queries[-1], wheres[-1], effort)
+    times, found, end = [], [], time.perf_counter() + PATIENCE
+    for query, where, truth in zip(queries, wheres, truths, strict=True):
+        start = time.perf_counter()
+        ids, _ = engine.search(query, where, effort)
+        times.append(time.perf_counter() - start)
+        found.append(len(truth.intersection(ids)) / K)
+        if start > end:
+            break
+    return np.mean(times), np.mean(found)
+
+
+def quickest(engine, *task):
+    """The trial of the least effort that reaches the recall, and that once more, now warm."""
+    for effort in engine.efforts:
+        if (first := trial(engine, effort, *task))[1] >= RECALL:
+            break
+    return min(first, trial(engine, effort, *task)) if first[0] * QUERIES < PATIENCE else first
+
+
+def peers(documents, home, names):
+    wheres, columns, own = draw_wheres(), {}, None
+    truths = documents.truths(wheres)
+    for name in ["alsh", *names]:
+        (folder, filling), engine = filled(name, documents, home), ENGINES[name]()
+        opening = timed(lambda engine=engine, folder=folder: engine.open(folder))[1]
+        trials = [quickest(engine, documents.queries, wheres[one], truths[one]) for one in wheres]
+        own = own or trials
+        columns[name] = [f"{filling:.1f} s", f"{opening:.2f} s"] + [
+            f"{1e3 * seconds:.2f} ms at {recall:.3f}, {seconds / ours:.1f}×"
+            for (seconds, recall), (ours, _) in zip(trials, own, strict=True)
+        ]
+    rows = zip(["fill", "open", *wheres], *columns.values(), strict=True)
+    return table([f"{documents.count:,} items", *columns], rows)
+
+
+def filters(documents, home):
+    wheres, engine, rows = draw_wheres(), ENGINES["alsh"](), []
+    truths = documents.truths(wheres)
+    engine.open(filled("alsh", documents, home)[0])
+    with engine.docs as docs:
+        first = timed(lambda: docs.count({"file": ""}))[1]
+        exact = trial(engine, 1.0, documents.queries, wheres["none"], truths["none"])[0]
+        for name, some in wheres.items():
+            task = RECALL, documents.queries, some, truths[name]
+            seconds, recall = min(trial(engine, *task) for _ in range(3))
+            rows.append(
+                [name, f"{1e3 * seconds:.2f} ms", f"{seconds / exact:.3f}", f"{recall:.3f}"]
+            )
+    rows.append(["exact", f"{1e3 * exact:.2f} ms", 1, 1])
+    rows.append(["a key's first use", f"{1e3 * first:.0f} ms", f"{first / exact:.0f}", ""])
+    return table([f"{documents.count:,} items", "Time", "Of exact", "Recall"], rows)
+
+
+def write_batches(docs, batches):
+    for ids, vectors, metadata in batches:
+        docs.upsert(ids, vectors, metadata=metadata)
+
+
+def write_elsewhere(folder, batches, ready):
+    with alsh.Collection.open(folder, mmap=True) as docs:
+        warm_up()
+        ready.wait()
+        write_batches(docs, batches)
+        ready.wait()
+
+
+def search_while(docs, queries, wheres, busy):
+    times = []
+    for query, where in itertools.cycle(zip(queries, wheres, strict=True)):
+        start = time.perf_counter()
+        _ = docs.search(query, where=where).metadata
+        times.append(time.perf_counter() - start)
+        if not busy(len(times)):
+            return 1e3 * np.array(times)
+
+
+def writer(documents, home):
+    """The writer adds batches without a pause: on a thread, and then in another process."""
+    rows, wheres = [], draw_wheres()
+    batches = [documents.batch(documents.count + n * BATCH) for n in range(WRITES)]
+    for place, kind in itertools.product(["thread", "process"], ["none", "equal, 10%"]):
+        with tempfile.TemporaryDirectory(dir=home) as folder:
+            shutil.copytree(filled("alsh", documents, home)[0], folder, dirs_exist_ok=True)
+            with alsh.Collection.open(folder, read_only=place == "process") as docs:
+                task = docs, documents.queries, wheres[kind]
+                idle = np.median(search_while(*task, lambda done: done < 500))
+                if place == "thread":
+                    other = threading.Thread(target=write_batches, args=(docs, batches))
+                    other.start()
+                    times = search_while(*task, lambda _, other=other: other.is_alive())
+                else:
+                    context = multiprocessing.get_context("spawn")
+                    ready = context.Barrier(2)
+                    other = context.Process(target=write_elsewhere, args=(folder, batches, ready))
+                    other.start()
+                    ready.wait()
+                    times = search_while(*task, lambda _, ready=ready: not ready.n_waiting)
+                    other.kill()
+                other.join()
+                docs._writer and docs._writer.abandon()  # as the copy needs no snapshot
+        median, tail = np.percentile(times, [50, 99.9])
+        figures = [f"{one:.2f} ms" for one in (idle, median, tail, times.max())]
+        rows.append([f"{place}, {kind}", len(times), *figures, f"{tail / median:.1f}×"])
+    header = ["Searches", "Idle", "Median", "p99.9", "Worst", "Ratio"]
+    return table([f"{documents.count:,} items", *header], rows)
 
 
 def main():
-    parser = sets.parser_for(__doc__)
-    parser.set_defaults(sets=[])
-    parser.add_argument("--items", type=int, help="how many of a set's items to take (all)")
-    parser.add_argument("--kills", type=int, default=200, help="writers to kill (200)")
-    parser.add_argument("--folder", help="in which to make the collections (the cache)")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("set", nargs="?", default="minilm-384", help="a set's name, or its file")
+    parser.add_argument("--items", type=int, default=100_000, help=f"a multiple of {BATCH:,}")
+    parser.add_argument("--parts", nargs="*", choices=["filters", "writer"], default=[])
+    parser.add_argument("--peers", nargs="*", choices=list(ENGINES)[1:])
+    parser.add_argument("--folder", type=Path, help="in which to keep the stores")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.folder or sets.cache_folder()) as scratch:
-        if options.kills:
-            report = (
-                "{kills} kills: all {acknowledged:,} acknowledged writes were kept, and "
-                "{unacknowledged} more were there whole\n"
+    documents = Documents(sets.load(options.set), options.items)
+    warm_up()
+    with tempfile.TemporaryDirectory(dir=sets.cache_folder()) as scratch:
+        (home := options.folder or Path(scratch)).mkdir(exist_ok=True)
+        for part in options.parts:
+            print(
+                {"filters": filters, "writer": writer}[part](documents, home),
+                end="\n\n",
+                flush=True,
             )
-            print(report.format(**survive_kills(Path(scratch, "kills"), options.kills)), flush=True)
-        if options.sets:
-            warm_up()
-        for number, name in enumerate(options.sets):
-            measure(sets.load(name, options.data), Path(scratch, str(number)), options.items)
+        if options.peers is not None:
+            print(peers(documents, home, options.peers))
 
 
 if __name__ == "__main__":

@@ -11,10 +11,11 @@ from alsh.collection.drafts import Draft
 from alsh.collection.inputs import BETWEEN_PAUSES, as_json, as_vectors
 from alsh.collection.replica import PIECE, Replica
 from alsh.collection.selecting import Choice
-from alsh.collection.values import Json, merged
+from alsh.collection.values import Json, merged, reached
 from alsh.collection.view import View
 from alsh.support.checks import Array
 from alsh.support.frames import Names, in_order
+from alsh.support.resources import usable_cores
 
 MAX_SAMPLE = 8192  # queries that are saved, which is more than an index uses
 
@@ -46,7 +47,7 @@ class Changes:
         return self._replaced(draft, leaving, Erasure.VECTORS, [], [], none), len(leaving)
 
     def update(
-        self, draft: Draft, choice: Choice, patch_of: Callable[[str], Json]
+        self, draft: Draft, choice: Choice, patch_of: Callable[[str], dict[str, Json]]
     ) -> tuple[Draft, int]:
         """An item that changes gets a new number, like one that is replaced."""
 
@@ -55,7 +56,8 @@ class Changes:
 
         old, rows, texts = draft.run(self._connections, chosen), [], []
         for row, (id, text) in enumerate(zip(old.ids, old.metadata, strict=True)):
-            new = as_json(merged(json.loads(text), patch_of(id)), f"the metadata of {id!r:.60}")
+            name = f"the metadata of {id!r:.60}"
+            new = as_json(_patched(json.loads(text), patch_of(id), name), name)
             if new != text:
                 rows.append(row)
                 texts.append(new)
@@ -137,6 +139,8 @@ class Changes:
         index, replica = view.index, self._replica
         assert index is not None
         large, doubles = len(numbers) > PIECE, len(numbers) > view.count
+        # Beside searches on other threads, its work leaves them a core.
+        index._writes.threads = max(usable_cores() - 1, 1) if replica.is_shared else None
         step = len(numbers) if large and doubles else PIECE
         for start in range(0, len(numbers), step):
             index.add(vectors[start : start + step], ids=numbers[start : start + step])
@@ -146,3 +150,14 @@ class Changes:
             self._searches = replica.searches
             index.wait()
             self.lagging = 0
+
+
+def _patched(metadata: dict[str, Json], patch: dict[str, Json], name: str) -> Json:
+    """A dotted key would leave the nested value as it is, for filters to go on finding."""
+    for key in patch:
+        if "." in key and key not in metadata and list(reached(metadata, key)):
+            raise ValueError(
+                f"metadata has the key {key!r:.60}, which is nested in {name}; expected a dict in "
+                "a dict"
+            )
+    return merged(metadata, patch)

@@ -153,7 +153,7 @@ class Collection(Sealed):
         names = as_distinct_names(ids)
         patches = dict(zip(names, map(json.loads, as_metadata(metadata, len(names))), strict=True))
         choice = _chosen(names, where)
-        return writer.write(lambda draft: writer.changes.update(draft, choice, patches.get))
+        return writer.write(lambda draft: writer.changes.update(draft, choice, patches.__getitem__))
 
     def transaction(self) -> AbstractContextManager[None]:
         """A `with` block whose writes are committed together at its end, or on an error not at all.

@@ -86,6 +86,11 @@ def is_among(values: Array, wanted: Sequence[int] | Sequence[float]) -> Mask:
         for one in wanted[1:]:
             mask |= values == one
         return mask
+    before = int(min(wanted)) - 1
+    if values.dtype.kind == "i" and max(wanted) - before < _SPAN and before >= -(2**63):
+        table = np.zeros(int(max(wanted)) - before + 2, bool)  # whose ends stand for all others
+        table[np.array(wanted) - before] = True
+        return table.take(np.subtract(values, before, dtype=np.int64), mode="clip")
     mask, left, multiplier = (
         np.zeros(len(values), bool),
         np.array(wanted, values.dtype),

@@ -83,6 +83,9 @@ class Replica:
     def _caught_up(self, database: Database, position: Position, settings: Settings) -> View | None:
         """The last view with the later changes, unless it is better to start again."""
         old = self.views[0] if self.views else None
+        if old and old.index is None and settings.dimensions and not settings.snapshot:
+            (old := old.fork()).settings = settings
+            old.index = self.material(old, database).build()
         if old is None or old.index is None or old.settings.of_index != settings.of_index:
             return None
         far = position.number - old.position.number > max(old.count, _MIN_TO_RELOAD)
@@ -92,9 +95,7 @@ class Replica:
             return None
         numbers, ids = database.names(old.position.number)
         self.note(old.index, np.append(gone, numbers))
-        for start in range(0, len(numbers), PIECE):
-            some = numbers[start : start + PIECE]
-            old.index.upsert(database.items(some, old.index.dimensions).vectors, ids=some)
+        _enter(old.index, numbers, database)
         view = old.after(gone[old.holds(gone)], numbers, ids.tolist()).packed()
         view.position, view.settings = position, settings
         return view
@@ -122,16 +123,18 @@ class Replica:
         return view
 
     def _replay(self, database: Database, index: Index, view: View) -> bool:
-        """Give a snapshot the changes since it was saved, unless a build would be as quick."""
+        """Give a snapshot the changes since it was saved, unless a build would be as quick.
+
+        A reader that is open already never builds, as a search would have to wait for that.
+        """
         saved = index.ids
         kept, lacking = view.holds(saved), np.ones(view.count, bool)
         lacking[view.rows_of(saved[kept])] = False
         gone, new = saved[~kept], view.numbers[lacking]
-        if len(new) > max(view.count / 2, PIECE):
+        if len(new) > max(view.count / 2, PIECE) and not self.views:
             return False
-        vectors = np.empty((len(new), index.dimensions), np.float32)
-        index.add(database.vectors(new, vectors), ids=new)
-        index.remove(gone)
+        _enter(index, new, database)
+        _drop(index, gone)
         self.unsaved = len(gone) + len(new)
         return True
 
@@ -170,13 +173,17 @@ class Replica:
         retired = self._retired.copy()
         wait()
         for key, (index, numbers) in retired.items():
-            for start in range(0, len(numbers), PIECE):
-                index.remove(numbers[start : start + PIECE], missing_ok=True)
+            _drop(index, numbers)
             self._retired.pop(key, None)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other threads may be searching."""
+        return self.searches > 0 and self.connections.lock.has_other_readers()
 
     def pause(self) -> None:
         """Let a search have the GIL now, and not after Python's 5 ms."""
-        if self.searches and self.connections.lock.has_other_readers():
+        if self.is_shared:
             time.sleep(0)
 
     def stop(self) -> None:
@@ -184,6 +191,17 @@ class Replica:
         self.is_closing, self.settled = True, None
         self.background.abandon()
         self._doubtful, self._retired = {}, {}
+
+
+def _enter(index: Index, numbers: Array, database: Database) -> None:
+    for start in range(0, len(numbers), PIECE):
+        some = numbers[start : start + PIECE]
+        index.upsert(database.items(some, index.dimensions).vectors, ids=some)
+
+
+def _drop(index: Index, numbers: Array) -> None:
+    for start in range(0, len(numbers), PIECE):
+        index.remove(numbers[start : start + PIECE], missing_ok=True)
 
 
 def changed_by_another(database: Database) -> OSError:

@@ -70,8 +70,8 @@ def migrate(database: Database, folder: Path) -> None:
         rows = zip(items.numbers.tolist(), items.ids, items.metadata, items.vectors, strict=True)
         sums = [(checksum(*row[:3], row[3].astype("<f4").tobytes()), row[0]) for row in rows]
         database.sqlite.executemany("UPDATE items SET checksum = ? WHERE number = ?", sums)
-    if database.rows("SELECT 1 FROM removals LIMIT 1"):
-        settings = settings._replace(unerased=Erasure.VECTORS)
+    removals = database.rows("SELECT 1 FROM removals LIMIT 1")
+    settings = settings._replace(unerased=Erasure.VECTORS if removals else Erasure.METADATA)
     for table in ("settings", "fields", "removals"):
         database.rows(f"DROP TABLE IF EXISTS {table}")
     _finish(database, settings._replace(columns=_command_lines_columns(folder)), last)

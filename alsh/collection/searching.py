@@ -146,9 +146,9 @@ def _index_of(view: View, queries: Any) -> Index:
 def _nearest(request: Request, view: View, queries: Any, k: int, allow: IdFilter | None) -> Ranking:
     """The index's answer, without the items that it holds for other versions."""
     index, recall, threads = _index_of(view, queries), request.recall, request.threads
-    if allow is None and len(index) - view.count <= _FEW_STRAYS * view.count:
+    if allow is None and (strays := len(index) - view.count) <= _FEW_STRAYS * view.count:
         scores, numbers = index.search(queries, k, recall=recall, threads=threads)
-        if view.has_all(numbers):
+        if view.has_all(numbers) if strays else view.reaches(numbers):
             return scores, numbers
     allow = view.filter(EVERYTHING, None) if allow is None else allow
     return index.search(queries, k, recall=recall, allow=allow, threads=threads)

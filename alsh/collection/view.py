@@ -104,6 +104,10 @@ class View:
             self.numbers.take(rows, mode="clip") == numbers
         )
 
+    def reaches(self, numbers: Array) -> bool:
+        """Whether none of the numbers was given after its last."""
+        return max(numbers.ravel().tolist(), default=0) < self._first + self._span
+
     def has_all(self, numbers: Array) -> bool:
         """Whether each number is one of its items', or -1."""
         return bool((self.holds(numbers) | (numbers < 0)).all())

@@ -139,6 +139,7 @@ class _Compiler:
         return Among(key, frozenset([as_field(as_scalar(operand, name, expected))]))
 
     def _among(self, key: str, operand: object, name: str) -> Condition:
+        operand = operand.to_numpy() if hasattr(operand, "to_numpy") else operand  # a column
         if not (
             isinstance(operand, list | tuple | Set | range | np.ndarray) and np.iterable(operand)
         ):

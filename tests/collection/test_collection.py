@@ -61,6 +61,34 @@ def test_a_key_is_read_once_and_then_only_from_new_items(docs, monkeypatch):
     assert read == [2, 1]
 
 
+def test_an_update_may_differ_for_each_id(docs):
+    assert docs.update(["b", "z", "a"], metadata=[{"m": {"x": 1}}, {}, {"n": None}]) == 2
+    assert docs.get(["a", "b"]).metadata == [{}, {"m": {"x": 1}}]
+    with pytest.raises(ValueError, match="'m.x', which is nested in the metadata of 'b'"):
+        docs.update(["a", "b"], metadata={"m.x": 2})
+
+
+def test_a_transaction_copies_its_vectors_and_outlives_a_refused_call(docs):
+    buffer = np.ones(2, np.float32)
+    with docs.transaction():
+        docs.upsert("c", buffer)
+        buffer[:] = 7
+        for call, error in (docs.close, RuntimeError), (lambda: docs.upsert("d", [1]), ValueError):
+            with pytest.raises(error):
+                call()
+    assert docs.get("c").vectors.tolist() == [1, 1] and len(docs) == 3
+
+
+def test_one_in_memory_makes_no_file_but_can_be_backed_up(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with alsh.Collection.open() as docs:
+        docs.upsert("a", [1, 0], metadata={"n": 1})
+        assert "in memory: 1 items" in repr(docs) and not list(tmp_path.iterdir())
+        docs.backup("saved")
+    with alsh.Collection.open("saved", read_only=True) as docs:
+        assert docs.search([1, 1]).metadata == [{"n": 1}]
+
+
 def test_the_index_takes_whatever_the_collection_does(tmp_path):
     with alsh.Collection.open(tmp_path) as docs:
         docs.upsert("a", np.full(inputs.MAX_DIMENSIONS, inputs.MAX_VALUE))
@@ -119,6 +147,18 @@ def test_other_mistakes(docs, tmp_path):
     for call, error, message in [
         (lambda: docs.get(["a", "z"]), KeyError, "'z' in row 1"),
         (lambda: docs.delete(["a", 1]), TypeError, "expected strings"),
+        (lambda: docs.delete({"n": 1}), TypeError, "passed as where="),
+        (lambda: docs.delete(), TypeError, "and so is where"),
+        (lambda: docs.delete(where={}), ValueError, "where is empty"),
+        (lambda: docs.delete(where={"$or": [{"n": 1}, {}]}), ValueError, "is empty"),
+        (lambda: docs.update(where={"n": 1}, metadata=[{}]), TypeError, "one for each id"),
+        (lambda: docs.update(["a", "b"], metadata=[{}]), ValueError, "expected 2"),
+        (lambda: docs.get(limit=-1), ValueError, "limit is -1"),
+        (lambda: docs.get(after=3), TypeError, "after is 3"),
+        (lambda: docs.tune([]), ValueError, "no rows"),
+        (lambda: docs.open(read_only=True), ValueError, "folder is None"),
+        (lambda: docs.open(store="int4"), ValueError, "store is 'int4'"),
+        (lambda: reader.transaction(), io.UnsupportedOperation, "reading only"),
         (lambda: docs.search([1, 2, 3]), ValueError, "width 3"),
         (lambda: pickle.dumps(docs), TypeError, "open its folder"),
         (lambda: reader.delete("a"), io.UnsupportedOperation, "reading only"),
@@ -150,7 +190,9 @@ def test_threads_see_each_write_whole(tmp_path, read_only):
 
     def write(version):
         metadata = [{"version": version, "all": True}] * 4
-        writer.upsert(ids, np.full((4, 1), version), metadata=metadata)
+        with writer.transaction():
+            writer.upsert(ids[:3], np.full((3, 1), version), metadata=metadata[:3])
+            writer.upsert(ids[3], [version], metadata=metadata[3])
 
     def search(where):
         while not done.is_set():

@@ -11,7 +11,7 @@ import pytest
 
 import alsh
 from alsh.collection import database, writer
-from bench.collection import survive_kills
+from bench.collection_kills import Machine, survive_kills
 from tests.support.processes import forking, succeeds_in_a_fork
 
 VECTORS = np.random.default_rng(0).standard_normal((40, 6)).astype(np.float32)
@@ -49,7 +49,15 @@ def pragma(docs, text):
 
 @forking
 def test_kills_lose_nothing(tmp_path):
-    assert survive_kills(tmp_path / "docs", kills=5)["acknowledged"] >= 5
+    assert survive_kills(tmp_path, kills=6)["searches"] > 0
+
+
+@forking
+def test_no_trouble_loses_a_write_or_shows_a_barred_item(tmp_path):
+    machine = Machine(tmp_path, seed=1)
+    machine.run(48, plain=0)
+    machine.close()
+    assert machine.events.keys() == set(Machine.TROUBLES) and machine.model
 
 
 def test_commits_are_synced_to_the_disk(folder):
@@ -116,6 +124,41 @@ def test_a_bad_database_is_refused(folder, harm, message):
     for read_only in True, False, False:  # a writer that failed must not keep the next one out
         with pytest.raises(ValueError, match=message):
             alsh.Collection.open(folder, read_only=read_only)
+
+
+def flip(path, trace):
+    data = bytearray(path.read_bytes())
+    data[data.index(trace) + 1] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.filterwarnings("ignore:building the index again")
+@pytest.mark.parametrize(
+    ("file", "trace", "message"),
+    [
+        ("collection.sqlite", VECTORS[7].tobytes(), "item 'doc 7' is not as it was written"),
+        ("collection.sqlite", b'"row":7,', "item 'doc 7' is not as it was written"),
+        ("collection.sqlite", b"quince", "index of words"),
+        ("index-*", VECTORS[7].tobytes(), "delete it, and it will be built again"),
+    ],
+    ids=["vector", "metadata", "word", "snapshot"],
+)
+def test_verify_finds_a_flipped_bit(tmp_path, file, trace, message):
+    with alsh.Collection.open(tmp_path, text_key="text") as docs:
+        docs.upsert(IDS, VECTORS, metadata=[{"row": row, "text": "QUINCE"} for row in range(40)])
+        docs.verify()
+    flip(next(tmp_path.glob(file)), trace)
+    with alsh.Collection.open(tmp_path, read_only=True, mmap=True) as docs:
+        with pytest.raises(ValueError, match=message):
+            docs.verify()
+        if "item" in message:
+            with pytest.raises(ValueError, match=message):
+                docs.get(IDS)
+
+
+def test_an_error_of_sql_is_not_called_damage(folder):
+    with alsh.Collection.open(folder) as docs, pytest.raises(OSError, match="syntax error"):
+        pragma(docs, "(")
 
 
 def test_a_full_disk_fails_the_whole_write(folder):

@@ -97,7 +97,7 @@ class Machine(RuleBasedStateMachine):
         assert self.writer.delete(choice[0], where=choice[1]) == len(gone)
         self.model = {id: item for id, item in self.model.items() if id not in gone}
 
-    @rule(choice=CHOICES, patch=METADATA)
+    @rule(choice=CHOICES, patch=METADATA.filter(lambda patch: "n.n" not in patch))
     def update(self, choice, patch):
         model, changed = self.model, self.chosen(*choice)
         assert self.writer.update(choice[0], where=choice[1], metadata=patch) == len(changed)

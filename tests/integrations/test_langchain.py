@@ -67,9 +67,48 @@ def test_the_indexing_api_keeps_it_in_step(store):
     assert [one.page_content for one in store.similarity_search("east")] == ["north", "west"]
 
 
+@pytest.mark.parametrize("metric", ["cosine", "ip", "l2"])
+def test_relevance_keeps_the_order_of_any_scores(metric):
+    with alsh.Collection.open(metric=metric) as docs:
+        vectors = [[9, 1], [4, 1], [2, 1], [0.5, 1], [-0.2, 1], [-1, 1], [-9, 1]]
+        docs.upsert(list("abcdefg"), vectors)
+        scored = AlshVectorStore(docs, Compass()).similarity_search_with_relevance_scores("east", 7)
+    relevances = [relevance for _, relevance in scored]
+    assert relevances == sorted(set(relevances), reverse=True) and min(relevances) > 0
+    assert max(relevances) <= 1
+
+
+def test_it_works_as_the_tutorials_are_written(tmp_path):
+    store = AlshVectorStore(Compass())
+    assert len(store.add_texts("east")) == 1
+    store.add_texts(["eastish", "north"], [None, {"n": 1}], ids=["1", "2"])
+    found = store.similarity_search("east", fetch_k=9, score_threshold=0.5)
+    assert [one.page_content for one in found] == ["east", "eastish"]
+    store.delete(filter={"n": 1})
+    assert [one.id for one in store.get_by_ids(["2", "1"])] == ["1"]
+    stores = [
+        AlshVectorStore.from_documents([Document(text, id=text)], Compass(), folder=tmp_path)
+        for text in ("east", "west")
+    ]
+    with stores[0].collection, pytest.raises(ValueError, match="expected 'cosine'"):
+        assert stores[1].collection.ids == ["east", "west"]
+        AlshVectorStore.from_texts([], Compass(), folder=tmp_path, metric="l2")
+
+
+@pytest.mark.parametrize(("text_key", "key"), [(None, "text"), ("body", "body")])
+def test_a_text_that_was_stored_otherwise_is_the_page_content(text_key, key):
+    with alsh.Collection.open(text_key=text_key) as docs:
+        docs.upsert("a", [1, 0], metadata={key: "east", "n": 1})
+        (store := AlshVectorStore(docs, Compass())).add_texts(["west"])
+        found = [(one.page_content, one.metadata) for one in store.similarity_search("east")]
+    assert found == [("east", {"n": 1}), ("west", {})]
+
+
 def test_mistakes_change_nothing(store):
     for call, message in [
         (lambda: store.add_texts(["east"], [{"page_content": "x"}]), "kept for the text"),
+        (lambda: store.add_texts(["not embedded"], [{"x": object()}]), "is of type object"),
+        (lambda: store.add_texts(["not embedded"] * 2, ids=["a", "a"]), "repeats 'a'"),
         (lambda: store.add_texts(["east"], ids=["a", "b"]), "ids has 2 entries; expected 1"),
         (lambda: store.similarity_search("east", where={"n": 1}), "argument 'where'"),
         (lambda: store.delete(), "ids is None"),

@@ -1,10 +1,12 @@
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
-from alsh.support.locks import ReadWriteLock
+from alsh.support.locks import Block, ReadWriteLock
 from tests.support.processes import PATIENCE, forking, succeeds_in_a_fork
 
 
@@ -104,3 +106,34 @@ def test_a_forked_child_does_not_wait_for_its_parents_threads():
     meeting.wait(PATIENCE)
     assert succeeds_in_a_fork(child)
     meeting.wait(PATIENCE)
+
+
+def test_outlasting_the_readers_holds_no_later_one_up():
+    lock, done = ReadWriteLock(), threading.Event()
+    with lock.reader(), ThreadPoolExecutor(1) as pool:
+        threading.Thread(target=lambda: (lock.outlast_readers(), done.set())).start()
+        pool.submit(lock.reader).result(PATIENCE)
+        assert lock.has_other_readers() and not done.wait(0.05)
+    assert done.wait(PATIENCE)
+
+
+def test_a_block_ends_though_its_exit_is_interrupted_at_once():
+    def steps():
+        try:
+            yield
+            events.append("finished")
+        finally:
+            events.append("closed")
+
+    def interrupt(frame, event, argument):
+        if event == "call":
+            raise KeyboardInterrupt
+
+    events = []
+    with Block(steps()):
+        pass
+    with ExitStack() as stack:
+        stack.enter_context(Block(steps()))
+    with pytest.raises(KeyboardInterrupt) as kept, Block(steps()):
+        sys.setprofile(interrupt)
+    assert kept.traceback and events == ["finished", "closed"] * 2 + ["closed"]
