@@ -14,9 +14,33 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import alsh
-from alsh.cli import build, changes, cluster, demo, evaluate, hashing, info, joins, search, warmup
+from alsh.cli import (
+    build,
+    changes,
+    cluster,
+    demo,
+    evaluate,
+    export,
+    hashing,
+    info,
+    joins,
+    search,
+    warmup,
+)
 
-SUBCOMMANDS = [build, search, changes, joins, info, evaluate, hashing, cluster, demo, warmup]
+SUBCOMMANDS = [
+    build,
+    search,
+    changes,
+    export,
+    joins,
+    info,
+    evaluate,
+    hashing,
+    cluster,
+    demo,
+    warmup,
+]
 USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError)
 
 

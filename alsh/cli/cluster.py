@@ -1,7 +1,6 @@
 """`alsh cluster`: label the rows and columns of a similarity matrix or a table of ratings."""
 
 import argparse
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from alsh.cli.options import (
@@ -9,11 +8,10 @@ from alsh.cli.options import (
     RATINGS_OPTIONS,
     add_output,
     add_reading,
+    advising,
     counted,
-    emit,
     given,
     progress,
-    read,
 )
 
 if TYPE_CHECKING:
@@ -63,6 +61,7 @@ def register(subparsers: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from alsh.cli.output import emit
     from alsh.cli.plots import plotting, require_plot
     from alsh.learn.cluster.graph import known_entries
     from alsh.learn.cluster.plot import plot_clusters
@@ -116,9 +115,11 @@ def _read(options: argparse.Namespace) -> "Matrix":
         if name not in (RATINGS_OPTIONS if layout == "ratings" else MATRIX_OPTIONS):
             raise ValueError(f"--{name.replace('_', '-')} is not for --layout {layout or 'matrix'}")
     if layout:
-        return read(read_ratings if layout == "ratings" else read_matrix, path, arguments)
+        with advising():
+            return (read_ratings if layout == "ratings" else read_matrix)(path, **arguments)
     try:
-        matrix = read(read_matrix, path, arguments)
+        with advising():
+            matrix = read_matrix(path, **arguments)
     except ValueError as error:
         raise ValueError(f"{error} (read as a matrix; see --layout)") from error
     if _might_be_ratings(matrix):
@@ -152,6 +153,10 @@ def _squared(known: "Known", matrix: "Matrix") -> tuple["Known", list[Any]]:
         return known._replace(columns=moved, shape=(len(places),) * 2), [list(places)] * 2
     if known.shape[0] != known.shape[1]:
         raise ValueError(f"--square needs a square matrix, but this has shape {known.shape}")
-    if rows and columns and rows != columns:
-        warnings.warn("rows and columns have different labels; matched by place", stacklevel=2)
+    for row, column in zip(rows or (), columns or (), strict=False):
+        if row != column and row in (columns or ()):
+            raise ValueError(
+                f"--square needs the rows' labels on the columns, but {row!r:.40} is in another "
+                "place there, and not all of them match"
+            )
     return known, [rows or columns] * 2

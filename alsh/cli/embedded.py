@@ -1,75 +1,73 @@
-"""What `alsh search` needs for a file from `alsh hash`, whose items are a matrix's columns."""
+"""A file from `alsh hash`, as the subject of a search. Its items are a matrix's columns."""
 
 import argparse
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 import alsh
-from alsh.cli.inputs import holds_ratings, refuse_archive
-from alsh.cli.options import MATRIX_OPTIONS, given, read
+from alsh.cli.indexed import IndexStore
+from alsh.cli.inputs import Paths, holds_ratings, refuse_archive
+from alsh.cli.labels import load_labels
+from alsh.cli.listed import Filters
+from alsh.cli.options import MATRIX_OPTIONS, advising, given
+from alsh.cli.subjects import Hits, Subject, ranked
 from alsh.formats import Vectors, read_matrix
-from alsh.support.checks import Array
 
 
-class Columns:
-    """An embedding's columns, behind the calls that the command makes of an `Index`.
+class HashedMatrix(Subject):
+    """Queries are codes, and scores are the entries' estimates. It is exact at any recall."""
 
-    Queries are codes, and scores are the entries' estimates. The search is exact, at any recall.
-    """
+    NOUN = "a hashed matrix"
+    FOREIGN_FLAGS = IndexStore.FOREIGN_FLAGS
 
-    def __init__(self, embedding: Any) -> None:
-        self.embedding = embedding
+    def __init__(self, options: argparse.Namespace, path: str) -> None:
+        super().__init__(options, path)
+        self._embedding = embedding = alsh.Embedding.load(path, mmap=options.mmap)
         self._codes = alsh.HammingIndex(embedding.column_codes, bits=embedding.bits)
+        self._labels = load_labels(path, options.labels)
 
     def __len__(self) -> int:
         return len(self._codes)
 
-    def search(
-        self, codes: Array, k: int, *, recall: float, allow: Any, exclude: Any, threads: int | None
-    ) -> tuple[Array, Array]:
-        filtered = allow is not None or exclude is not None
-        distances, ids = self._codes.search(codes, len(self) if filtered else k, threads=threads)
-        if allow is not None:
-            ids[~np.isin(ids, allow)] = -1
-        for number, row in enumerate(ids if exclude is not None else ()):
-            row[np.isin(row, exclude[number] if isinstance(exclude, list) else exclude)] = -1
-        kept = np.argsort(ids < 0, axis=1, kind="stable")[:, :k]
-        agreement = 1 - 2.0 * np.take_along_axis(distances, kept, axis=1) / self.embedding.bits
-        scores = self.embedding.alpha * agreement - self.embedding.theta
-        return scores, np.take_along_axis(ids, kept, axis=1)
+    def read(self, path: Paths | None, prefix: str = "", key: str = "test") -> Vectors:
+        """Codes for the rows of a file of similarities, or without one the embedding's own."""
+        if not isinstance(path, str):
+            return Vectors(self._embedding.row_codes)
+        if others := given(self.options).keys() - MATRIX_OPTIONS:
+            raise ValueError(
+                f"{path} is read as a matrix, so takes no --{min(others).replace('_', '-')}"
+            )
+        refuse_archive(path, "similarities")
+        if holds_ratings(path, given(self.options)):
+            raise ValueError(f"{path} lists ratings; expected a row of similarities for each query")
+        with advising():
+            matrix = read_matrix(path, **given(self.options))
+        values, names, columns = matrix.values, matrix.column_labels, self._labels.columns
+        self._labels.refuse_stale_order(names)
+        if columns and names and names != columns:
+            values = np.full((len(values), len(self)), np.nan)
+            values[:, _places(path, names, columns)] = matrix.values
+        if values.shape[1] != len(self):
+            raise ValueError(
+                f"{path} has rows of width {values.shape[1]}; expected {len(self)}, one for each "
+                "column of the hashed matrix, with nan where it is unknown"
+            )
+        return Vectors(self._embedding.encode_rows(values), labels=matrix.row_labels)
 
-    def search_within(
-        self, codes: Array, threshold: float, **settings: Any
-    ) -> tuple[Array, Array, Array]:
-        scores, ids = self.search(codes, len(self), **settings)
-        hits = (ids >= 0) & (scores >= threshold)
-        return np.append(0, hits.sum(axis=1).cumsum()), scores[hits], ids[hits]
-
-
-def read_rows(options: argparse.Namespace, embedding: Any, columns: list[str] | None) -> Vectors:
-    """Codes for the rows of the query file, or without one the embedding's own."""
-    path, arguments = options.queries, given(options)
-    if path is None:
-        return Vectors(embedding.row_codes)
-    if not arguments.keys() <= set(MATRIX_OPTIONS):
-        raise ValueError(f"{path} is read as a matrix, so takes no --id-column or --ignore-columns")
-    refuse_archive(path, "similarities")
-    if holds_ratings(path, arguments):
-        raise ValueError(f"{path} lists ratings; expected a row of similarities for each query")
-    matrix = read(read_matrix, path, arguments)
-    values, names, width = matrix.values, matrix.column_labels, len(embedding.column_codes)
-    if hasattr(values, "toarray"):
-        raise ValueError(f"{path} is sparse; expected a dense matrix, with NaN for unknown entries")
-    if columns and names and names != columns:
-        values = np.full((len(values), width), np.nan)
-        values[:, _places(path, names, columns)] = matrix.values
-    if values.shape[1] != width:
-        raise ValueError(
-            f"{path} has rows of width {values.shape[1]}; expected {width}, one for each column "
-            "of the hashed matrix, with nan where it is unknown"
-        )
-    return Vectors(embedding.encode_rows(values), labels=matrix.row_labels)
+    def search(self, queries: Vectors, k: int, spans: Iterator[slice]) -> Iterator[Hits]:
+        options, embedding = self.options, self._embedding
+        filters = Filters(options, lambda: np.arange(len(self)), self._labels, queries)
+        k, least = (k, -np.inf) if options.within is None else (len(self), options.within)
+        for span in spans:
+            allow, exclude = filters.of(span)
+            distances, ids = self._codes.search(
+                queries.values[span], k, allow=allow, exclude=exclude, threads=options.threads
+            )
+            scores = embedding.alpha * (1 - 2.0 * distances / embedding.bits) - embedding.theta
+            rows, _ = hits = np.nonzero((ids >= 0) & (scores >= least))
+            columns = self._labels.beside({"id": ids[hits], "score": scores[hits]})
+            yield span.start + rows, ranked(rows, columns)
 
 
 def _places(path: str, names: list[str], columns: list[str]) -> list[int]:

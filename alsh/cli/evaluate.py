@@ -4,15 +4,15 @@ import argparse
 import os
 from typing import Any, NamedTuple
 
-import alsh
-from alsh.cli.build import BUILDING, add_building, build_index
 from alsh.cli.demo import EXACT_QUERIES_A_THREAD
 from alsh.cli.options import (
+    BUILDING,
+    add_building,
     add_output,
     add_reading,
+    add_running,
     comma_list,
     counted,
-    emit,
     progress,
     refuse_flags,
 )
@@ -59,6 +59,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--count", type=int, default=1000, help="the most queries to test (1000)")
     parser.add_argument("--plot", metavar="FILE", help="draw speed against recall, as .png or .svg")
     add_building(parser)
+    add_running(parser)
     add_output(parser)
     add_reading(parser)
     add_reading(parser, prefix="query-")
@@ -68,6 +69,7 @@ def register(subparsers: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from alsh.cli.inputs import is_archive
+    from alsh.cli.output import emit
     from alsh.cli.plots import plotting, require_plot
     from alsh.support.checks import as_fraction, as_integer
 
@@ -88,8 +90,10 @@ def _from_vectors(options: argparse.Namespace) -> tuple[Any, Any, None]:
     """An index whose ids are row numbers, and what to test it on."""
     import numpy as np
 
+    from alsh.cli.indexed import IndexStore
     from alsh.cli.inputs import read_queries, read_source
     from alsh.evaluation import Workload
+    from alsh.formats import Vectors
     from alsh.support.checks import as_matrix
 
     source = read_source(options)
@@ -107,7 +111,7 @@ def _from_vectors(options: argparse.Namespace) -> tuple[Any, Any, None]:
         queries, items = items[held], np.delete(items, held, axis=0)
         progress(options, f"holding out {count:,} items to serve as queries")
     queries = as_matrix(queries[: options.count], "QUERIES")
-    index = build_index(options, items, source.sample and source.sample.values, source.metric)
+    index = IndexStore.build(options, options.items, source._replace(items=Vectors(items))).index
     name = os.path.basename(options.items)
     return index, Workload(name, items, queries, None, source.metric, neighbors), None
 
@@ -116,15 +120,14 @@ def _from_index(options: argparse.Namespace) -> tuple[Any, Any, Any]:
     """A saved index, what to test it on, and the sorted ids of the items' rows."""
     import numpy as np
 
-    from alsh.cli.inputs import read_queries
-    from alsh.cli.labels import load_labels
+    from alsh.cli.indexed import IndexStore
     from alsh.evaluation import Workload
     from alsh.support.checks import as_matrix
 
     refuse_flags(options, BUILDING, f"is for building, and {options.items} is built already")
     if options.queries is None:
         raise ValueError(f"{options.items} is a saved index, so QUERIES must be named")
-    index = alsh.Index.load(options.items)
+    index = (store := IndexStore.open(options, options.items)).index
     if index.store is None or not len(index):
         raise ValueError(
             f"{options.items} keeps no vectors to search exactly; name the items' file"
@@ -133,9 +136,7 @@ def _from_index(options: argparse.Namespace) -> tuple[Any, Any, Any]:
         progress(
             options, f"the right answers are those for the vectors as stored, in {index.store}"
         )
-    labels, ids = load_labels(options.items), np.sort(index.ids)
-    columns = None if labels is None else labels.columns
-    queries = read_queries(options, options.queries, index.dimensions, columns, "query-").values
+    ids, queries = np.sort(index.ids), store.read(options.queries, "query-").values
     queries = as_matrix(queries[: options.count], options.queries)
     name = os.path.basename(options.items)
     return index, Workload(name, index.get(ids), queries, metric=index.metric), ids

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import alsh
-from alsh.cli.options import MATRIX_OPTIONS, add_output, add_reading, emit, given, progress, read
+from alsh.cli.options import MATRIX_OPTIONS, add_output, add_reading, advising, given, progress
 
 BITS = 256
 
@@ -48,9 +48,10 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     from alsh.cli.inputs import holds_ratings, refuse_archive, require_destination
-    from alsh.cli.labels import save_labels
+    from alsh.cli.labels import Labels
+    from alsh.cli.output import emit
     from alsh.codes.embedding import MAX_BITS
-    from alsh.formats import Vectors, read_matrix
+    from alsh.formats import read_matrix
     from alsh.support.checks import as_integer
 
     bits = as_integer(BITS if options.bits is None else options.bits, "--bits", most=MAX_BITS)
@@ -66,7 +67,8 @@ def run(options: argparse.Namespace) -> None:
     refuse_archive(options.matrix, "a matrix")
     if holds_ratings(options.matrix, given(options)):
         raise ValueError(f"{options.matrix} lists ratings; expected a matrix with every entry")
-    matrix = read(read_matrix, options.matrix, given(options))
+    with advising():
+        matrix = read_matrix(options.matrix, **given(options))
     if not options.refine:
         _require_known(options.matrix, matrix)
     sim, center = matrix.values, not options.no_center
@@ -94,7 +96,7 @@ def run(options: argparse.Namespace) -> None:
     if options.output is not None:
         embedding.save(options.output)
         names = matrix.column_labels  # a search finds the columns, and its queries name them too
-        save_labels(options.output, Vectors(embedding.column_codes, labels=names, columns=names))
+        Labels.of_pairs(dict(enumerate(names or ())), names).save(options.output)
     names = ["alpha", "theta", "bits", "alpha_lower", "alpha_upper"]
     figures = [embedding.alpha, embedding.theta, bits, lower, upper]
     if options.no_codes:

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import alsh
-from alsh.cli.options import add_output, add_reading, emit, given, read
+from alsh.cli.options import add_output, add_reading, advising, given
 
 
 def register(subparsers: Any) -> None:
@@ -15,7 +15,7 @@ def register(subparsers: Any) -> None:
     )
     parser.add_argument("file", metavar="FILE", help="a saved object, a collection, or vectors")
     parser.add_argument(
-        "--mmap", action="store_true", help="leave an index's vectors unread and unverified"
+        "--mmap", action="store_true", help="leave the vectors unread and unverified"
     )
     add_output(parser)
     add_reading(parser)
@@ -23,43 +23,29 @@ def register(subparsers: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from alsh.cli import collected
     from alsh.cli.inputs import holds_ratings, is_archive
-
-    if collected.is_collection(options.file):
-        with alsh.Collection.open(options.file, read_only=True) as docs:
-            record = collected.describe(docs)
-    elif is_archive(options.file):
-        record = _describe_saved(options.file, options.mmap)
-    elif holds_ratings(options.file, given(options)):
-        record = _describe_ratings(options)
-    else:
-        record = _describe_vectors(options)
-    emit(options, list(record), [list(record.values())])
-
-
-def describe_index(index: Any, labels: int) -> dict[str, Any]:
-    """The fields that `info` and `build` print."""
-    return {
-        "kind": "Index",
-        "items": len(index),
-        "dimensions": index.dimensions,
-        "metric": index.metric,
-        "bits": index.bits,
-        "store": index.store or "none",
-        "labels": labels,
-        **{f"{part}_bytes": size for part, size in index.memory().items()},
-    }
-
-
-def _describe_saved(path: str, mmap: bool) -> dict[str, Any]:
-    from alsh.cli import labels
+    from alsh.cli.output import emit_summary
+    from alsh.cli.subjects import is_collection, open_store
     from alsh.support.archive import archive_kind
 
-    kind = archive_kind(path)
-    if kind == "Index":
-        index = alsh.Index.load(path, mmap=mmap)
-        return describe_index(index, len(labels.load_labels(path) or []))
+    path = options.file
+    if is_collection(path) or (is_archive(path) and archive_kind(path) == "Index"):
+        with open_store(options, path) as store:
+            if not options.mmap:
+                store.verify()
+            summary = store.describe()
+    elif is_archive(path):
+        summary = _describe_saved(path, archive_kind(path), options.mmap)
+    else:
+        ratings = holds_ratings(path, given(options))
+        with advising():
+            summary = (_describe_ratings if ratings else _describe_vectors)(options)
+    emit_summary(options, summary)
+
+
+def _describe_saved(path: str, kind: str, mmap: bool) -> dict[str, object]:
+    from alsh.cli import labels
+
     if kind == "HammingIndex":
         codes = alsh.HammingIndex.load(path, mmap=mmap)
         return {"kind": kind, "items": len(codes), "bits": codes.bits}
@@ -79,28 +65,28 @@ def _describe_saved(path: str, mmap: bool) -> dict[str, Any]:
         proxy, calls = "yes" if state.has_proxy else "no", state.patience.default_calls
         return {"kind": kind, "items": items, "sample": sample, "proxy": proxy, "calls": calls}
     if kind == labels.KIND:
-        return {"kind": kind, "labels": len(labels.Labels(path))}
+        return {"kind": kind, "labels": len(labels.Labels.load(path)[0])}
     raise ValueError(f"{path} holds an object of kind {kind!r:.60}, which this alsh does not know")
 
 
-def _fields(kind: str, saved: Any, *names: str) -> dict[str, Any]:
+def _fields(kind: str, saved: Any, *names: str) -> dict[str, object]:
     return {"kind": kind} | {name: getattr(saved, name) for name in names}
 
 
-def _describe_ratings(options: argparse.Namespace) -> dict[str, Any]:
+def _describe_ratings(options: argparse.Namespace) -> dict[str, object]:
     from alsh.formats import read_ratings
 
-    ratings = read(read_ratings, options.file, given(options)).values
+    ratings = read_ratings(options.file, **given(options)).values
     users, items = ratings.shape
     return {"kind": "ratings", "users": users, "items": items, "ratings": ratings.nnz}
 
 
-def _describe_vectors(options: argparse.Namespace) -> dict[str, Any]:
+def _describe_vectors(options: argparse.Namespace) -> dict[str, object]:
     import numpy as np
 
     from alsh.formats import read_vectors
 
-    vectors = read(read_vectors, options.file, given(options))
+    vectors = read_vectors(options.file, **given(options))
     values = vectors.values
     squares = np.einsum("ij,ij->i", values, values, dtype=np.float64, casting="unsafe")
     return {

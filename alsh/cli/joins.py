@@ -2,25 +2,25 @@
 
 import argparse
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import alsh
-from alsh.cli.build import BUILDING, add_building, build_index
 from alsh.cli.options import (
+    BUILDING,
+    add_building,
     add_destination,
     add_output,
     add_reading,
+    add_running,
     counted,
-    emit_tables,
     progress,
     refuse_flags,
-    settle_destination,
 )
 
-ROWS_AT_ONCE = 1 << 16  # that are held as Python's objects, on their way out
+if TYPE_CHECKING:
+    from alsh.cli.indexed import IndexStore
+    from alsh.support.checks import Array
 
-Labeller = Callable[[Any], list[str | None]] | None
+ROWS_AT_ONCE = 1 << 16  # that are held as Python's objects, on their way out
 
 
 def register(subparsers: Any) -> None:
@@ -46,54 +46,39 @@ def register(subparsers: Any) -> None:
         parser.add_argument("--recall", type=float, default=0.95, help="recall to ask for (0.95)")
         parser.add_argument("--labels", metavar="FILE", help="a labels file (INDEX.labels)")
         add_building(parser, metric="cosine")
+        add_running(parser)
         add_destination(parser)
         add_output(parser)
         add_reading(parser)
         add_reading(parser, prefix="sample-")
 
 
-def _subject(options: argparse.Namespace) -> tuple[Any, Labeller]:
-    """The index, and a function from ids to their labels if there are any."""
-    from alsh.cli.collected import is_collection
+def _subject(options: argparse.Namespace) -> "IndexStore":
+    from alsh.cli.indexed import IndexStore
     from alsh.cli.inputs import is_archive, read_source
-    from alsh.cli.labels import Labels, load_labels
+    from alsh.cli.output import settle_destination
+    from alsh.cli.subjects import is_collection
     from alsh.support.checks import as_fraction
 
     as_fraction(options.recall, "--recall")
-    settle_destination(
-        options, options.items, options.sample, options.labels, f"{options.items}.labels"
-    )
-    if is_collection(options.items):
-        raise ValueError(f"{options.items} is a collection; expected vectors, or a saved index")
-    if is_archive(options.items):
-        refuse_flags(options, BUILDING, f"is for building, and {options.items} is built already")
-        labels = Labels(options.labels) if options.labels else load_labels(options.items)
-        return alsh.Index.load(options.items), labels.of if labels else None
+    settle_destination(options, path := options.items, options.sample, options.labels)
+    if is_collection(path):
+        raise ValueError(f"{path} is a collection; expected vectors, or a saved index")
+    if is_archive(path):
+        refuse_flags(options, BUILDING, f"is for building, and {path} is built already")
+        return IndexStore.open(options, path)
     refuse_flags(options, ("labels",), "is for a saved index")
-    items, metric, sample, workload = read_source(options, "cosine")
-    sample = None if workload and not options.sample else sample  # the queries are the items
-    index = build_index(options, items.values, sample and sample.values, metric, items.ids)
-    if items.labels is None:
-        return index, None
-    own = range(len(items.labels)) if items.ids is None else items.ids.tolist()
-    by_id = dict(zip(own, items.labels, strict=True))
-    return index, lambda ids: [by_id[id] for id in ids.tolist()]
+    source = read_source(options, "cosine")
+    source = source if options.sample else source._replace(sample=None)  # the items are the queries
+    return IndexStore.build(options, path, source)
 
 
-def _emit(options: argparse.Namespace, labeller: Labeller, columns: dict[str, Any]) -> None:
-    """Write columns, with a column of labels after each of ids."""
-    labelled = {"id": "label", "neighbor": "neighbor_label"}
+def _emit(store: "IndexStore", columns: dict[str, "Array"]) -> None:
+    from alsh.cli.output import emit_tables
 
-    def table(start: int) -> dict[str, Any]:
-        part: dict[str, Any] = {}
-        for name, column in columns.items():
-            some = column[start : start + ROWS_AT_ONCE]
-            part[name] = some if name == "score" else some.tolist()
-            if labeller and name in labelled:
-                part[labelled[name]] = labeller(some)
-        return part
-
-    emit_tables(options, map(table, range(0, max(len(columns["id"]), 1), ROWS_AT_ONCE)))
+    starts = range(0, max(len(columns["id"]), 1), ROWS_AT_ONCE)
+    parts = ({name: one[at : at + ROWS_AT_ONCE] for name, one in columns.items()} for at in starts)
+    emit_tables(store.options, map(store.labels.beside, parts))
 
 
 def _graph(options: argparse.Namespace) -> None:
@@ -102,27 +87,27 @@ def _graph(options: argparse.Namespace) -> None:
     from alsh.support.checks import as_integer
 
     as_integer(options.k, "-k")
-    index, labeller = _subject(options)
+    index = (store := _subject(options)).index
     k = min(options.k, max(1, len(index) - 1))
     scores, ids = index.neighbors(k, recall=options.recall, threads=options.threads)
     rows, places = np.nonzero(ids >= 0)
     found = {"neighbor": ids[rows, places], "score": scores[rows, places]}
-    _emit(options, labeller, {"id": index.ids[rows], "rank": places + 1} | found)
+    _emit(store, {"id": index.ids[rows], "rank": places + 1} | found)
     progress(options, f"found {counted(k, 'neighbour')} for each of {counted(len(index), 'item')}")
 
 
 def _duplicates(options: argparse.Namespace) -> None:
     if math.isnan(options.within):
         raise ValueError("--within is nan; expected a score")
-    index, labeller = _subject(options)
+    index = (store := _subject(options)).index
     first, second, scores = index.pairs_within(
         options.within, recall=options.recall, threads=options.threads
     )
     groups, sizes, ids = _groups(first, second)
     if options.pairs:
-        _emit(options, labeller, {"id": first, "neighbor": second, "score": scores})
+        _emit(store, {"id": first, "neighbor": second, "score": scores})
     else:
-        _emit(options, labeller, {"group": groups, "size": sizes, "id": ids})
+        _emit(store, {"group": groups, "size": sizes, "id": ids})
     progress(
         options,
         f"found {counted(len(first), 'pair')}, which join {counted(len(ids), 'item')} of "
@@ -130,7 +115,7 @@ def _duplicates(options: argparse.Namespace) -> None:
     )
 
 
-def _groups(first: Any, second: Any) -> tuple[Any, Any, Any]:
+def _groups(first: "Array", second: "Array") -> tuple["Array", "Array", "Array"]:
     """Each paired item's group (from 1), that group's size, and its id, the largest group first."""
     import numpy as np
     from scipy.sparse import coo_array

@@ -1,16 +1,12 @@
-"""Options that several commands share, and the printing of results and progress."""
+"""Options that several commands share, and the printing of progress."""
 
 import argparse
-import io
-import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 
 def _column(text: str) -> str | bool:
@@ -23,9 +19,13 @@ def _yes_or_no(text: str) -> bool:
     return text == "yes"
 
 
-def comma_list(text: str) -> list[str]:
+def _separator(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+
+
+def comma_list(text: str) -> tuple[str, ...]:
     """An option's comma-separated parts."""
-    return [part.strip() for part in text.split(",")]
+    return tuple(part.strip() for part in text.split(","))
 
 
 # For each argument of the readers: its flag, its type, its placeholder and its help.
@@ -35,21 +35,33 @@ _READING: dict[str, tuple[str, Callable[[str], Any], str, str]] = {
     "id_column": ("id-column", _column, "COLUMN", "the ids: a name, a number from 1, or none"),
     "label_column": ("label-column", _column, "COLUMN", "the labels: a name, a number, or none"),
     "ignore_columns": ("ignore-columns", comma_list, "A,B", "columns that are no coordinates"),
+    "coordinates": (
+        "coordinates",
+        str,
+        "FIRST:LAST",
+        "the columns that are coordinates, or : for all",
+    ),
     "columns": ("columns", comma_list, "USER,ITEM,RATING", "the columns of a table of ratings"),
     "header": ("header", _yes_or_no, "yes|no", "whether the table has a header"),
     "skip_lines": ("skip-lines", int, "N", "lines to skip at the top"),
+    "separator": ("separator", _separator, "MARK", "between cells: , ; | :: tab or space"),
     "decimal": ("decimal", str, "MARK", "the decimal mark: . or ,"),
     "encoding": ("encoding", str, "NAME", "the text's encoding (UTF-8, 16 or 32)"),
 }
 VECTOR_OPTIONS = tuple(name for name in _READING if name != "columns")
-MATRIX_OPTIONS = tuple(n for n in VECTOR_OPTIONS if n not in ("id_column", "ignore_columns"))
-RATINGS_OPTIONS = ("format", "columns", "header", "skip_lines", "decimal", "encoding")
+MATRIX_OPTIONS = tuple(
+    n for n in VECTOR_OPTIONS if n not in ("id_column", "ignore_columns", "coordinates")
+)
+RATINGS_OPTIONS = ("format", "columns", "header", "skip_lines", "separator", "decimal", "encoding")
 
-_ADVICE = re.compile(rf"(?<=[ (])({'|'.join(_READING)})=([^\s;)]+)")
+_UNPREFIXED = ("metadata_columns", "string_columns", "date_order", "metric")
+_ADVICE = re.compile(rf"(?<=[ (])({'|'.join([*_READING, *_UNPREFIXED])})=('[^']*'|[^\s;)]+)")
 _SPELLINGS = {"header=True": "yes", "header=False": "no"}
 
 
-def add_reading(parser: Any, names: Collection[str] = VECTOR_OPTIONS, prefix: str = "") -> None:
+def add_reading(
+    parser: argparse.ArgumentParser, names: Collection[str] = VECTOR_OPTIONS, prefix: str = ""
+) -> None:
     """Add the flags for a reader's arguments. Those of a second file have a prefix, and no help."""
     if prefix:
         note = f"For the {prefix[:-1]} file, they begin with --{prefix}, as in --{prefix}key."
@@ -73,24 +85,87 @@ def given(options: argparse.Namespace, prefix: str = "") -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def read(reader: Callable[..., T], path: str, arguments: dict[str, Any], prefix: str = "") -> T:
-    """Call a reader, with the arguments that its errors and warnings advise spelled as flags."""
+@contextmanager
+def advising(prefix: str = "") -> Iterator[None]:
+    """Spell as flags the arguments that a reader's errors and warnings advise."""
 
     def spell(advice: re.Match[str]) -> str:
         value = _SPELLINGS.get(advice[0], "none" if advice[2] == "False" else advice[2])
-        return f"--{prefix}{_READING[advice[1]][0]} {value}"
+        name = advice[1]
+        flag = prefix + _READING[name][0] if name in _READING else name.replace("_", "-")
+        return f"--{flag} {value}"
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            result = reader(path, **arguments)
+            yield
         except ValueError as error:
             raise ValueError(_ADVICE.sub(spell, str(error))) from error
     for warning in caught or []:
         warnings.warn(_ADVICE.sub(spell, str(warning.message)), warning.category, stacklevel=2)
-    return result
 
 
-def add_output(parser: Any) -> None:
+def add_metadata(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how a table's other columns become a collection's metadata."""
+    add = parser.add_argument_group("a collection's metadata").add_argument
+    add(
+        "--metadata-columns", type=comma_list, metavar="A,B", help="numbers that are no coordinates"
+    )
+    add("--string-columns", type=comma_list, metavar="A,B", help="columns to keep as text")
+    add("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read a date such as 1/2/24")
+
+
+def add_where(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--where", metavar="JSON", help="""for a collection: a filter, such as '{"lang": "en"}'"""
+    )
+
+
+def _metric(name: str) -> str:
+    from alsh.support.checks import METRIC_NAMES
+
+    return METRIC_NAMES.get(name.lower(), name)
+
+
+BUILDING = ("sample", "metric", "bits", "store", "seed")  # which a built index has no use for
+
+
+def add_building(parser: argparse.ArgumentParser, metric: str = "ip") -> None:
+    """Add the flags of `Index.build`. `metric` is the command's default."""
+    add = parser.add_argument
+    add("--sample", metavar="FILE", help="typical queries, to fit the index to (a set's own)")
+    add(
+        "--metric",
+        type=_metric,
+        choices=("ip", "cosine", "l2"),
+        help=f"the score ({metric}, or a set's own)",
+    )
+    add("--bits", type=int, help="the length of a code (chosen by autotuning)")
+    add(
+        "--store",
+        choices=("float32", "float16", "int8", "none"),
+        help="how to keep the vectors (float32)",
+    )
+    add("--seed", type=int, help="of every random choice (0)")
+
+
+def build_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """Those of the flags that are passed on as they are, to an index or to a collection."""
+    settings = {
+        name: getattr(options, name) for name in BUILDING if name not in ("sample", "metric")
+    }
+    return {
+        name: None if value == "none" else value
+        for name, value in settings.items()
+        if value is not None
+    }
+
+
+def add_running(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say where the work runs."""
+    parser.add_argument("--threads", type=int, help="(every core)")
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
     """Add --format, for the results, and --quiet, for the progress."""
     parser.add_argument(
         "--format", choices=("csv", "jsonl"), default="csv", help="of the results (csv)"
@@ -98,58 +173,17 @@ def add_output(parser: Any) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="print no progress")
 
 
-def emit(options: argparse.Namespace, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print results on stdout, in the format asked for."""
-    from alsh.formats.writing import write_rows
-
-    write_rows(sys.stdout, names, rows, options.format)
-
-
-def add_destination(parser: Any) -> None:
+def add_destination(parser: argparse.ArgumentParser) -> None:
     """Add -o, for `emit_tables`."""
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="write the results here: .csv or .jsonl (stdout)"
     )
 
 
-def settle_destination(options: argparse.Namespace, *inputs: str | None) -> None:
-    """Refuse a bad -o before any long work, and let its extension choose the format."""
-    from alsh.cli.inputs import is_archive, require_destination
-    from alsh.formats.guards import suffix_of
-    from alsh.formats.vectors import FORMATS
-
-    if (path := options.output) is None:
-        return
-    require_destination(path, *inputs)
-    if os.path.isfile(path) and os.path.getsize(path) and is_archive(path):
-        raise ValueError(f"{path} is a file that alsh saved; expected another file to write")
-    suffix = suffix_of(path)
-    misleading = {*FORMATS, "h5", "xlsx", "json", "sqlite"} - {"csv", "txt", "jsonl"}
-    if suffix in misleading or path.lower().endswith(".gz"):
-        raise ValueError(f"{path} cannot be written in that format; expected .csv or .jsonl")
-    if suffix in ("jsonl", "ndjson"):
-        options.format = "jsonl"
-
-
-def emit_tables(options: argparse.Namespace, tables: Iterator[dict[str, Any]]) -> None:
-    """Write batches of named columns to stdout, or to -o, which appears whole or not at all."""
-    from alsh.formats.writing import write_rows
-    from alsh.support.atomic import replacing
-
-    first = next(tables)  # whatever is wrong shows before anything is printed
-    rows = (row for table in chain([first], tables) for row in zip(*table.values(), strict=True))
-    if options.output is None:
-        return emit(options, list(first), rows)
-    with replacing(options.output) as file:
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-        write_rows(text, list(first), rows, options.format)
-        text.detach()
-
-
 def refuse_flags(options: argparse.Namespace, names: Iterable[str], cause: str) -> None:
     """Refuse options that would have no effect."""
     for name in names:
-        if (value := getattr(options, name)) is not None and value is not False:
+        if (value := getattr(options, name, None)) is not None and value is not False:
             raise ValueError(f"--{name.replace('_', '-')} {cause}")
 
 

@@ -9,6 +9,7 @@ from alsh.support.resources import usable_memory
 
 # Deflate cannot shrink data further than this.
 MAX_COMPRESSION = 1032
+BATCH_BYTES = 1 << 23  # of a file that are parsed at once
 
 
 def as_file(path: FilePath) -> str:
@@ -29,13 +30,12 @@ def suffix_of(path: str) -> str:
 
 
 def require_held(what: str, claimed: int, held: int) -> None:
-    """Refuse a header that claims more bytes than the file can hold, or than memory can."""
+    """Refuse a header that claims more bytes than the file can hold."""
     if not 0 <= claimed <= held:
         raise ValueError(
             f"{what} is truncated or damaged: it claims {claimed:,} bytes of data, "
             f"and can hold at most {held:,}"
         )
-    require_memory(what, claimed)
 
 
 def require_memory(what: str, claimed: int) -> None:

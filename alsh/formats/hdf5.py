@@ -5,7 +5,6 @@
 """
 
 import dataclasses
-import math
 import os
 import warnings
 from pathlib import Path
@@ -15,8 +14,8 @@ import numpy as np
 
 from alsh.evaluation import Truth, Workload
 from alsh.formats.arrays import gather
-from alsh.formats.guards import MAX_COMPRESSION, parsing, require_held
-from alsh.formats.records import Choices, Vectors
+from alsh.formats.guards import MAX_COMPRESSION, parsing, require_held, require_memory
+from alsh.formats.records import Choices, Piece
 from alsh.support.checks import METRIC_NAMES, Array, as_matrix
 
 # VIBE's "normalized" is the cosine of vectors that have unit length already.
@@ -29,8 +28,8 @@ def read_set(
 ) -> Workload:
     """The set at `path`, in float32, with the metric that its `distance` attribute names.
 
-    Without that attribute the metric is the one that orders the stored neighbours, or failing
-    that the inner product, with a warning. Given a `metric`, the stored neighbours are left out.
+    Without that attribute the metric is the one that orders the stored neighbours, or if there
+    are none the inner product. Given a `metric`, the stored neighbours are left out.
     `items` spares a caller who has `train` a second reading of it.
     """
     path = Path(path)
@@ -46,14 +45,14 @@ def read_set(
         sample = _vectors(file, "learn", items.shape[1]) if "learn" in file else None
         neighbors = _neighbors(file, len(queries), len(items)) if stored else None
     if metric is None and neighbors is not None:
-        metric = _metric_behind(items, queries, neighbors)
+        metric = _metric_behind(path, items, queries, neighbors)
     if metric is None:
         warnings.warn(f"{path} names no distance; using the inner product", stacklevel=2)
-        metric, neighbors = "ip", None
+        metric = "ip"
     return Workload(path.stem, items, queries, sample, metric, neighbors)
 
 
-def read_hdf5(path: str, choices: Choices) -> Vectors:
+def read_hdf5(path: str, choices: Choices) -> Piece:
     """One matrix of any HDF5 file, by default `train`, with its ids and labels."""
     shapes = {}
 
@@ -122,7 +121,8 @@ def _array(file: h5py.File, name: str) -> Array:
     # Chunks that were never written take no room, and would be read as zeros.
     stored = min(dataset.id.get_storage_size(), os.path.getsize(file.filename))
     ratio = MAX_COMPRESSION if dataset.id.get_create_plist().get_nfilters() else 1
-    require_held(what, math.prod(dataset.shape or ()) * dataset.dtype.itemsize, stored * ratio)
+    require_held(what, dataset.nbytes, stored * ratio)
+    require_memory(what, dataset.nbytes)
     return np.asarray(dataset[()])
 
 
@@ -146,11 +146,11 @@ def _neighbors(file: h5py.File, queries: int, items: int) -> Array:
     return rows.astype(np.int64)
 
 
-def _metric_behind(items: Array, queries: Array, neighbors: Array) -> str | None:
+def _metric_behind(path: Path, items: Array, queries: Array, neighbors: Array) -> str:
     """The first metric under which the stored neighbours of a few queries are the best items."""
     stored = neighbors[:32, : min(10, len(items))]
     for metric in _DISTANCES:
         truth = Truth(Workload("", items, queries[:32], metric=metric), stored.shape[1])
         if truth.recall(stored) > 0.995:
             return metric
-    return None
+    raise ValueError(f"{path} names no distance, and its neighbours fit none; pass metric=NAME")

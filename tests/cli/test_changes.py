@@ -77,8 +77,8 @@ def test_every_store_can_be_chosen(capsys, store):
         ('\ufeff"Heat, 1995"\r\n\r\n\'=1+1\r\n', [3, 7]),
         ("=1+1\n1984\n", [4, 6, 7]),
         ("label\n1984\n", [4, 6]),
-        ("4\n1984\n", [4]),
-        ("name\n=1+1\n", [5, 7]),
+        ("id\n4\n1984\n", [4]),
+        ("label\nname\n=1+1\n", [5, 7]),
         ("name\n", [5]),
         ("To keep\n\ntitle;stars\nHeat, 1995;5\n", [3]),
         (',title\n0,"Heat, 1995"\n', [3]),
@@ -164,7 +164,9 @@ def test_duplicates_are_joined_in_chains(capsys):
         ("search index queries.csv -o found.npy", "expected .csv or .jsonl"),
         ("search index queries.csv -o ids.txt --allow others.txt", "none of the items' labels"),
         ("search index queries.csv --exclude pairs.csv", "names none of the queries"),
-        ("search index queries.csv --where {}", "--where needs a collection"),
+        ("search index queries.csv --where {}", "--where does not apply to an index"),
+        ("search index queries.csv --exclude year.txt", "1984, which is no id but a label"),
+        ("search index queries.csv --exclude headed.txt", "may be a header or an item"),
         ("graph index --metric l2", "is built already"),
         ("graph items.csv -k 0", "-k is 0"),
         ("duplicates items.csv --within nan", "--within is nan"),
@@ -173,6 +175,8 @@ def test_duplicates_are_joined_in_chains(capsys):
 def test_bad_input_gets_one_line_and_changes_nothing(capsys, arguments, message):
     Path("ids.txt").write_text("7\n99\n")
     Path("labels.txt").write_text("=1+1\nHeet\n")
+    Path("year.txt").write_text("4\n1984\n")
+    Path("headed.txt").write_text("name\n=1+1\n")
     Path("others.txt").write_text("Heet\n")
     Path("pairs.csv").write_text("south,=1+1\n")
     before = {path: path.read_bytes() for path in Path().iterdir()}

@@ -10,7 +10,6 @@ import pytest
 from pyarrow import parquet
 
 import alsh
-from alsh.cli import main
 from tests.cli.running import refusal, rows
 from tests.formats import files
 
@@ -90,14 +89,28 @@ def test_later_files_are_matched_by_their_columns_names(capsys):
     rows(capsys, "add", "docs", "more.csv")
     assert contents()["b"][0] == [0.5, 1]
     assert rows(capsys, "search", "docs", "more.csv", "-k", 1)[0]["id"] == "b"
+    with alsh.Collection.open("docs", read_only=True) as docs:
+        assert docs.columns == ["x", "y"]
+
+
+def test_the_names_that_the_first_release_stored_are_used(capsys):
+    build(capsys)
+    Path("more.csv").write_text("y,x\n1,0\n")
+    Path("docs", "columns.json").write_text('["x", "y"]')
+    assert rows(capsys, "search", "docs", "more.csv", "-k", 1)[0]["id"] == "c, d"
     Path("docs", "columns.json").write_text("[1")
     assert "columns.json is damaged" in refusal(capsys, "search", "docs", "more.csv")
 
 
-def test_a_word_among_numbers_is_mentioned(capsys):
+def test_a_word_among_numbers_needs_the_column_named_as_text(capsys):
     Path("docs.csv").write_text('id,year,vector\na,1999,"[1,0]"\nb,2005,"[0,1]"\nc,soon,"[1,1]"\n')
-    assert main(["build", "docs.csv", "-o", "docs", "--collection"]) == 0
-    assert "line 4 has 'soon', so column 2 ('year') is kept as text" in capsys.readouterr().err
+    error = refusal(capsys, "build", "docs.csv", "-o", "docs", "--collection")
+    assert "line 4, column 'year' has 'soon'" in error and "--string-columns 'year'" in error
+    Path("cost.csv").write_text('id,cost,vector\n7.0,$5,"[1,0]"\n')
+    assert "'cost' has '$5'" in refusal(capsys, "build", "cost.csv", "-o", "docs", "--collection")
+    build(capsys, "docs.csv", "--string-columns", "year")
+    rows(capsys, "add", "docs", "cost.csv", "--string-columns", "cost")
+    assert (contents()["a"][1], contents()["7"][1]) == ({"year": "1999"}, {"cost": "$5"})
 
 
 def test_parquet_s_types_become_json(capsys):
@@ -105,6 +118,119 @@ def test_parquet_s_types_become_json(capsys):
     parquet.write_table(pa.table(columns), "docs.parquet")
     build(capsys, "docs.parquet", "--ignore-columns", "m")
     assert contents() == {"0": ([1, 2], {"on": "2020-01-02"})}
+
+
+def test_remove_where(capsys):
+    build(capsys)
+    Path("ids.txt").write_text("007\n=b\n")
+    rows(capsys, "remove", "docs", "--where", '{"lang": "en"}', "ids.txt")
+    assert list(contents()) == ["=b", "c, d"]
+    assert rows(capsys, "remove", "docs", "--where", '{"year": {"$gt": 2000}}')[0]["items"] == "1"
+    assert list(contents()) == ["c, d"]
+
+
+MANUAL = """id,title,Text,x,y
+a,Pumps,Fit seal XK-137.,1,0.5
+b,Pumps,1984,0.5,1
+c,Valves,Close the seal.,-1,0.5
+"""
+
+
+def test_search_text(capsys):
+    Path("docs.csv").write_text(MANUAL)
+    build(capsys, "docs.csv", "--store", "float16", "--sample", "query.npy")
+
+    def found(*flags):
+        return "".join(row["id"] for row in rows(capsys, "search", "docs", *flags))
+
+    assert (found("--text", "xk-137"), found("--text", "1984"), found("--text", "OR")) == (
+        "a",
+        "b",
+        "",
+    )
+    assert found("--text", "seal", "--where", '{"title": "Valves"}') == "c"
+    assert (found("query.npy"), found("query.npy", "--text", "close")) == ("abc", "cab")
+    assert found("query.npy", "--group-by", "title") == "ac"
+    rows(capsys, "tune", "docs", "query.npy")
+    rows(capsys, "build", "query.npy", "-o", "bare", "--collection")
+    assert "--text-key" in refusal(capsys, "search", "bare", "--text", "seal")
+
+
+@pytest.mark.parametrize(
+    ("flags", "text"), [((), "Fit seal XK-137."), (("--text-key", "title"), "Pumps")]
+)
+def test_langchain_gets_the_text_as_page_content(capsys, flags, text):
+    embeddings = pytest.importorskip("langchain_core.embeddings")
+    from alsh.integrations.langchain import AlshVectorStore
+
+    Path("docs.csv").write_text(MANUAL)
+    build(capsys, "docs.csv", *flags)
+    with alsh.Collection.open("docs", read_only=True) as docs:
+        store = AlshVectorStore(docs, embeddings.DeterministicFakeEmbedding(size=2))
+        assert store.similarity_search_by_vector([1, 0.5], 1)[0].page_content == text
+
+
+def test_info_verifies(capsys):
+    np.save("one.npy", vector := np.float32([[1.2345, 6.789]]))
+    build(capsys, "one.npy")
+    path = Path("docs", "collection.sqlite")
+    path.write_bytes(path.read_bytes().replace(vector.tobytes(), (2 * vector).tobytes()))
+    assert "damaged" in refusal(capsys, "info", "docs")
+
+
+def dated(capsys, cells, *flags):
+    lines = (f'{row},"{cell}",0.5,1.5\n' for row, cell in enumerate(cells))
+    Path("docs.csv").write_text("id,sold,x,y\n" + "".join(lines))
+    build(capsys, "docs.csv", *flags)
+    return [metadata.get("sold") for _, metadata in contents().values()]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("2024-1-5", "2024-10-31"),
+        ("2024/01/05", "2024/10/31"),
+        ("05/01/2024", "31/10/2024"),
+        ("1/5/2024", "10/31/2024"),
+        ("5.1.2024", "31.10.2024"),
+        ("5 Jan 2024", "31-OCT-24"),
+        ("January 5, 2024", "Oct 31 2024"),
+    ],
+)
+def test_dates_become_dates(capsys, cells):
+    assert dated(capsys, [*cells, "", "unknown"]) == ["2024-01-05", "2024-10-31", None, "unknown"]
+
+
+def test_times_with_a_zone_are_instants(capsys):
+    cells = ["2024-3-1 9:30 PM +01:00", "2024-03-01 20:00:00 UTC", "2024-03-01T16:00:00-0500"]
+    assert dated(capsys, cells)[0] == "2024-03-01T21:30:00+01:00"
+    where = '{"sold": {"$gt": "2024-03-01T20:15:00Z"}}'
+    found = rows(capsys, "search", "docs", "query.npy", "--where", where)
+    assert sorted(row["id"] for row in found) == ["0", "2"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "option", "value", "expected"),
+    [
+        ("01/02/2024", "--date-order", "dmy", "2024-02-01"),
+        ("01/02/2024", "--date-order", "mdy", "2024-01-02"),
+        ("24/02/13", "--date-order", "ymd", "2024-02-13"),
+        ("2024-02-30", "--string-columns", "sold", "2024-02-30"),
+        ("2024-02-03 10:00 EST", "--string-columns", "sold", "2024-02-03 10:00 EST"),
+    ],
+)
+def test_a_doubtful_date_names_its_option(capsys, cell, option, value, expected):
+    with pytest.raises(AssertionError, match=f"line 2, column 'sold' .*{option}"):
+        dated(capsys, [cell])
+    assert dated(capsys, [cell], option, value) == [expected]
+
+
+def test_json_keeps_late_keys_and_what_is_beside_a_nested_vector(capsys):
+    records = [{"doc": {"n": n, "embedding": [n, 1]}} for n in range(120)]
+    records[-1]["late"] = "2024-1-5"
+    Path("docs.jsonl").write_text("\n".join(map(json.dumps, records)))
+    build(capsys)
+    assert contents()["119"] == ([119, 1], {"doc": {"n": 119}, "late": "2024-01-05"})
 
 
 @pytest.mark.parametrize("suffix", files.SUFFIXES)
@@ -121,14 +247,22 @@ def test_every_format_keeps_its_vectors_and_labels(capsys, tmp_path, suffix):
     ("arguments", "message"),
     [
         ("build docs.jsonl -o docs --collection", "holds a collection already"),
-        ("build docs.jsonl -o new --collection --store float16", "--store does not apply"),
-        ("build twice.csv -o new --collection", "twice.csv: ids repeats 'a' in row 1"),
-        ("build query.npy -o new --collection --metadata-columns a", "is no table"),
+        ("build docs.jsonl -o new --collection --store none", "--store none does not apply"),
+        ("build twice.csv -o new --collection", "twice.csv, line 3 repeats the id 'a' of line 2"),
+        (
+            "build query.npy -o new --collection --metadata-columns a",
+            "--metadata-columns a does not apply",
+        ),
         ("build docs.jsonl -o new --metadata-columns a", "needs --collection"),
         ("add docs docs.jsonl", "has the id '007' already; pass --replace"),
         ("remove docs ids.txt", "has no id '7'; pass --missing-ok"),
         ("graph docs", "is a collection"),
-        ("tune docs query.npy", "is a collection"),
+        ("remove docs", "FILE is missing"),
+        ("remove docs --where {}", "where"),
+        ("remove docs --where null", "expected JSON"),
+        ("build docs.jsonl -o new --collection --text-key year", "no item has any text"),
+        ("export docs -o new.csv", "expected .parquet or .jsonl"),
+        ('export docs -o new.jsonl --where {"a":1}', "no items to export"),
         ("search docs query.npy --where lang=en", "expected JSON"),
         ('search docs query.npy --where {"a":1,"a":2}', "repeats a key"),
         ('search docs query.npy --where {"a":{"$like":1}}', "has the operator '$like'"),

@@ -119,7 +119,7 @@ def test_refined_codes_are_saved(capsys):
         ("sim.csv --error inf", "--error is inf"),
         ("sim.csv --bits 99999999", "--bits is 99999999"),
         ("sim.csv --seed -1", "--seed is -1"),
-        ("sim.csv --key a", "to which --key a does not apply"),
+        ("sim.csv --key a", "has no column 'a'"),
         ("sim.csv --refine --error 0.1", "takes no --error"),
         ("sim.csv --refine --rounding tight", "or --rounding"),
         ("sim.csv -o sim.csv", "is an input too"),

@@ -61,6 +61,8 @@ def test_json_has_exact_labels_and_no_missing_places(capsys):
     ("option", "text", "expected"),
     [
         ("--allow", "id\n3\n", [(20, 3), (10, 3)]),
+        ("--allow", "id,remarks\n3,checked\n", [(20, 3), (10, 3)]),
+        ("--exclude", "20 7\n", [(20, 3), (10, 4294967297)]),
         ("--allow", "", []),
         ("--exclude", "7\r\n4294967297\r\n", [(20, 3), (10, 3)]),
         ("--exclude", "user,item\n10,4294967297\n10,3\n99,7\n", [(20, 7), (10, 7)]),
@@ -110,6 +112,9 @@ def test_labels_are_not_trusted_once_the_index_changes(capsys):
     index = alsh.Index.load("索引")
     index.add([[9, 9]], ids=[5])
     index.save("索引")
+    assert main([*SEARCH]) == 1  # by place, these queries would be read wrongly
+    assert "not in the order that 索引.labels has" in capsys.readouterr().err
+    Path("queries.csv").write_text("x,y\n2,0\n")
     assert main([*SEARCH]) == 0
     out, err = capsys.readouterr()
     assert "007" not in out and "--labels 索引.labels" in err
@@ -121,7 +126,7 @@ def test_a_damaged_labels_file_is_refused(tmp_path):
     ids = np.array([0, 3, 7, 2**40])
     fuzz_loader(
         tmp_path / "索引.labels",
-        lambda path, mmap: Labels(str(path)),
+        lambda path, mmap: Labels.load(str(path))[0],
         lambda labels: labels and labels.of(ids),
         rounds=100,
     )
@@ -148,7 +153,7 @@ def test_info(capsys, built):
         ("build items.csv -o items.csv", "is an input too"),
         ("build items.csv -o nowhere/new", "its folder is missing"),
         ("build 索引 -o new", "a file that alsh saved; expected vectors"),
-        ("build doubt.csv -o new", "pass --id-column 1 if they are, or --id-column none if"),
+        ("build doubt.csv -o new", "pass --id-column 1 if it holds ids, --ignore-columns 1 to"),
         ("build items.csv -o new --sample doubt.csv", "pass --sample-id-column 1 "),
         ("build items.csv -o new --id-column sku", "has no column 'sku'"),
         ("search missing queries.csv", "missing: No such file"),
@@ -157,22 +162,23 @@ def test_info(capsys, built):
         ("search 索引 queries.csv -k 0", "-k is 0"),
         ("search 索引 queries.csv --recall 95", "--recall is 95.0"),
         ("search 索引 queries.csv --within nan", "--within is nan"),
-        ("search 索引 queries.csv --allow doubt.csv", "has 3 columns"),
+        ("search 索引 queries.csv --allow doubt.csv", "has no ids, and none of"),
         ("search 索引 queries.csv --allow pairs.csv", "has two columns"),
         ("search 索引 queries.csv --exclude pairs.csv", "names none of the queries"),
-        ("search 索引 queries.csv --exclude minus.csv", "line 2 has '-1'; expected an id"),
+        ("search 索引 queries.csv --exclude minus.csv", "has '-1' among ids"),
         ("info cut", "cut is truncated"),
-        ("info .", "is a folder"),
+        ("info empty", "is a folder with no shards"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(capsys, arguments, message):
     Path("doubt.csv").write_text("5,.1,.2\n9,.3,.4\n6,.5,.6\n")
+    Path("empty").mkdir()
     Path("pairs.csv").write_text("7,20\n")
     Path("minus.csv").write_text("7\n-1\n")
     Path("cut").write_bytes(Path("索引").read_bytes()[:-1])
-    before = {path: path.read_bytes() for path in Path().iterdir()}
+    before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
     assert message in refusal(capsys, *arguments.split())
-    assert before == {path: path.read_bytes() for path in Path().iterdir()}
+    assert before == {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
 
 
 def test_results_are_utf8_in_any_locale():

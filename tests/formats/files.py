@@ -22,8 +22,8 @@ DTYPES = {
     "u8bin": "u1",
     "i8bin": "i1",
 }
-WITH_IDS = ["npz", "safetensors", "parquet", "hdf5", "csv"]
-WITH_LABELS = ["npz", "parquet", "hdf5", "csv", "vec", "txt"]
+WITH_IDS = ["npz", "safetensors", "parquet", "hdf5", "csv", "jsonl"]
+WITH_LABELS = ["npz", "parquet", "hdf5", "csv", "vec", "txt", "bin", "jsonl"]
 SUFFIXES = sorted({"npy", *DTYPES, *WITH_IDS, *WITH_LABELS})
 
 
@@ -51,6 +51,16 @@ def write(folder, suffix):
     elif suffix == "hdf5":
         with h5py.File(path, "w") as file:
             file.update(train=VALUES, test=VALUES[:2] + 1, ids=IDS, labels=LABELS)
+    elif suffix == "bin":
+        rows = zip(LABELS, VALUES, strict=True)
+        path.write_bytes(
+            b"7 5\n" + b"".join(f"{w} ".encode() + v.tobytes() + b"\n" for w, v in rows)
+        )
+    elif suffix == "jsonl":
+        rows = zip(IDS.tolist(), LABELS, VALUES.tolist(), strict=True)
+        path.write_text(
+            "".join(json.dumps({"id": i, "name": w, "v": v}) + "\n" for i, w, v in rows)
+        )
     elif suffix == "csv":
         cells = ['"' + label.replace('"', '""') + '"' for label in LABELS]
         rows = zip(IDS, cells, *VALUES.T, strict=True)

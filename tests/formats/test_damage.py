@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import struct
 import tracemalloc
 import zipfile
@@ -198,8 +199,15 @@ def test_nothing_is_unpickled(tmp_path):
     objects = np.array([Touch(tmp_path / "touched")] * 7)
     np.save(tmp_path / "a.npy", objects)
     np.savez(tmp_path / "b.npz", items=files.VALUES, labels=objects)
-    for name in ("a.npy", "b.npz"):
-        with pytest.raises(ValueError, match="pickled objects"):
+    np.savez(tmp_path / "c.npz", items=files.VALUES, ids=objects)
+    for name in "d.npy", "d.pkl", "d.pt":
+        (tmp_path / name).write_bytes(pickle.dumps(objects))
+    for name in "a.npy", "c.npz", "d.npy", "d.pkl", "d.pt":
+        with pytest.raises(ValueError, match="pickle.*save"):
             read_vectors(tmp_path / name)
-    assert read_vectors(tmp_path / "b.npz", label_column=False).labels is None
+    with pytest.warns(UserWarning, match="'labels' of .* is left out"):
+        assert read_vectors(tmp_path / "b.npz").values.tolist() == files.VALUES.tolist()
+    with pytest.raises(ValueError, match="pickled objects"):
+        read_vectors(tmp_path / "b.npz", label_column="labels")
+    assert read_vectors(tmp_path / "c.npz", id_column=False).ids is None
     assert not (tmp_path / "touched").exists()

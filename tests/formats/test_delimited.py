@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from alsh.formats import read_vectors
+from alsh.formats.text import next_block
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -123,7 +124,7 @@ def test_an_unnamed_id_column_is_never_a_coordinate_silently(read, place, whole,
     ids = 2**30 + rng.permutation(30)
     rows = np.insert(values.astype(str), place, ids, axis=1)
     text = header + "\n".join(map(",".join, rows))
-    with pytest.raises(ValueError, match=f"like ids; pass id_column={place + 1} "):
+    with pytest.raises(ValueError, match=f"no coordinate; pass id_column={place + 1} "):
         read(text)
     assert read(text, id_column=place + 1).ids.tolist() == ids.tolist()
     assert read(text, id_column=False).values.shape == (30, 5)
@@ -132,14 +133,12 @@ def test_an_unnamed_id_column_is_never_a_coordinate_silently(read, place, whole,
 @pytest.mark.parametrize(
     ("text", "warning", "width"),
     [
-        ("7,.5,.25\n9,.1,.2\n", "column 1 is unlike the others", 3),
-        ("e0,e1,price\n.5,.25,9.99\n.1,.2,5.5\n", r"column 3 \('price'\) is unlike", 3),
         ("name,note,p,q\na,ripe,.5,.25\nb,raw,.1,.2\n", r"left out column 2 \('note'\)", 2),
         ("id,name,p,q\nk1,a,.5,.25\nk2,b,.1,.2\n", "the ids serve as labels", 2),
-        ("Vectors\n.5,.25,1.5\n.1,.2,1.5\n", "skipped 'Vectors' above line 2", 3),
+        ("Vectors\n.5,.25,1.5\n.1,.2,1.5\n", "skipped line 1, 'Vectors'", 3),
     ],
 )
-def test_what_is_left_out_or_doubtful_is_mentioned(read, text, warning, width):
+def test_what_is_left_out_is_mentioned(read, text, warning, width):
     with pytest.warns(UserWarning, match=warning):
         assert read(text).values.shape == (2, width)
 
@@ -156,7 +155,12 @@ def test_what_is_left_out_or_doubtful_is_mentioned(read, text, warning, width):
         ("1.234;5\n2.500;6\n", "'1.234', whose mark", {"decimal": ","}, 1234),
         ("0,1,2\n1,0,1\n1,1,0\n", "line 1 may be a header", {"header": False}, 0),
         ("0,1,2\n1,0,1\n1,1,0\n", "line 1 may be a header", {"header": True}, 1),
-        ("a,b\nkg,cm\n.5,.1\n", "line 1 and line 2.*skip_lines=1", {"skip_lines": 1}, 0.5),
+        ("a,b\nkg,cm\n.5,.1\n", "line 2.*'kg'.*skip_lines=1", {"skip_lines": 1}, 0.5),
+        ("7,.5,.25\n9,.1,.2\n", "column 1 may be no coordinate", {"id_column": 1}, 0.5),
+        ("7,.5,.25\n9,.1,.2\n", "coordinates=:", {"coordinates": ":"}, 7),
+        ("price,e0,e1\n9.99,.5,.25\n", "ignore_columns=1 ", {"coordinates": "e0:e1"}, 0.5),
+        ("k0;.5|.25\nk1;.1|.2\n", "separator=';' or", {"separator": ";"}, 0.5),
+        ("name,x,y\na,0,5,1,5\nb,2,5,1,0\n", "line 1 .*skip_lines=1", {"skip_lines": 1}, 0),
         ("é,.5,.1\n".encode("cp1252"), "line 1 is not utf-8", {"encoding": "cp1252"}, 0.5),
         ("id,p,q\n1,.5,.1\n1,.2,.3\n", "line 3 repeats the id 1", {"ignore_columns": "id"}, 0.5),
         ("p,q,r\n$1,.5,.1\n$2,.2,.3\n", r"has '\$1'", {"ignore_columns": ["P"]}, 0.5),
@@ -179,22 +183,23 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, text, message,
         ("oops,.5\n.1,.2\n.3,.4\n", "line 1, column 1 has 'oops'"),
         (CLEAN.replace("1.5", ""), r"line 3, column 3 \('x'\) is empty"),
         (CLEAN.replace("1.5", "inf"), "has 'inf'; expected a finite number"),
-        (CLEAN.replace("1.5", "1e39"), "that float32 can hold"),
+        (CLEAN.replace("1.5", "1e39"), "expected a finite float32"),
         (CLEAN.replace("1.5", "1_5"), "has '1_5'"),
         (CLEAN.replace("1.5", "2²"), "has '2²'"),
         (CLEAN.replace("1.5", "1,5"), "line 3 has 5 cells; expected 4"),
-        (CLEAN.replace(",1.5", ""), "line 3 ends after '2', in column 3; expected 4"),
-        (EUROPEAN.replace("1,5", "1.5"), "the decimal mark ',' throughout"),
+        (CLEAN.replace(",1.5", ""), "line 3 has 3 cells; expected 4"),
+        (EUROPEAN.replace("1,5", "1.5"), "has '1.5'.* the decimal mark ','"),
         (CLEAN.replace("fig", '"fig'), "line 4 has an unmatched quote"),
         ('"\t.1\t.2\na\t.3\t.4\n"\t.5\t.6\n', "line 1 has an unmatched quote"),
         (CLEAN + ",Total,1.25,-1248.249\n", "line 5 is a row of totals"),
         (CLEAN + ",kiwi,1,2\n", "line 5 has no id"),
+        ("x,y,z\n.5,.1,\n.2,.3,\n", r"line 2, column 3 \('z'\) is empty"),
         (BARE * 5000 + "1,2,3\n", "line 15001 has 3 cells"),
         (".5,,.1\n" * 200 + ".5,7,.1\n", "line 201, column 2 has '7'"),
-        ("v\n[1 2 ... 9]\n", "cut short"),
-        ("v\n[1 2]\n[1]\n", "line 3 has 1 values; expected 2"),
+        ("v\n[1 2 ... 9]\n", "value 3 has '...'"),
+        ("v\n[1 2]\n[1]\n", "line 3, .* has 1 values; expected 2"),
         (b"PK\x03\x04 and so on", "is a workbook"),
-        (gzip.compress(CLEAN.encode())[:-9], "truncated or damaged"),
+        (gzip.compress(CLEAN.encode())[:-9], "Compressed file ended"),
     ],
     ids=lambda value: ascii(value[-20:]),
 )
@@ -218,3 +223,16 @@ def test_any_numbers_come_back_exactly(tmp_path_factory, values, marks):
     ]
     path.write_text("\n".join(lines))
     np.testing.assert_array_equal(read_vectors(path, id_column=False).values, values)
+
+
+@pytest.mark.parametrize("room", [1, 200, 1000])
+def test_rows_and_their_lines_are_the_same_in_batches_of_any_size(read, monkeypatch, room):
+    monkeypatch.setattr(next_block, "__defaults__", (room,))
+    labels = ["a", 'b, "c"', "d\n\ne", "f"] * 30
+    cells = ['"' + label.replace('"', '""') + '"' for label in labels]
+    rows = [f"{cell},{n}.5,1.25\n" + ",,\n\n" * (n % 7 == 0) for n, cell in enumerate(cells)]
+    found = read(text := "name,x,y\n" + "".join(rows))
+    assert found.labels == labels and found.values[:, 0].tolist() == [n + 0.5 for n in range(120)]
+    for fault in "g,oops,1\n", "g,1\n", '"g,1,1\n', '"g"h,1,1\n', "g,1,1,1\n":
+        with pytest.raises(ValueError, match=rf"line {text.count(chr(10)) + 1}\b"):
+            read(text + fault + "h,1,1\n")

@@ -55,10 +55,13 @@ def test_stored_neighbours_reveal_an_unnamed_metric(tmp_path, metric):
     assert read_set(make(tmp_path, None, neighbors=neighbors)).metric == metric
 
 
-def test_an_unknown_metric_warns_and_drops_the_neighbours(tmp_path):
+def test_neighbours_that_fit_no_metric_need_one_named(tmp_path):
+    path = make(tmp_path, None, neighbors=RNG.integers(200, size=(20, 10)))
+    with pytest.raises(ValueError, match="names no distance.*metric="):
+        read_set(path)
+    assert read_set(path, metric="l2").neighbors is None
     with pytest.warns(UserWarning, match="names no distance"):
-        read = read_set(make(tmp_path, None, neighbors=RNG.integers(200, size=(20, 10))))
-    assert (read.metric, read.neighbors) == ("ip", None)
+        assert read_set(make(tmp_path, None)).metric == "ip"
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 from pyarrow import parquet
 from scipy import sparse
 
+from alsh.cli.inputs import names_ratings
 from alsh.formats import read_matrix, read_ratings
-from alsh.formats.ratings import looks_like_ratings
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -13,6 +13,10 @@ MATRIX = ",a,b,c\na,1,-0.25,\nb,0.5,1,0\nc,n/a,0.125,1\n"
 VALUES = [[1, -0.25, np.nan], [0.5, 1, 0], [np.nan, 0.125, 1]]
 BARE = "1,-0.25,\n0.5,1,0\n,0.125,1\n"
 RATINGS = "userId,movieId,rating,timestamp\n7,31,2.5,99\n7,5,0,98\n2,31,4,97\n"
+
+
+def is_ratings(path):
+    return names_ratings(str(path), {})
 
 
 @pytest.fixture
@@ -87,7 +91,7 @@ def test_a_column_of_remarks_is_left_out(saved):
         (".1,.2,.3\n,,\n.4,.5,.6\n", "line 2 may be a gap or a row of unknown"),
         ("11,.1,.2\n12,.3,.4\n17,.5,.6\n", "like ids; pass label_column=1"),
         (MATRIX.replace("0.5", "inf"), r"line 3, column 2 \('a'\) has 'inf'"),
-        (MATRIX.replace(",0\n", "\n"), "line 3 ends after '1'"),
+        (MATRIX.replace(",0\n", "\n"), "line 3 has 3 cells; expected 4"),
         (MATRIX + "Total,1.5,0.875,1\n", "line 5 is a row of totals"),
     ],
 )
@@ -102,7 +106,7 @@ def test_a_matrix_may_come_from_an_array(tmp_path):
     np.testing.assert_array_equal(found.values, VALUES)
     assert found.row_labels == ["a", "b", "c"]
     np.save(tmp_path / "m.npy", [[1, np.inf]])
-    with pytest.raises(ValueError, match="infinite in row 0, column 1"):
+    with pytest.raises(ValueError, match="row 0 has inf as value 2"):
         read_matrix(tmp_path / "m.npy")
 
 
@@ -131,7 +135,7 @@ def test_ratings_keep_their_zeros_and_labels(saved, text, options):
     [
         (RATINGS + "7,31,3,1\n", "line 5 gives 3 to the user and item that line 2 gives 2.5"),
         (RATINGS + "7,8,2,5,1\n", "line 5 has 5 cells; expected 4"),
-        (RATINGS + "7,,3,1\n", "line 5, column 2 .* is empty; expected an item"),
+        (RATINGS + "7,,3,1\n", "line 5 has no item"),
         (RATINGS + "7,8,good,1\n", "line 5, column 3 .* has 'good'"),
         ("user,item\n1,2\n", "has 2 columns"),
         ("t,a,b,c\n9,31,7,2.5\n", "pass columns="),
@@ -157,22 +161,22 @@ def test_any_word_may_name_a_column_of_a_parquet_matrix(in_parquet):
 
 def test_ratings_in_parquet(in_parquet):
     table = {"rating": [2.5, 0, 4, None], "userId": [7, 7, 2, 2], "item": ["31", "5", "31", "5"]}
-    assert looks_like_ratings(in_parquet(table))
+    assert is_ratings(in_parquet(table))
     found = read_ratings(in_parquet(table))
     assert (found.row_labels, found.column_labels) == (["7", "2"], ["31", "5"])
     assert dict(found.values.todok()) == {(0, 0): 2.5, (0, 1): 0, (1, 0): 4}
     for change, message in [
-        ({"userId": [7, 7, None, 2]}, "row 2, column 2 .* is empty; expected a user"),
+        ({"userId": [7, 7, None, 2]}, "row 2 has no user"),
         ({"userId": [7, 7, 7, 2]}, "row 2 gives 4 to the user and item that row 0 gives 2.5"),
-        ({"rating": [1, np.inf, 1, 1]}, "row 1, column 1 .* is infinite"),
-        ({"rating": list("abcd")}, "holds no numbers"),
+        ({"rating": [1, np.inf, 1, 1]}, "row 1 has inf"),
+        ({"rating": list("abcd")}, "row 0, column 1 .* has 'a'"),
     ]:
         with pytest.raises(ValueError, match=message):
             read_ratings(in_parquet(table | change))
 
 
 def test_a_header_tells_ratings_from_a_matrix(saved):
-    assert [looks_like_ratings(saved(text)) for text in (RATINGS, MATRIX, BARE)] == [1, 0, 0]
+    assert [is_ratings(saved(text)) for text in (RATINGS, MATRIX, BARE)] == [1, 0, 0]
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
@@ -189,7 +193,6 @@ def test_scipy_sparse_files(tmp_path, layout):
 
 
 def test_movielens_with_its_side_notes(real_data):
-    with pytest.warns(UserWarning, match="beyond the named columns, first on line 5"):
-        found = read_ratings(real_data / "movielens" / "ratings.csv")
+    found = read_ratings(real_data / "movielens" / "ratings.csv")
     assert (found.values.shape, found.values.nnz) == ((671, 9066), 100_004)
     assert found.values.data.mean() == pytest.approx(3.543608256)

@@ -11,15 +11,19 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from alsh.cli.inputs import names_ratings
 from alsh.formats import read_ratings, read_vectors
-from alsh.formats.ids import read_ids
-from alsh.formats.ratings import looks_like_ratings
+from alsh.formats.ids import read_listed
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 VALUES = np.random.default_rng(0).integers(-64, 64, (5, 24)).astype(np.float32) / 32
 TEXTS = [f'Item {n}, with "quotes",\nand a second line; 3.5 stars' for n in range(5)]
 TOKENS = [50, 57, 50, 64, 71]
+
+
+def is_ratings(path):
+    return names_ratings(str(path), {})
 
 
 def joined(mark, spell="{}"):
@@ -78,6 +82,15 @@ def saved(path, columns, **dialect):
     return path
 
 
+def settled(path, ambiguous, **options):
+    """An ambiguous file is refused with the name of one of these options, and read with them."""
+    if not ambiguous:
+        return read_vectors(path)
+    with pytest.raises(ValueError, match="|".join(f"{name}=" for name in options)):
+        read_vectors(path)
+    return read_vectors(path, **options)
+
+
 def beside_text(path, cells, name="embedding"):
     return saved(path, {"text": TEXTS, "n_tokens": TOKENS, name: cells})
 
@@ -93,7 +106,7 @@ def test_a_printed_vector(tmp_path, form, file):
 @pytest.mark.parametrize("form", READABLE)
 def test_a_printed_vector_in_the_only_column(tmp_path, form):
     path = saved(tmp_path / "a.csv", {"embedding": list(map(READABLE[form], VALUES))})
-    warnings.filterwarnings("ignore", ".*skipped 'embedding'")  # bare values make a table
+    warnings.filterwarnings("ignore", ".*skipped .*'embedding'")  # bare values make a table
     np.testing.assert_array_equal(read_vectors(path).values, VALUES)
 
 
@@ -102,7 +115,7 @@ def test_a_printed_vector_in_the_only_column(tmp_path, form):
 def test_an_unreadable_vector_is_named(tmp_path, form, file):
     path = beside_text(tmp_path / file, list(map(UNREADABLE[form], VALUES)))
     with pytest.raises(
-        ValueError, match=r"\('embedding'\) (has .*one dense vector|is empty)|cut short"
+        ValueError, match=r"\('embedding'\) (has .*one dense vector|is empty)|has '...'"
     ):
         read_vectors(path)
     assert read_vectors(path, ignore_columns="embedding").values.ravel().tolist() == TOKENS
@@ -116,7 +129,7 @@ def test_vectors_without_brackets_or_quotes_keep_their_first_value(
 ):
     rows = [f"k{n}{outer}{joined(inner)(row[:width])}" for n, row in enumerate(VALUES)]
     (tmp_path / "a.csv").write_text("\n".join([f"name{outer}data"] * header + rows))
-    found = read_vectors(tmp_path / "a.csv")
+    found = settled(tmp_path / "a.csv", not header and {outer, inner} < set(",;|"), separator=outer)
     np.testing.assert_array_equal(found.values, VALUES[:, :width])
     assert found.labels == ["k0", "k1", "k2", "k3", "k4"]
 
@@ -142,10 +155,9 @@ def test_the_name_chooses_among_lists(tmp_path):
         np.testing.assert_array_equal(read_vectors(saved(tmp_path / file, columns)).values, VALUES)
 
 
-def test_short_lists_beside_many_coordinates_are_only_mentioned(tmp_path):
+def test_short_lists_beside_many_coordinates_need_an_option(tmp_path):
     columns = {"genres": ["1|4|7"] * 5} | {f"e{n}": column for n, column in enumerate(VALUES.T)}
-    with pytest.warns(UserWarning, match="'genres'.* may hold vectors; pass key=1"):
-        found = read_vectors(saved(tmp_path / "a.csv", columns))
+    found = settled(saved(tmp_path / "a.csv", columns), True, coordinates=":")
     np.testing.assert_array_equal(found.values, VALUES)
     assert read_vectors(tmp_path / "a.csv", key="genres").values.tolist() == [[1, 4, 7]] * 5
 
@@ -156,8 +168,8 @@ def test_a_label_with_numbers_in_it_stays_a_label(tmp_path, label, separator):
     labels = list(map(label.format, range(5)))
     with open(tmp_path / "a.csv", "w", newline="") as file:
         csv.writer(file, delimiter=separator).writerows(zip(labels, *VALUES.T[:2], strict=True))
-    warnings.filterwarnings("ignore", ".*may hold vectors")
-    found = read_vectors(tmp_path / "a.csv")
+    plain = separator + label in (",Heat, 199{}", ";a;{}")  # and so in quotes
+    found = settled(tmp_path / "a.csv", not plain, separator=separator, label_column=1, key=None)
     assert (found.values.tolist(), found.labels) == (VALUES[:, :2].tolist(), labels)
 
 
@@ -213,8 +225,8 @@ def test_json_lines(tmp_path):
     path.write_text("[1, 2.5]\n[3, 4]")
     assert read_vectors(path).values.tolist() == [[1, 2.5], [3, 4]]
     for text, message in [
-        ('{"v": [1, 2]}\n{"w": 3}', "0 values in row 1"),
-        ('{"v": [1, 2]}\n{"v": [1, ', "a.jsonl cannot be read as JSON lines"),
+        ('{"v": [1, 2]}\n{"w": 3}', "line 2, .* has 0 values"),
+        ('{"v": [1, 2]}\n{"v": [1, ', "a.jsonl, line 2 is not one JSON"),
     ]:
         path.write_text(text)
         with pytest.raises(ValueError, match=message):
@@ -224,11 +236,11 @@ def test_json_lines(tmp_path):
 @pytest.mark.parametrize("file", ["a.csv", "a.parquet", "a.jsonl"])
 def test_reviews_with_embeddings_are_no_ratings(tmp_path, file):
     reviews = {"UserId": list("abcde"), "ProductId": list("vwxyz"), "Score": [5, 4, 1, 5, 2]}
-    assert looks_like_ratings(saved(tmp_path / file, reviews))
+    assert is_ratings(saved(tmp_path / file, reviews))
     assert read_ratings(tmp_path / file).values.data.tolist() == reviews["Score"]
     coordinates = {f"e{n}": column for n, column in enumerate(VALUES.T.tolist())}
     for vectors in {"x": VALUES.tolist()}, {"x": list(map(repr, VALUES))}, coordinates:
-        assert not looks_like_ratings(saved(tmp_path / file, reviews | vectors))
+        assert not is_ratings(saved(tmp_path / file, reviews | vectors))
 
 
 def test_text_as_the_first_rating_is_named(tmp_path):
@@ -239,12 +251,15 @@ def test_text_as_the_first_rating_is_named(tmp_path):
 
 def test_ratings_with_notes_in_the_margin_serve_as_pairs(tmp_path):
     (tmp_path / "a.csv").write_text("userId,movieId,rating,,\n1,31,2.5,,\n2,7,4,,mean\n")
-    assert read_ids(str(tmp_path / "a.csv")).tolist() == [[1, 31], [2, 7]]
+    assert [one.cells for one in read_listed(str(tmp_path / "a.csv"), set().__contains__)] == [
+        ["1", "2"],
+        ["31", "7"],
+    ]
 
 
 def test_nothing_is_decoded_with_replacement(tmp_path):
     np.savez(tmp_path / "a.npz", items=VALUES[:1], labels=["é".encode("cp1252")])
-    with pytest.raises(ValueError, match=r"label b'\\xe9'; expected UTF-8"):
+    with pytest.raises(ValueError, match=r"bytes b'\\xe9'; expected UTF-8"):
         read_vectors(tmp_path / "a.npz")
     (tmp_path / "a.csv").write_bytes(b"a,.5,.1\n" * 3000 + b"\xe9,.5,.1\n")
     with pytest.raises(ValueError, match="line 3001 is not utf-8"):

@@ -20,7 +20,7 @@ def test_every_format(tmp_path, suffix):
     path = files.write(tmp_path, suffix)
     found = read_vectors(path)
     np.testing.assert_array_equal(found.values, VALUES)
-    assert found.values.dtype == files.DTYPES.get(suffix, np.float32)
+    assert found.values.dtype == (files.DTYPES | {"jsonl": np.float64}).get(suffix, np.float32)
     np.testing.assert_array_equal(found.ids, IDS if suffix in files.WITH_IDS else None)
     assert found.labels == (LABELS if suffix in files.WITH_LABELS else None)
     path = path.rename(tmp_path / "nameless")
@@ -39,7 +39,7 @@ def test_any_layout_of_npy(tmp_path, array):
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.array([[1, 2], [3, np.nan]]), "nan in row 1, column 1"),
+        (np.array([[1, 2], [3, np.nan]]), "row 1 has nan as value 2"),
         (np.zeros((2, 2, 2)), "expected 2 dimensions"),
         (np.zeros((0, 3)), "is empty"),
         (np.array([["a"]]), "expected real numbers"),
@@ -48,7 +48,7 @@ def test_any_layout_of_npy(tmp_path, array):
 )
 def test_arrays_that_are_no_vectors(tmp_path, array, message):
     np.save(tmp_path / "a.npy", array)
-    with pytest.raises(ValueError, match=f"a.npy .*{message}"):
+    with pytest.raises(ValueError, match=f"a.npy.*{message}"):
         read_vectors(tmp_path / "a.npy")
 
 
@@ -93,6 +93,9 @@ def test_true_neighbours_may_be_followed_by_distances(tmp_path):
         ("u8bin", lambda data: data + bytes(105), "140 bytes of data; expected 35"),
         ("npy", lambda data: data * 2, "more data than its header lists"),
         ("vec", lambda data: data.rsplit(b"\n", 2)[0], "claims 7 words, and holds 6"),
+        ("bin", lambda data: data[:-3], "claims 7 words, and holds 6"),
+        ("bin", lambda data: b"1 3\nthe 0.5 1.5 2.5\n", "format=vec if it is text"),
+        ("bin", lambda data: b"PK\x03\x04" + data, "if PyTorch or fastText wrote it"),
         ("txt", lambda data: data.replace(b"007", b"007 1"), "line 5 has 6 values"),
         ("txt", lambda data: data.rsplit(b" ", 2)[0], "line 7 has 4 values"),
     ],
@@ -110,6 +113,9 @@ def test_a_file_of_the_wrong_length(tmp_path, suffix, change, message):
         ("a 1 2\n. . . 3 4\n", ["a", ". . ."]),
         ("2 2\r\n17 1 2\r\n\xa0 3 4\r\n", ["17", "\xa0"]),
         ("\ufeffa\t1 2\n\nb\u2028c\t3 4", ["a", "b\u2028c"]),
+        ("New York\t1 2\nApollo 13\t3 4\n", ["New York", "Apollo 13"]),
+        ("2 2\nApollo 13\t1 2\nRome, Italy\t3 4\n", ["Apollo 13", "Rome, Italy"]),
+        (', 1 2\n" 3 4\n', [",", '"']),
         ("1 2\n3 4\n", None),
         ("a,1,2\nb,3,4\n", ["a", "b"]),
     ],
@@ -138,10 +144,10 @@ def test_parquet_layouts(tmp_path, columns):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"v": [[1.0, 2.0], [3.0]]}, "1 values in row 1; expected 2"),
-        ({"v": [[1.0, 2.0], None]}, "0 values in row 1"),
-        ({"v": [[1, 2], [3, None]]}, "nan in row 1, column 1"),
-        ({"sku": [4, 9, 7], "p": [0.5, 0.1, 0.2]}, "column 1 .'sku'. holds distinct whole"),
+        ({"v": [[1.0, 2.0], [3.0]]}, "row 1, .* has 1 values; expected 2"),
+        ({"v": [[1.0, 2.0], None]}, "row 1, .* has 0 values"),
+        ({"v": [[1, 2], [3, None]]}, "row 1 has nan as value 2"),
+        ({"sku": [4, 9, 7], "p": [0.5, 0.1, 0.2]}, "column 1 .'sku'. may be no coordinate"),
         ({"text": ["a"]}, "no column of numbers"),
     ],
 )

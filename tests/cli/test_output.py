@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsh.formats.writing import as_spreadsheet_text, write_rows
+from alsh.cli.output import as_spreadsheet_text, write_rows
 
 
 def written(rows, format):
