@@ -1,6 +1,6 @@
 """Kozdoba and Mannor's experiments, run on `MetricEmbedding`, and its codes beside faiss's.
 
-python -m bench.metric mnist|hidden|settling|width|tsne|codes|penalties --data FOLDER
+python -m bench.metric vote|rings|mnist|hidden|settling|width|tsne|codes|penalties --data FOLDER
 """
 
 import argparse
@@ -13,8 +13,9 @@ from alsh.codes.hyperplanes import hyperplanes
 from alsh.index.hamming import HammingIndex
 from alsh.learn import MetricEmbedding
 from bench.common import add_results_option, save, table
-from bench.labelled import add_learning_options, mnist, newsgroups, save_plot
+from bench.labelled import Split, add_learning_options, mnist, newsgroups, save_plot
 
+PAPER = {"same_weight": 9, "same_margin": 0, "different_margin": 0.5}
 NEWSGROUPS = {"penalty": "l2inf", "different_margin": 0.1}
 WIDTH_SETS = [
     ("MNIST", mnist, {}),
@@ -27,13 +28,53 @@ MEASURES = ("test loss", "test − train loss", "‖A‖₂,∞", "‖A‖₂,�
 
 
 def fit(data, k, **options):
-    return MetricEmbedding(k, same_weight=9, random_state=0).set_params(**options).fit(*data[:2])
+    return MetricEmbedding(k, **PAPER | {"random_state": 0} | options).fit(*data[:2])
 
 
 def losses(model, data):
     """On training pairs, and on test pairs."""
     train = model.evaluate(data.X[:EVALUATED], data.y[:EVALUATED])
     return train, model.evaluate(data.X_test, data.y_test)
+
+
+def vote(data, transform=lambda X: X, metric="euclidean"):
+    """The accuracy of ten neighbours on the test set."""
+    from sklearn.neighbors import KNeighborsClassifier
+
+    voter = KNeighborsClassifier(10, metric=metric, algorithm="brute")
+    return voter.fit(transform(data.X), data.y).score(transform(data.X_test), data.y_test)
+
+
+def run_vote(options):
+    """The defaults against the raw features, on the whole training sets and on their start."""
+    rows = []
+    for name, load in ("MNIST", mnist), ("newsgroups", newsgroups):
+        whole = load(options.data)
+        for count in len(whole.y), 4000:
+            data = whole._replace(X=whole.X[:count], y=whole.y[:count])
+            settings = [{"random_state": seed} for seed in range(3)]
+            settings += [{"random_state": 0, "hidden": (128,)}]
+            scores = [vote(data), vote(data, metric="cosine")]
+            scores += [
+                vote(data, MetricEmbedding(**one).fit(*data[:2]).transform) for one in settings
+            ]
+            rows.append([name, count, *(f"{score:.3f}" for score in scores)])
+    print(
+        table(["Set", "Rows", "Raw, L2", "Raw, cosine", "Seed 0", "1", "2", "hidden=(128,)"], rows)
+    )
+
+
+def run_rings(_):
+    """Three concentric rings among eight features of noise."""
+    rng = np.random.default_rng(0)
+    y, angles = rng.integers(3, size=3000), rng.uniform(0, 2 * np.pi, 3000)
+    X = np.c_[(1 + y) * np.cos(angles), (1 + y) * np.sin(angles), rng.normal(size=(3000, 8))]
+    data = Split(X[:2000], y[:2000], X[2000:], y[2000:])
+    rows = [["raw", f"{vote(data):.3f}"]]
+    for hidden in (), (32,), (32, 32):
+        model = MetricEmbedding(hidden=hidden, random_state=0).fit(*data[:2])
+        rows.append([hidden, f"{vote(data, model.transform):.3f}"])
+    print(table(["hidden", "Accuracy of the vote"], rows))
 
 
 def run_mnist(options):
@@ -199,6 +240,8 @@ def run_penalties(options):
 
 
 EXPERIMENTS = {
+    "vote": run_vote,
+    "rings": run_rings,
     "mnist": run_mnist,
     "hidden": run_hidden,
     "settling": run_settling,

@@ -139,6 +139,13 @@ def test_an_unseen_column_is_matched_to_the_names_of_the_rows():
     np.testing.assert_array_equal(codes.encode_columns(FRAME["mass"][::-1]), codes.column_codes[3])
 
 
+def test_a_square_frame_pairs_its_rows_and_columns_by_name():
+    sim = pd.DataFrame(np.kron(2 * np.eye(2) - 1, np.ones((2, 2))), NAMES, NAMES)
+    turned = sim[NAMES[1:] + NAMES[:1]]
+    assert alsh.symmetric_lsh(turned).exists and alsh.Clustering().fit(turned).objective_ == 16
+    np.testing.assert_allclose(alsh.embed(turned, 8, symmetric=True).estimate(), sim, atol=1e-6)
+
+
 def test_the_metrics_have_their_usual_names():
     names = ["IP", "dot", "inner_product", "angular", "Cosine", "euclidean", "sqeuclidean"]
     assert list(map(as_metric, names)) == ["ip"] * 3 + ["cosine"] * 2 + ["l2"] * 2

@@ -22,7 +22,7 @@ from alsh.support.checks import (
     as_named,
     readonly,
 )
-from alsh.support.frames import Names
+from alsh.support.frames import Names, columns_as_rows
 from alsh.support.saving import Contents, Saveable
 from alsh.support.threads import serial_blas
 
@@ -107,13 +107,14 @@ def embed(sim: Any, bits: int, *, symmetric: bool = False, seed: int = 0) -> Emb
 
     NaN marks an unknown entry, which counts for nothing. Each row and column needs a known one.
     """
-    sim, names = as_named(sim, "sim")
+    symmetric = as_flag(symmetric, "symmetric")
+    sim, names = as_named(columns_as_rows(sim) if symmetric else sim, "sim")
     values, known = _as_partial(sim, "sim")
     units = in_units(np.where(known, values, values.flat[known.argmax()]), True)
     bits = as_integer(bits, "bits", most=MAX_BITS)
     generator = np.random.default_rng(as_integer(seed, "seed", least=0))
     shape = units.matrix.shape
-    if as_flag(symmetric, "symmetric") and shape[0] != shape[1]:
+    if symmetric and shape[0] != shape[1]:
         raise ValueError(f"sim has shape {shape}; expected a square matrix, as symmetric=True")
     reached = known | known.T if symmetric else known
     _require_some_known(reached, "sim", "row")

@@ -8,10 +8,11 @@ import scipy.sparse
 from alsh.index.index import Index
 from alsh.index.inputs import as_listed_ids
 from alsh.support.checks import Array, as_fraction, as_ids, as_integer
-from alsh.support.lazy import cached_property
 from alsh.support.threads import thread_count
 
 __all__ = ["Recommender"]
+
+_WATCHED = 32  # items whose factors show a new fit; reading all would cost as much as exact search
 
 
 class Recommender:
@@ -19,7 +20,8 @@ class Recommender:
 
     Both take the model's own arguments and return `(ids, scores)`, with on average at least the
     share `recall` of its answers. Where the filters leave fewer than N items, the last ids are -1.
-    Each builds its index on first use. Make a new one after the model is fitted further.
+    Each builds its index on first use, and again after `fit` or new items. Make a new one after
+    `partial_fit_items` has changed some items' factors in place.
     """
 
     def __init__(self, model: Any, *, recall: float = 0.95, threads: int | None = None) -> None:
@@ -33,15 +35,17 @@ class Recommender:
         thread_count(threads)
         self.model = model.to_cpu() if hasattr(model, "to_cpu") else model
         self.recall, self.threads = as_fraction(recall, "recall"), threads
+        self._built: dict[str, tuple[tuple[int, bytes], Index]] = {}
 
-    @cached_property
-    def _by_product(self) -> Index:
-        model = self.model
-        return Index.build(model.item_factors, queries=model.user_factors, threads=self.threads)
-
-    @cached_property
-    def _by_cosine(self) -> Index:
-        return Index.build(self.model.item_factors, metric="cosine", threads=self.threads)
+    def _index(self, metric: str) -> Index:
+        """The index of the items' factors, built again if a fit has changed them."""
+        factors = self.model.item_factors
+        mark = len(factors), factors[:: 1 + len(factors) // _WATCHED].tobytes()
+        if (built := self._built.get(metric)) is None or built[0] != mark:
+            sample = self.model.user_factors if metric == "ip" else None
+            index = Index.build(factors, queries=sample, metric=metric, threads=self.threads)
+            built = self._built[metric] = mark, index
+        return built[1]
 
     def recommend(
         self,
@@ -70,7 +74,7 @@ class Recommender:
             # To implicit, an entry that is stored counts as seen even if it is zero.
             seen = np.split(user_items.indices, user_items.indptr[1:-1])[:count]
             barred = [np.unique(row if barred is None else np.append(row, barred)) for row in seen]
-        return self._search(self._by_product, userid, queries, N, items, barred)
+        return self._search(self._index("ip"), userid, queries, N, items, barred)
 
     def similar_items(
         self,
@@ -88,7 +92,7 @@ class Recommender:
         else:
             queries = _factors_of(self.model.item_factors, itemid, "itemid")
         barred = self._named(filter_items, "filter_items")
-        return self._search(self._by_cosine, itemid, queries, N, items, barred)
+        return self._search(self._index("cosine"), itemid, queries, N, items, barred)
 
     def _named(self, ids: Any, name: str) -> Array | None:
         """The distinct ids of a filter, which must be no mask."""

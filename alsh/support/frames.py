@@ -25,6 +25,18 @@ def row_names(value: Any) -> list[str] | None:
     return list(map(str, value.index)) if hasattr(value, "iloc") else None
 
 
+def columns_as_rows(value: Any) -> Any:
+    """A square frame whose columns have the names of its rows, with the columns in the rows' order.
+
+    Anything else stays as it is.
+    """
+    rows, columns = row_names(value) or [], frame_names(value) or []
+    places = {title: place for place, title in enumerate(columns)}
+    if rows == columns or not len(rows) == len(columns) == len(places) or set(rows) != set(places):
+        return value
+    return value.iloc[:, [places[title] for title in rows]]
+
+
 def from_frame(frame: Any, name: str) -> NDArray[Any]:
     """A frame's columns of numbers side by side, or its one column of vectors."""
     names = frame_names(frame) or []

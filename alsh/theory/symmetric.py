@@ -7,6 +7,7 @@ import numpy as np
 
 from alsh.factor.units import in_units
 from alsh.support.checks import Array, as_array
+from alsh.support.frames import columns_as_rows
 from alsh.theory.labellings import (
     PRECISION,
     as_cluster_count,
@@ -44,7 +45,7 @@ def symmetric_lsh(sim: Any, *, n_clusters: int | None = None) -> SymmetricLSH:
     Entries are taken to be accurate to their dtype, and to 1e-8 of their range.
     """
     n_clusters = as_cluster_count(n_clusters)
-    sim = as_array(sim, "sim")
+    sim = as_array(columns_as_rows(sim), "sim")
     Z, scale, middle = in_units(sim, True)
     if Z.shape[0] != Z.shape[1]:
         raise ValueError(f"sim has shape {Z.shape}; expected a square matrix")

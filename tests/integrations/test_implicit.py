@@ -1,5 +1,6 @@
 """The wrapper against implicit's own answers."""
 
+import copy
 from functools import cache
 
 import numpy as np
@@ -51,6 +52,14 @@ def test_factors_can_be_recalculated(asked):
     both, item_users = (Recommender(fitted()), fitted()), SEEN.T.tocsr()[asked]
     assert_same_answers(*(one.recommend(asked, SEEN[asked], recalculate_user=True) for one in both))
     assert_same_answers(*(one.similar_items(asked, 10, True, item_users) for one in both))
+
+
+def test_it_follows_a_model_that_is_fitted_further():
+    ours = Recommender(model := copy.deepcopy(fitted()))
+    for _ in range(2):
+        assert_same_answers(*(one.recommend(USERS, SEEN[USERS]) for one in (ours, model)))
+        assert_same_answers(*(one.similar_items(USERS) for one in (ours, model)))
+        model.fit(SEEN[:, ::-1].tocsr(), show_progress=False)
 
 
 def test_a_stored_zero_counts_as_seen():

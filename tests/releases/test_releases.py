@@ -19,6 +19,8 @@ from tests.releases import record, surface
 from tests.releases.record import IDS, ITEMS, NAMES, QUERIES
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/answers.json"))
+# Each has its upgrade step in the changelog.
+NEW_DEFAULTS = {"alsh.MetricEmbedding": ["n_components", "same_margin", "different_margin"]}
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
@@ -54,7 +56,8 @@ def test_every_call_that_worked_still_binds(later_release):
             assert [one[:2] for one in now[: len(placed)]] == placed, name
             defaults = {key: default for key, _, default in now}
             for key, _, default in then:
-                assert defaults.pop(key) == default or default is None, (name, key)
+                kept = defaults.pop(key) == default or default is None
+                assert kept or key in NEW_DEFAULTS.get(name, ()), (name, key)
             assert None not in defaults.values(), name
 
 

@@ -11,6 +11,7 @@ from alsh.learn.cluster.graph import known_entries, unmasked
 from alsh.learn.cluster.plot import plot_clusters
 from alsh.learn.cluster.solve import MAX_ITER, TOL, Solution, solve
 from alsh.support.checks import Array
+from alsh.support.frames import columns_as_rows
 
 
 class _Agreement(BaseEstimator):
@@ -100,10 +101,10 @@ class Clustering(ClusterMixin, _Agreement):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the dense or sparse similarity `X`. `y` is ignored."""
-        self.labels_ = self._solve(X, tied=True).row_labels
+        self.labels_ = self._solve(columns_as_rows(X), tied=True).row_labels
         return self
 
     def plot(self, X: Any, *, ax: Any = None) -> Any:
         """Draw the similarity `X` in order of cluster, and return matplotlib's axes."""
         check_is_fitted(self, "labels_")
-        return plot_clusters(known_entries(X), self.labels_, self.labels_, ax)
+        return plot_clusters(known_entries(columns_as_rows(X)), self.labels_, self.labels_, ax)

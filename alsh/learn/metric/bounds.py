@@ -1,6 +1,5 @@
 """What the norms of A promise, after Kozdoba and Mannor's dimension-free bounds."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +7,14 @@ import numpy as np
 from scipy.sparse.linalg import svds
 
 from alsh.kernels.fitting.descent import column_squares
-from alsh.learn.metric.loss import BLOCK, Activation, Margins, matched_distances, pair_blocks
+from alsh.learn.metric.loss import (
+    BLOCK,
+    Activation,
+    Hidden,
+    Margins,
+    matched_distances,
+    pair_blocks,
+)
 from alsh.support.checks import Array
 
 DENSE_SIDE = 1000  # up to here, the operator norm comes from a full eigendecomposition
@@ -34,8 +40,9 @@ class Generalization:
     mean by at most `gap`. That is a theorem if `capped`; otherwise a was read off the trained A,
     where the theorem wants it fixed beforehand.
 
-    Hidden layers stretch a row by at most the product of their operator norms, so every b below is
-    `radius` times that product. The theorem then covers the last layer only, on a fixed map.
+    A hidden layer stretches a row by at most its operator norm, and adds at most its positive
+    intercepts, so every b below is `radius` after those steps. The theorem then covers the last
+    layer only, on a fixed map.
     """
 
     longest_column: float  # ‖A‖₂,∞
@@ -76,7 +83,8 @@ class Generalization:
 
 
 def generalization(
-    layers: list[Array],
+    layers: list[Hidden],
+    A: Array,
     activation: Activation,
     margins: Margins,
     *,
@@ -86,10 +94,13 @@ def generalization(
     pairs: int,
     failure: float,
 ) -> Generalization:
-    hidden = tuple(_norms(W, False)[0] for W in layers[:-1])
-    (longest, total, operator), gram = _norms(layers[-1], linear)
-    capped, k = bool(np.isfinite(cap)), layers[-1].shape[1]
-    bL = radius * math.prod(norms.operator_norm for norms in hidden) * activation.lipschitz
+    hidden = tuple(_norms(layer.W, False)[0] for layer in layers)
+    (longest, total, operator), gram = _norms(A, linear)
+    capped, k = bool(np.isfinite(cap)), A.shape[1]
+    reach = radius
+    for norms, layer in zip(hidden, layers, strict=True):
+        reach = reach * norms.operator_norm + float(np.linalg.norm(np.maximum(layer.b, 0)))
+    bL = reach * activation.lipschitz
     rate = bL**2 / pairs**0.5
     # ρ is a mean over columns, so one column bounds it. Its two outputs each have a complexity of
     # abL / √n, and squaring a difference of at most M multiplies their sum by at most 2M.

@@ -6,6 +6,7 @@ from copy import copy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -17,6 +18,7 @@ from alsh.learn.metric.bounds import Generalization, cut_guarantee, distortion, 
 from alsh.learn.metric.loss import (
     ACTIVATIONS,
     BLOCK,
+    Hidden,
     Margins,
     PairLoss,
     all_pairs_loss,
@@ -28,6 +30,9 @@ from alsh.support.checks import Array, as_choice, as_fraction, as_integer, as_nu
 from alsh.support.threads import serial_blas
 
 LARGEST_FEATURE = 1e18  # its square fits float32
+# The default S, as a share of D. Pulling a class to one point would erase the detail within it that
+# a vote of neighbours needs, so only pairs that are about as far apart as two classes are pulled.
+SAME_SHARE = 0.95
 MAX_DRAWS = 64  # each succeeds with probability at least ½
 
 
@@ -45,28 +50,29 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     k is `n_components`, and φ is `activation`: "linear", "sigmoid", "tanh" or "relu". A pair of one
     class costs `same_weight * relu(ρ - same_margin)`, and any other `relu(different_margin - ρ)`.
-    By default `same_weight` gives both kinds of pair the same total weight.
+    By default `same_weight` gives both kinds of pair the same total weight, and `same_margin` is
+    0.95 of `different_margin`, which suits a search for neighbours. 0 gathers each class tightly.
 
     `penalty` adds `penalty_weight` times ‖A‖₂,₁ ("l21", which zeroes whole columns) or ‖A‖²₂,∞
     ("l2inf"). `cap` is a hard limit on ‖A‖₂,∞, with or without a penalty. For d features and rows
     no longer than b, the weight of "l2inf" is by default 0.1 / d with sigmoid and else 1 / d, and
     that of "l21" is 0.01 b L / k, where L is φ's Lipschitz constant: ¼ for sigmoid and else 1.
 
-    `hidden` lists the widths of layers `h = relu(Wᵀx)` that come before A. The penalty and the cap
-    act on each W as on A. `same_weight` is then phased in over the first half of training.
+    `hidden` lists the widths of layers `h = relu(Wᵀx + b)` that come before A. The penalty and the
+    cap act on each W as on A. `same_weight` is then phased in over the first half of training.
 
     An epoch uses each row once, and a step all pairs between two batches of `batch_size` rows. By
     default there are 30 epochs, or enough for 300 steps. `learning_rate` is about the most that a
     step moves an output, whatever the scale of X.
 
-    Fitting sets `components_` (Aᵀ), `hidden_components_` (each Wᵀ), `thresholds_` (the mean
-    outputs, where `encode` cuts), `same_weight_`, `penalty_weight_` and `loss_curve_` (one value
-    for each epoch).
+    Fitting sets `components_` (Aᵀ), `hidden_components_` (each Wᵀ), `hidden_intercepts_` (each b),
+    `thresholds_` (the mean outputs, where `encode` cuts), `same_weight_`, `penalty_weight_` and
+    `loss_curve_` (one value for each epoch).
     """
 
     def __init__(
         self,
-        n_components: int = 10,
+        n_components: int = 128,
         *,
         hidden: tuple[int, ...] = (),
         activation: str = "sigmoid",
@@ -74,8 +80,8 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         penalty_weight: float | None = None,
         cap: float | None = None,
         same_weight: float | None = None,
-        same_margin: float = 0.0,
-        different_margin: float = 0.5,
+        same_margin: float | None = None,
+        different_margin: float = 0.2,
         epochs: int | None = None,
         batch_size: int = 500,
         learning_rate: float = 1.0,
@@ -96,8 +102,11 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         self.random_state = random_state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles from before there were hidden layers name none."""
-        fitted: dict[str, Any] = {"hidden_components_": []} if "components_" in state else {}
+        """Pickles from before there were hidden layers name none, and later ones no intercepts."""
+        hidden = state.get("hidden_components_", [])
+        intercepts = [np.zeros(len(W), np.float32) for W in hidden]
+        fitted = {"hidden_components_": hidden, "hidden_intercepts_": intercepts}
+        fitted = fitted if "components_" in state else {}
         super().__setstate__({"hidden": ()} | fitted | state)
 
     def __sklearn_tags__(self) -> Any:
@@ -137,15 +146,16 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         )
         rng = generator(self.random_state)
         with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-            layers, curve = train(
+            hidden, A, curve = train(
                 X, supervision, widths, ACTIVATIONS[name], margins, penalty, schedule, rng
             )
-        if penalty.kind and not all(layer.any() for layer in layers):
+        if penalty.kind and not (A.any() and all(layer.W.any() for layer in hidden)):
             warnings.warn(
                 f"the penalty zeroed every column; lower penalty_weight (now {penalty.weight:g})",
                 stacklevel=3,
             )
-        *self.hidden_components_, self.components_ = (layer.T for layer in layers)
+        self.hidden_components_, self.components_ = [layer.W.T for layer in hidden], A.T
+        self.hidden_intercepts_ = [layer.b for layer in hidden]
         self.loss_curve_ = curve
         self.same_weight_, self.penalty_weight_ = margins.w, penalty.weight
         self._activation, self._margins, self._cap = name, margins, penalty.cap
@@ -161,8 +171,9 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def _checked_margins(self, balance: float) -> Margins:
         w = balance if self.same_weight is None else as_number(self.same_weight, "same_weight")
-        S = as_number(self.same_margin, "same_margin", zero=True)
         D = as_number(self.different_margin, "different_margin")
+        given = SAME_SHARE * D if self.same_margin is None else self.same_margin
+        S = as_number(given, "same_margin", zero=True)
         if S > D:
             raise ValueError(f"same_margin is {S:g}; expected at most different_margin, {D:g}")
         return Margins(w, S, D)
@@ -202,9 +213,13 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             return X
         return X.astype(np.float32) if sparse.issparse(X) else np.ascontiguousarray(X, np.float32)
 
+    def _hidden_layers(self, dtype: DTypeLike) -> list[Hidden]:
+        layers = zip(self.hidden_components_, self.hidden_intercepts_, strict=True)
+        return [Hidden(np.ascontiguousarray(W.T, dtype), b) for W, b in layers]
+
     def _hidden_blocks(self, X: Any) -> Iterator[Any]:
         """What the last layer is given, a block of rows at a time."""
-        hidden = [np.ascontiguousarray(W.T, X.dtype) for W in self.hidden_components_]
+        hidden = self._hidden_layers(X.dtype)
         for start in range(0, X.shape[0], BLOCK):
             with serial_blas():
                 block = layer_inputs(hidden, X[start : start + BLOCK])[-1]
@@ -260,7 +275,8 @@ class MetricEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             )
         with serial_blas():
             return generalization(
-                [layer.T for layer in (*self.hidden_components_, self.components_)],
+                self._hidden_layers(np.float32),
+                self.components_.T,
                 ACTIVATIONS[self._activation],
                 self._margins,
                 linear=self._activation == "linear",

@@ -64,23 +64,34 @@ def matched_distances(left: Array, right: Array) -> Array:
     return np.square(left - right).mean(axis=1)
 
 
-def layer_inputs(hidden: Sequence[Array], rows: Any) -> list[Any]:
-    """What each layer is given: `rows`, and then `relu(Wᵀh)` for each W of the hidden layers."""
+class Hidden(NamedTuple):
+    """The layer `relu(Wᵀh + b)`, or a gradient by its parts."""
+
+    W: Array
+    b: Array
+
+
+def layer_inputs(hidden: Sequence[Hidden], rows: Any) -> list[Any]:
+    """What each layer is given: `rows`, and then the outputs of each hidden layer."""
     inputs = [rows]
-    for W in hidden:
-        inputs.append(np.maximum(inputs[-1] @ W, 0))
+    for W, b in hidden:
+        inputs.append(np.maximum(inputs[-1] @ W + b, 0))
     return inputs
 
 
 def loss_and_gradients(
-    layers: Sequence[Array], rows: Any, same: Array, activation: Activation, margins: Margins
-) -> tuple[float, list[Array]]:
-    """The mean cost of a batch, and its gradient by each layer's weights. The last layer is A.
+    hidden: Sequence[Hidden],
+    A: Array,
+    rows: Any,
+    same: Array,
+    activation: Activation,
+    margins: Margins,
+) -> tuple[float, list[Hidden], Array]:
+    """The mean cost of a batch, and its gradients by each hidden layer and by A.
 
     The first `len(same)` of `rows` are the left sides. A matrix `same` pairs each of them with each
     of the other rows; a vector pairs them off in order.
     """
-    *hidden, A = layers
     inputs = layer_inputs(hidden, rows)
     outputs = activation.apply(inputs[-1] @ A)
     left, right = np.split(outputs - outputs.mean(axis=0), [len(same)])
@@ -95,11 +106,11 @@ def loss_and_gradients(
     forces = np.vstack([on_left, on_right])
     forces *= 2 / A.shape[1]
     forces *= activation.slope(outputs)
-    gradients = [inputs[-1].T @ forces]
-    for depth in range(len(hidden), 0, -1):
-        forces = (forces @ layers[depth].T) * (inputs[depth] > 0)
-        gradients.insert(0, inputs[depth - 1].T @ forces)
-    return loss, gradients
+    on_A, on_hidden, above = inputs[-1].T @ forces, list[Hidden](), A
+    for depth in reversed(range(len(hidden))):
+        forces, above = (forces @ above.T) * (inputs[depth + 1] > 0), hidden[depth].W
+        on_hidden.insert(0, Hidden(inputs[depth].T @ forces, forces.sum(axis=0)))
+    return loss, on_hidden, on_A
 
 
 def pair_blocks(outputs: Array) -> Iterator[tuple[slice, slice, Array]]:

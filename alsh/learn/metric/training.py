@@ -7,13 +7,16 @@ from scipy import sparse
 
 from alsh.kernels.fitting.descent import column_squares, descend
 from alsh.learn.metric.batches import Labels, Pairs
-from alsh.learn.metric.loss import Activation, Margins, layer_inputs, loss_and_gradients
+from alsh.learn.metric.loss import Activation, Hidden, Margins, layer_inputs, loss_and_gradients
 from alsh.learn.metric.penalties import Penalty
 from alsh.support.checks import Array
 
 EPOCHS, LEAST_STEPS = 30, 300  # the default is as many epochs as give both
 VELOCITY_DECAY, POWER_DECAY = 0.9, 0.99
-START = 0.1  # the spread of the first outputs
+START = 0.02  # the variance of the first outputs, as a share of D; more leaves noise in wide input
+FIRST_ROWS = 512  # by which the first weights of hidden layers are scaled
+OFFSET_START, OFFSET_PACE = 0.5, 0.1  # beside outputs that spread by 1
+NO_PENALTY = Penalty(None, 0.0, np.inf)
 # Hidden layers can merge whole classes before they have learned to tell them apart, and merged
 # classes get no gradient. So w grows from 1 to its full value over this share of the run.
 PULL_RAMP = 0.5
@@ -71,23 +74,53 @@ class _Layer:
             self.weights *= _rounded_down(shrunk, lengths)
 
 
+class _HiddenLayer(_Layer):
+    """A layer that is trained as `Wᵀ(h - centre) + offsets`, with `length` the spread of h.
+
+    So a step of W turns each unit's hyperplane about the inputs' centre, and not about the origin.
+    """
+
+    def __init__(self, weights: Array, offsets: Array, centre: Array, length: float) -> None:
+        super().__init__(weights, length, 1.0)
+        self.offsets, self.centre = _Layer(offsets[None], 1.0, OFFSET_PACE), centre
+
+    @property
+    def current(self) -> Hidden:
+        return Hidden(self.weights, self.offsets.weights[0] - self.centre @ self.weights)
+
+    def follow(self, gradient: Hidden, rate: float, penalty: Penalty, ramp: float) -> None:
+        """`update` for both parts. The penalty and the cap leave the offsets alone."""
+        self.update(gradient.W - np.outer(self.centre, gradient.b), rate, penalty, ramp)
+        self.offsets.update(gradient.b[None], rate, NO_PENALTY, ramp)
+
+
+def _spread(rows: Any, centre: Array) -> float:
+    """The typical distance of the rows from a centre."""
+    if not sparse.issparse(rows):
+        return _typical_length(rows - centre)
+    mean, centre = rows.mean(axis=0, dtype=np.float64), centre.astype(np.float64)
+    return max(_typical_length(rows) ** 2 - centre @ (2 * mean - centre), 0) ** 0.5
+
+
 def _first_layers(
-    X: Any, widths: tuple[int, ...], activation: Activation, rng: np.random.Generator
-) -> list[_Layer]:
-    """Random weights, scaled to the typical length of each layer's input."""
-    layers = []
-    inputs, length = X.shape[1], _typical_length(X) or 1
+    X: Any, widths: tuple[int, ...], activation: Activation, D: float, rng: np.random.Generator
+) -> tuple[list[_HiddenLayer], _Layer]:
+    """Random weights, scaled to each layer's input. Hidden units bend at random places among it."""
+    hidden: list[_HiddenLayer] = []
+    # No step would ever correct the weights of an unseen feature.
+    inputs, seen = X, np.asarray(abs(X).sum(axis=0))[:, None] > 0
     for width in widths[:-1]:
-        W = rng.standard_normal((inputs, width), np.float32) / np.float32(length)
-        layers.append(_Layer(W, length, 1.0))
-        inputs, length = width, (width / 2) ** 0.5  # ReLU zeroes half of the outputs
-    unit = 1 / (activation.lipschitz * length)
-    A = rng.standard_normal((inputs, widths[-1]), np.float32)
-    A *= START * unit
-    layers.append(_Layer(A, length, 1 / activation.lipschitz))
-    # No step would ever correct an unseen feature.
-    layers[0].weights[np.asarray(abs(X).sum(axis=0)) == 0] = 0
-    return layers
+        centre = np.asarray(inputs.mean(axis=0, dtype=np.float64), np.float32)
+        sample = inputs[rng.choice(inputs.shape[0], FIRST_ROWS)]
+        length = _spread(sample, centre) or 1
+        W = seen * rng.standard_normal((len(centre), width), np.float32) / np.float32(length)
+        offsets = OFFSET_START * rng.standard_normal(width, np.float32)
+        hidden.append(_HiddenLayer(W, offsets, centre, length))
+        inputs, seen = layer_inputs([hidden[-1].current], sample)[1], np.ones((1, 1), bool)
+    length = _typical_length(inputs) or 1
+    A = seen * rng.standard_normal((inputs.shape[1], widths[-1]), np.float32)
+    A *= (START * D) ** 0.5 / (activation.lipschitz * length)
+    return hidden, _Layer(A, length, 1 / activation.lipschitz)
 
 
 def train(
@@ -99,35 +132,35 @@ def train(
     penalty: Penalty,
     schedule: Schedule,
     rng: np.random.Generator,
-) -> tuple[list[Array], list[float]]:
-    """The weights of layers of these widths, with A last, and each epoch's mean loss."""
+) -> tuple[list[Hidden], Array, list[float]]:
+    """The hidden layers and A, of these widths, and each epoch's mean loss."""
     per_epoch = -(-supervision.size // schedule.batch_size)
     epochs = schedule.epochs or max(EPOCHS, -(-LEAST_STEPS // per_epoch))
-    layers = _first_layers(X, widths, activation, rng)
-    weights = [layer.weights for layer in layers]
-    hidden, losses = weights[:-1], np.zeros(epochs * per_epoch)
+    hidden, last = _first_layers(X, widths, activation, margins.D, rng)
+    layers, A, losses = [*hidden, last], last.weights, np.zeros(epochs * per_epoch)
     if hidden:
-        layers[-1].pace *= min(max(LAST_STEPS / len(losses), MIN_LAST_PACE), 1)
+        last.pace *= min(max(LAST_STEPS / len(losses), MIN_LAST_PACE), 1)
     batches = (batch for _ in range(epochs) for batch in supervision.epoch(per_epoch, rng))
     for step, (rows, same) in enumerate(batches):
-        done = (step + 1) / len(losses)
+        done, now = (step + 1) / len(losses), [layer.current for layer in hidden]
         w = min(margins.w, max(1, margins.w * done / PULL_RAMP)) if hidden else margins.w
         eased = margins._replace(w=w)
-        losses[step], gradients = loss_and_gradients(weights, X[rows], same, activation, eased)
+        losses[step], on_hidden, on_A = loss_and_gradients(now, A, X[rows], same, activation, eased)
         rate = schedule.learning_rate * (1 + np.cos(np.pi * step / len(losses))) / 2
         ramp = min(1, done / PENALTY_RAMP) if penalty.kind == "l21" else 1
-        given = layer_inputs(hidden, X[rows[:GAUGE_ROWS]])[1:] if hidden else []
+        given = layer_inputs(now, X[rows[:GAUGE_ROWS]])[1:] if hidden else []
         for layer, inputs in zip(layers[1:], given, strict=True):
             layer.length = max(layer.length, _typical_length(inputs))
-        for layer in layers:
-            layer.update(gradients.pop(0), rate, penalty, ramp)
+        for one, gradient in zip(hidden, on_hidden, strict=True):
+            one.follow(gradient, rate, penalty, ramp)
+        last.update(on_A, rate, penalty, ramp)
         if not np.isfinite(losses[step] + sum(layer.power.sum() for layer in layers)):
             raise _diverged(f"the loss overflowed in epoch {step // per_epoch + 1}", schedule)
-    curve = losses.reshape(epochs, per_epoch).mean(axis=1)
-    last = loss_and_gradients(weights, X[rows], same, activation, margins)[0]
-    if not last <= DIVERGED * max(losses[0], margins.D):
-        raise _diverged(f"the loss rose from {losses[0]:.3g} to {last:.3g}", schedule)
-    return weights, curve.tolist()
+    curve, now = losses.reshape(epochs, per_epoch).mean(axis=1), [layer.current for layer in hidden]
+    final = loss_and_gradients(now, A, X[rows], same, activation, margins)[0]
+    if not final <= DIVERGED * max(losses[0], margins.D):
+        raise _diverged(f"the loss rose from {losses[0]:.3g} to {final:.3g}", schedule)
+    return now, A, curve.tolist()
 
 
 def _rounded_down(shrunk: Array, lengths: Array) -> Array:

@@ -5,7 +5,10 @@ from scipy.spatial.distance import pdist
 
 pytest.importorskip("sklearn")
 
+from sklearn.datasets import load_digits
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 import alsh
@@ -27,7 +30,9 @@ def blobs(count, seed):
 
 
 def model(k=8, **options):
-    return MetricEmbedding(k, epochs=100, random_state=0).set_params(**options)
+    """The paper's margins, which gather each class at a point."""
+    paper = MetricEmbedding(k, same_margin=0, different_margin=0.5, epochs=100, random_state=0)
+    return paper.set_params(**options)
 
 
 def agreeing(ids):
@@ -187,6 +192,38 @@ def test_hidden_layers_learn_what_one_layer_cannot(hidden):
     np.testing.assert_allclose(cut.embedding.transform(sparse.csr_array(rows)), kept, atol=1e-6)
 
 
+@pytest.mark.parametrize("hidden", [(32,), (32, 16)])
+@pytest.mark.parametrize(("scale", "centre"), [(1, 0), (1e-3, 0), (1, 100)])
+def test_hidden_layers_part_concentric_rings(hidden, scale, centre):
+    rng = np.random.default_rng(0)
+    rings, angles = rng.integers(3, size=600), rng.uniform(0, 2 * np.pi, 600)
+    radii = scale * (1 + rings + 0.05 * rng.standard_normal(600))
+    rows = centre + radii[:, None] * np.c_[np.cos(angles), np.sin(angles)]
+    fitted = MetricEmbedding(16, hidden=hidden, random_state=0).fit(rows[:400], rings[:400])
+    distances = pdist(fitted.transform(rows[400:]))
+    assert roc_auc_score(pdist(rings[400:, None]) > 0, distances) > 0.99
+
+
+def test_the_defaults_give_a_better_vote_than_raw_features_or_the_papers_settings():
+    digits, labels = load_digits(return_X_y=True)
+    noisy = np.c_[digits, np.random.default_rng(0).normal(8, 12, (len(digits), 16))]
+
+    def vote(rows):
+        return KNeighborsClassifier(10).fit(rows[::2], labels[::2]).score(rows[1::2], labels[1::2])
+
+    fitted = MetricEmbedding(random_state=0).fit(noisy[::2], labels[::2])
+    paper = model(10, epochs=None).fit(noisy[::2], labels[::2])
+    assert vote(fitted.transform(noisy)) > max(vote(noisy), vote(paper.transform(noisy))) + 0.03
+
+
+def test_a_pickle_of_hidden_layers_without_intercepts_keeps_its_outputs():
+    state = model(hidden=(8,), epochs=1).fit(X, y).__getstate__()
+    del state["hidden_intercepts_"]
+    (old := MetricEmbedding()).__setstate__(state)
+    products = (X @ old.hidden_components_[0].T).clip(0) @ old.components_.T
+    np.testing.assert_allclose(old.transform(X), ACTIVATIONS["sigmoid"].apply(products))
+
+
 def test_penalties_and_caps_act_on_every_layer():
     def longest(**options):
         report = model(hidden=(24, 12), **options).fit(X, y).generalization()
@@ -205,7 +242,12 @@ def test_the_report_stretches_the_radius_by_the_hidden_layers():
     for norms, W in zip(report.hidden, fitted.hidden_components_, strict=True):
         lengths = np.linalg.norm(W, axis=1)
         assert norms == pytest.approx((lengths.max(), lengths.sum(), np.linalg.norm(W, 2)), 1e-4)
-    abL = report.longest_column * np.prod([norms.operator_norm for norms in report.hidden]) / 4
+    reach, outputs = 1, X
+    for W, b in zip(fitted.hidden_components_, fitted.hidden_intercepts_, strict=True):
+        reach = reach * np.linalg.norm(W, 2) + np.linalg.norm(b.clip(0))
+        outputs = (outputs @ W.T + b).clip(0)
+    assert np.linalg.norm(outputs, axis=1).max() <= reach
+    abL = report.longest_column * reach / 4
     assert abL > 1 and report.rademacher == pytest.approx(4 * abL / 150**0.5)
     assert "hidden layer 2: ‖W‖₂,∞" in str(report) and "hidden layers as fixed" in str(report)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse, special
 
 from alsh.learn.metric import loss
-from alsh.learn.metric.loss import ACTIVATIONS, Margins, all_pairs_loss, loss_and_gradients
+from alsh.learn.metric.loss import ACTIVATIONS, Hidden, Margins, all_pairs_loss, loss_and_gradients
 from alsh.learn.metric.penalties import Penalty
 
 PLAIN = {
@@ -39,7 +39,7 @@ def test_the_gradient_is_that_of_the_loss_summed_pair_by_pair(name, shape, form)
         pairs = np.ndenumerate(same)
         return np.mean([cost(f[at[0]], f[len(same) + at[-1]], s, margins) for at, s in pairs])
 
-    value, (gradient,) = loss_and_gradients([A], form(rows), same, ACTIVATIONS[name], margins)
+    value, _, gradient = loss_and_gradients([], A, form(rows), same, ACTIVATIONS[name], margins)
     assert value == pytest.approx(plain(A))
     assert abs(gradient).max() > 1e-3
     numeric = optimize.approx_fprime(A.ravel(), plain)
@@ -50,19 +50,22 @@ def test_the_gradient_is_that_of_the_loss_summed_pair_by_pair(name, shape, form)
 def test_the_gradient_reaches_every_hidden_layer(form):
     rng, margins = np.random.default_rng(0), Margins(3, 0, 0.5)
     rows, same = rng.standard_normal((12, 4)), rng.random((7, 5)) < 0.4
-    shapes = (4, 6), (6, 5), (5, 3)
+    shapes = (4, 6), 6, (6, 5), 5, (5, 3)
 
     def layers(flat):
-        return list(map(np.reshape, np.split(flat, [24, 54]), shapes))
+        return list(map(np.reshape, np.split(flat, [24, 30, 60, 65]), shapes))
 
     def plain(flat):
-        first, second, A = layers(flat)
-        f = special.expit(((rows @ first).clip(0) @ second).clip(0) @ A)
+        first, b, second, c, A = layers(flat)
+        f = special.expit(((rows @ first + b).clip(0) @ second + c).clip(0) @ A)
         return np.mean([cost(f[i], f[7 + j], s, margins) for (i, j), s in np.ndenumerate(same)])
 
-    flat = rng.standard_normal(69)
+    flat = rng.standard_normal(80)
     sigmoid = ACTIVATIONS["sigmoid"]
-    value, gradients = loss_and_gradients(layers(flat), form(rows), same, sigmoid, margins)
+    *parts, A = layers(flat)
+    hidden = [Hidden(*parts[:2]), Hidden(*parts[2:])]
+    value, on_hidden, on_A = loss_and_gradients(hidden, A, form(rows), same, sigmoid, margins)
+    gradients = *on_hidden[0], *on_hidden[1], on_A
     assert value == pytest.approx(plain(flat))
     for gradient, numeric in zip(
         gradients, layers(optimize.approx_fprime(flat, plain)), strict=True
