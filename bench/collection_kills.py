@@ -160,6 +160,9 @@ class Machine:
             self.folder.symlink_to(self.new_folder())
         self.docs = open_writer(self.folder)
         self.reader = alsh.Collection.open(self.folder, read_only=True)
+        # The write that a kill interrupted is in doubt until a writer has opened the collection.
+        self.model, before = contents(self.docs), self.model
+        assert self.model in (before, Write(seed, number).applied(before))
 
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.home))

@@ -163,13 +163,15 @@ def _by_kind(owners: Array, held: list[Any], reading: Reading) -> dict[type, tup
             found[kind] = some, values
             continue
         convert = as_field if reading is Reading.VALUES else shortened
-        fields = list(map({one: convert(one) for one in set(values)}.__getitem__, values))
-        dated = np.array([type(one) is Instant for one in fields])
-        for lane, places in (Instant, dated), (str, ~dated):
-            if places.any():
-                before, earlier = found.get(lane, (owners[:0], []))
-                later = [fields[place] for place in np.flatnonzero(places).tolist()]
-                found[lane] = np.append(before, some[places]), earlier + later
+        distinct = {one: convert(one) for one in set(values)}
+        fields = list(map(distinct.__getitem__, values))
+        if Instant in set(map(type, distinct.values())):
+            dated = np.array([type(one) is Instant for one in fields])
+            found[Instant] = some[dated], [one for one in fields if type(one) is Instant]
+            some, fields = some[~dated], [one for one in fields if type(one) is not Instant]
+        if fields:
+            before, earlier = found.get(str, (owners[:0], []))
+            found[str] = np.append(before, some), earlier + fields
     return found
 
 

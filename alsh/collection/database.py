@@ -232,15 +232,15 @@ class Database:
         heads = [".".join(parts[: end + 1]) for end in range(min(len(parts), _MAX_HEADS))]
         # Versions of SQLite differ on an empty key, and on one that JSON has to escape.
         plain = parts[0] and json.dumps(key, ensure_ascii=False) == f'"{key}"'
-        ways = [(f'$."{head}"', f'"{head}":', key[len(head) :]) for head in heads]
+        ways = [(f'$."{head}"', key[len(head) :]) for head in heads]
         if not plain or len(parts) > _MAX_HEADS:
-            ways = [("$", "{", f".{key}")]
+            ways = [("$", f".{key}")]
         # With a second path, json_extract gives JSON, in which a value is just as it was written.
         sql = f"""SELECT group_concat(number), group_concat(json_extract(metadata, ?1, '$[0]'))
-            FROM items WHERE instr(metadata, ?2) AND json_type(metadata, ?1) NOTNULL AND {test}"""
+            FROM items WHERE json_type(metadata, ?1) NOTNULL AND {test}"""
         owners, values = [numbers[:0]], []
-        for path, spelling, rest in ways:
-            [(found, pairs)] = self.rows(sql, (path, spelling, *parameters))
+        for path, rest in ways:
+            [(found, pairs)] = self.rows(sql, (path, *parameters))
             some, held = _numbers(found), [pair[0] for pair in json.loads(f"[{pairs or ''}]")]
             if rest:
                 inner = [list(reached(value, rest[1:])) for value in held]

@@ -41,6 +41,10 @@ def prepare(connections: Connections, given: dict[str, Any]) -> None:
                     schema.migrate(database, folder)
                 else:
                     schema.create(database, Settings(given.get("metric", "cosine")))
+        elif folder and (folder / f"{DATABASE}-wal").stat().st_size:
+            # A killed writer may have logged a commit that it never announced. Unless it is
+            # written over now, SQLite would bring it to light when it next recovers the log.
+            database.rows(f"PRAGMA user_version = {schema.VERSION}")
         return database.settings()
 
     if folder is not None and (folder / DATABASE).exists():

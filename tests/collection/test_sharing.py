@@ -1,6 +1,7 @@
 """Other programs, copies, swaps, forks and signals neither lose a write nor hold a call up."""
 
 import itertools
+import multiprocessing
 import os
 import shutil
 import signal
@@ -108,6 +109,36 @@ def test_a_stale_writer_leaves_the_new_collection_alone(folder):
         before = sorted(folder.iterdir())
         stale.close()
         assert sorted(folder.iterdir()) == before and ids_in(folder) == ["new"]
+
+
+@forking
+def test_a_commit_that_was_never_announced_does_not_turn_up_under_the_next_writer(folder):
+    def die_before_announcing():
+        docs = alsh.Collection.open(folder)
+        docs.upsert("acknowledged", VECTORS[0])
+        header = (index := folder / "collection.sqlite-shm").read_bytes()[:96]
+        docs.upsert("in doubt", VECTORS[0])
+        with open(index, "r+b") as file:
+            file.write(header)
+        os._exit(0)
+
+    def visit():  # which keeps the log's index alive meanwhile
+        with closing(sqlite3.connect(folder / "collection.sqlite")) as sqlite:
+            sqlite.execute("SELECT * FROM items").fetchall()
+            came.set()
+            assert opened.wait(PATIENCE)
+            os._exit(0)
+
+    context = multiprocessing.get_context("fork")
+    came, opened = context.Event(), context.Event()
+    (visitor := context.Process(target=visit)).start()
+    assert came.wait(PATIENCE) and succeeds_in_a_fork(die_before_announcing)
+    with alsh.Collection.open(folder) as docs:
+        opened.set()
+        visitor.join()
+        assert succeeds_in_a_fork(docs.get)  # after which the writer connects again
+        docs.upsert("later", VECTORS[0])
+        assert docs.get().ids == sorted([*IDS, "acknowledged", "later"])
 
 
 def test_a_long_read_holds_up_nothing_but_the_erasing(folder, monkeypatch):

@@ -126,7 +126,8 @@ class _Places:
 
     def rows(self, mask: Array) -> Array:
         words = np.flatnonzero(mask)
-        bits = np.flatnonzero(np.unpackbits(mask[words].view(np.uint8), bitorder="little"))
+        flags = np.unpackbits(mask[words].view(np.uint8), bitorder="little")
+        bits = np.flatnonzero(flags.view(bool))  # which is several times as quick on bools
         slots = 64 * words[bits >> 6] + (bits & 63)
         if self._blocks is None:
             return slots
