@@ -44,7 +44,7 @@ def time_csv(folder, options):
     }
     readers = {
         "alsh": (ALSH, HERE),
-        "pandas (vectors left as text)": ("from pandas import read_csv as read", HERE),
+        "pandas, which leaves vectors as text": ("from pandas import read_csv as read", HERE),
     }
     if options.against:
         readers["the other checkout"] = ALSH, options.against

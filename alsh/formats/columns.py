@@ -1,24 +1,22 @@
-"""Decide which of a table's columns are coordinates, ids and labels, and read them."""
+"""Decide which of a table's columns are coordinates, ids and labels."""
 
 import re
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from alsh.formats.cells import vector_values
 from alsh.formats.names import ID, LABEL, ROW_NUMBER, VECTOR, series_of
-from alsh.formats.records import Choices, Piece, Record
+from alsh.formats.records import Choices
 from alsh.support.checks import Array
 
 if TYPE_CHECKING:
-    from alsh.formats.table import Batch, Table
+    from alsh.formats.table import Table
 
-_SHORT_LIST = 8  # so few numbers without brackets may be a place, a telephone number or some tags
+SHORT_LIST = 8  # so few numbers without brackets may be a place, a telephone number or some tags
 _FIRST_VALUE = re.compile(r".*(?:[0-9]\.|[\[({]\s*-?[0-9]*\.?)[0-9]+(?:[eE][-+]?[0-9]+)?")
-_TOTAL = re.compile(r"(?i)(grand |sub)?totale?s?:?|sum(me)?:?|gesamt:?|合計|合计")
 
 
 class Roles(NamedTuple):
@@ -69,15 +67,12 @@ def vector_roles(table: "Table", choices: Choices) -> Roles:
         )
     if choices.coordinates is None and numbers and (key is None or not any(names)):
         _refuse_doubt(table, roles, [c for c in free if c != labels], choices)
-    ignored |= {
-        ids,
-        *(numbers if key is None else [key]),
-        *(c for c in counters if kinds[c] == "number"),
-    }
+    ignored |= {ids, *(numbers if key is None else [key])}
+    ignored |= {column for column in counters if kinds[column] == "number"}
     return roles._replace(others=tuple(column for column in used if column not in ignored))
 
 
-def _width(table: "Table", column: int) -> int:
+def vector_width(table: "Table", column: int) -> int:
     """The most values in the first cells of a column of lists."""
     cells = table.texts(table.sample[column][:4])
     return max((vector_values(cell) or cell.replace(",", "|")).count("|") + 1 for cell in cells)
@@ -91,8 +86,8 @@ def _find_vectors(table: "Table", free: list[int], numbers: int) -> int | None:
     if len(found := [c for c in named if c in lists] or sure or named or lists) > 1:
         listed = " and ".join(map(table.describe, found))
         raise ValueError(f"{table.path} has whole vectors in {listed}; pass key=COLUMN to choose")
-    least = max(numbers, _SHORT_LIST) if numbers and not sure else numbers
-    if found and found[0] not in named and _width(table, found[0]) <= least:
+    least = max(numbers, SHORT_LIST) if numbers and not sure else numbers
+    if found and found[0] not in named and vector_width(table, found[0]) <= least:
         raise ValueError(
             f"{table.path}, {table.describe(found[0])} may hold the vectors; pass "
             f"key={found[0] + 1} if it does, or coordinates=: for the columns of numbers"
@@ -104,8 +99,7 @@ def _refuse_doubt(table: "Table", roles: Roles, free: list[int], choices: Choice
     """Coordinates are one series of names, or else are alike in being whole numbers or not."""
     columns, label, path = roles.coordinates, roles.labels, table.path
     guessed = label is not None and choices.label_column is None and not any(table.names)
-    cells = table.texts(table.sample[label or 0])
-    if guessed and all(map(_FIRST_VALUE.fullmatch, cells)):
+    if guessed and all(map(_FIRST_VALUE.fullmatch, cells := table.texts(table.sample[label or 0]))):
         raise ValueError(
             f"{path} has the label {cells[0]!r:.60}, which may end in a vector's first value; put "
             f"each vector in quotes, or pass label_column={(label or 0) + 1}"
@@ -118,12 +112,10 @@ def _refuse_doubt(table: "Table", roles: Roles, free: list[int], choices: Choice
         odd = [column for column in columns if series[column] != usual]
     elif len(columns) == 1 and roles.key is None:  # the vectors may be in a form that is unknown
         odd = columns if len(free) > 1 else []
+    elif choices.id_column is False:
+        odd = []
     else:
-        odd = (
-            []
-            if choices.id_column is False
-            else unlike_columns(table, columns, roles.key is not None)
-        )
+        odd = unlike_columns(table, columns, fractions=roles.key is not None)
     if odd and (len(columns) != choices.width or roles.key is not None):
         option = "ignore_columns" if choices.metadata_columns is None else "metadata_columns"
         raise ValueError(
@@ -144,69 +136,7 @@ def unlike_columns(
         distinct = (np.diff(np.sort(rows, axis=0), axis=0) > 0).all(axis=0) & (rows[0] >= 0)
     # A few rows show a trait by chance, so the weaker ones need more rows.
     odd = whole & (np.abs(rows) > (len(rows) < 3)).any(axis=0) & (fractions or not whole.all())
-    for trait, least in (
-        ((steps == 1).all(axis=0), 3),
-        ((steps > 0).all(axis=0), 6),
-        (distinct, 20),
-    ):
+    counting, rising = (steps == 1).all(axis=0), (steps > 0).all(axis=0)
+    for trait, least in (counting, 3), (rising, 6), (distinct, 20):
         odd |= trait & whole & (len(rows) >= least and trait.sum() == 1 < len(columns))
     return [columns[place] for place in np.flatnonzero(odd)]
-
-
-def read_table(table: "Table", choices: Choices, assign: Assign) -> Iterator[Piece]:
-    """A table's vectors, with their ids and labels, and its other columns if they are wanted."""
-    coordinates, ids, labels, others, key, entries = assign(table, choices)
-    keep, names = choices.metadata_columns is not None, [table.names[c] for c in coordinates]
-    if (
-        key is None
-        and not (keep or choices.coordinates)
-        and (left := [c for c in others if c != labels])
-    ):
-        listed = ", ".join(map(table.describe, left[:8])) + ", …" * (len(left) > 8)
-        warnings.warn(f"{table.path}: left out {listed}", stacklevel=2)
-    blank = [c for c, kind in enumerate(table.kinds) if kind == "empty" and not table.names[c]]
-    blank = blank if key is None and not entries else []
-    wanted = {*blank, ids, labels, *(coordinates if key is None else [key]), *others * keep}
-    piece, sums = None, np.zeros(1)
-    for batch in table.batches([column for column in wanted if column is not None]):
-        if key is None:
-            values = table.numbers(batch, coordinates, "f8" if entries else "f4", entries)
-            with np.errstate(invalid="ignore"):
-                sums = sums + np.nansum(values, 0, np.float64)
-        else:
-            values = table.vectors(batch, key, piece.values.shape[1] if piece else None)
-        for column in blank:
-            if any(cells := table.texts(batch.columns[column])):
-                place = batch.place(cells.index(cell := next(filter(None, cells))))
-                raise ValueError(f"{place}, column {column + 1} has {cell!r:.60}; expected nothing")
-        texts = [None if c is None else table.texts(batch.columns[c]) for c in (ids, labels)]
-        records = _records(table, batch, others, values.shape) if keep else None
-        columns = names if key is None and any(names) else None
-        yield (piece := Piece(values, batch.place, texts[0], texts[1], columns, records))
-    total = piece and key is None and any(cells and _TOTAL.fullmatch(cells[-1]) for cells in texts)
-    if total and np.isclose(2 * values[-1], sums, 1e-3, 1e-2).sum() >= values.shape[1] / 2:
-        raise ValueError(f"{batch.place(len(values) - 1)} is a row of totals; delete it")
-
-
-def _records(
-    table: "Table", batch: "Batch", others: tuple[int, ...], shape: tuple[int, ...]
-) -> list[Record]:
-    """Each row's other cells, without any further vectors."""
-    kept = [
-        c
-        for c in others
-        if not (table.kinds[c] == "vector" and _width(table, c) >= shape[1] > _SHORT_LIST)
-    ]
-    keys = [table.names[column] or f"column {column + 1}" for column in kept]
-    if len(set(keys)) < len(keys):
-        raise ValueError(f"{table.path} has two columns named {max(keys, key=keys.count)!r:.40}")
-    if batch.records is not None:  # whose keys the first lines need not all have shown
-        used = set(table.names) - set(keys)
-        return [{k: v for k, v in one.items() if k not in used} for one in batch.records]
-    columns = [
-        batch.columns[c].to_pylist() if table.typed else table.texts(batch.columns[c]) for c in kept
-    ]
-    return [
-        dict(zip(keys, cells, strict=True))
-        for _, *cells in zip(range(shape[0]), *columns, strict=True)
-    ]

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from alsh.formats import arrays, binary
-from alsh.formats.columns import Assign, read_table
+from alsh.formats.columns import Assign
 from alsh.formats.guards import suffix_of
 from alsh.formats.records import Choices, Piece, rows_of
+from alsh.formats.rows import read_rows
 from alsh.support.checks import as_choice
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def open_table(path: str, format: str, choices: Choices) -> "Table":
         choices.allow_only(path, "Parquet", *allowed)
         return parquet.open_parquet(path)
     choices.allow_only(path, "JSON lines", *allowed, "encoding")
-    return jsonl.open_jsonl(path, choices.encoding)
+    return jsonl.open_jsonl(path, choices.encoding, choices.metadata_columns is not None)
 
 
 def read_pieces(path: str, format: str, choices: Choices, assign: Assign) -> Iterator[Piece]:
@@ -83,7 +84,7 @@ def read_pieces(path: str, format: str, choices: Choices, assign: Assign) -> Ite
                 yield piece._replace(labels=None) if choices.label_column is False else piece
         elif (table := open_table(path, format, choices)).names:  # a shard may have no rows
             try:
-                yield from read_table(table, choices, assign)
+                yield from read_rows(table, assign(table, choices), choices)
             except ValueError as error:
                 if (
                     table.doubt

@@ -1,6 +1,6 @@
 """JSON lines: an object, or a bare list, on each line.
 
-pyarrow's reader wants one type for each key, and cannot name a line, so `json` parses them.
+pyarrow parses lines that keep to the first ones' types; `json` the rest, as it can name a line.
 """
 
 import json
@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 
 import pyarrow as pa
+from pyarrow.json import ParseOptions, ReadOptions, read_json
 
 from alsh.formats.names import VECTOR
 from alsh.formats.records import Record, lines_of
@@ -18,8 +19,11 @@ from alsh.formats.text import Line, next_block, read_lines
 Keys = tuple[str, ...]  # the way from a line's object to a value, through any lists of one object
 
 
-def open_jsonl(path: str, encoding: str | None) -> Table:
-    """A column for each key of the first lines, and one named as `a.b` for each nested vector."""
+def open_jsonl(path: str, encoding: str | None, records: bool) -> Table:
+    """A column for each key of the first lines, and one named as `a.b` for each nested vector.
+
+    The batches are sure to have their lines' objects only if `records` asks for them.
+    """
 
     def lines() -> Iterator[Line]:
         return (line for line in read_lines(path, encoding) if not line[1].isspace())
@@ -31,16 +35,35 @@ def open_jsonl(path: str, encoding: str | None) -> Table:
         alone = all(len(keys) > 1 for keys in found)
         ways += [keys for keys in found if len(keys) > 1 and (alone or VECTOR.fullmatch(keys[-1]))]
 
-    def column(rows: list[tuple[int, Record]], keys: Keys) -> pa.ChunkedArray:
-        return _as_column([_take(path, number, record, keys) for number, record in rows])
+    def column(rows: list[tuple[int, Record]], keys: Keys) -> list[object]:
+        return [_take(path, number, record, keys) for number, record in rows]
 
     def batches(wanted: Collection[int]) -> Iterator[Batch]:
-        rest = lines()
-        while rows := [(line[0], _parse(path, line)) for line in next_block(rest)]:
-            columns = {c: column(rows, ways[c]) for c in wanted}
+        rest, fields = lines(), [(ways[c][0], sample[c].type) for c in wanted if len(ways[c]) == 1]
+        while block := next_block(rest):
+            if (
+                not records
+                and len(fields) == len(wanted)
+                and (table := _parse_plain(block, fields))
+            ):
+                yield Batch(lines_of(path, block), {c: table[ways[c][0]] for c in wanted})
+                continue
+            rows = [(line[0], _parse(path, line)) for line in block]
+            columns = {c: _as_column(column(rows, ways[c])) for c in wanted}
             yield Batch(lines_of(path, rows), columns, [record for _, record in rows])
 
-    return Table(path, list(map(".".join, ways)), [column(head, keys) for keys in ways], batches)
+    sample = [_as_column(_usual(column(head, keys))) for keys in ways]
+    return Table(path, list(map(".".join, ways)), sample, batches)
+
+
+def _parse_plain(block: list[Line], fields: list[tuple[str, pa.DataType]]) -> pa.Table | None:
+    data = "".join(text for _, text in block).encode()
+    options = ParseOptions(explicit_schema=pa.schema(fields), unexpected_field_behavior="ignore")
+    with suppress(pa.ArrowException):
+        table = read_json(pa.BufferReader(data), ReadOptions(False, len(data) + 1), options)
+        table.validate(full=True)
+        return table if len(table) == len(block) else None
+    return None
 
 
 def _parse(path: str, line: Line) -> Record:
@@ -76,6 +99,12 @@ def _take(path: str, line: int, record: Record, keys: Keys) -> object:
         inner = inner[0] if isinstance(inner, list) and inner else inner
         holder = inner if isinstance(inner, dict) else {}
     return holder.pop(keys[-1], None) if len(keys) > 1 else holder.get(keys[0])
+
+
+def _usual(values: list[object]) -> list[object]:
+    """A key that mostly has numbers is a column of numbers, in which other values are faults."""
+    numbers = [value if type(value) in (int, float) else None for value in values]
+    return numbers if numbers.count(None) <= len(values) / 2 else values
 
 
 def _as_column(values: list[object]) -> pa.ChunkedArray:

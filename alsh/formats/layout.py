@@ -3,6 +3,7 @@
 import re
 import statistics
 import warnings
+from itertools import zip_longest
 
 from alsh.formats.cells import as_id, is_number, kind_of
 from alsh.formats.names import is_known, names_rows
@@ -53,8 +54,9 @@ def split_header(path: str, rows: list[Row], header: bool | None) -> tuple[list[
     if not (lower := [cells for _, cells in rows if any(map(_is_value, cells))]):
         raise ValueError(f"{path} has no rows of numbers")
     lower = lower[len(lower) // 2 :][-5:]
-    numeric = {c for cells in lower for c, cell in enumerate(cells) if _is_value(cell)}
-    usual, headers = statistics.median_high(map(extent, lower)), []
+    columns = enumerate(zip_longest(*lower, fillvalue=""))
+    numeric = {c for c, cells in columns if sum(map(_is_value, cells)) > sum(map(_is_word, cells))}
+    usual, ranks = statistics.median_high(map(extent, lower)), {}
     for start, (_, cells) in enumerate(rows):
         ours = [cell for column, cell in enumerate(cells) if column in numeric]
         values, words = list(filter(_is_value, ours)), sum(map(_is_word, ours))
@@ -62,77 +64,72 @@ def split_header(path: str, rows: list[Row], header: bool | None) -> tuple[list[
         note = (filled <= 2 and _is_word(cells[0])) or cells[0].startswith("# ")  # as `Year,2024`
         if words > len(values) and all(map(str.isdigit, values)) and header is not False:
             if extent(cells) >= usual - (filled > 1):  # R leaves out one name
-                headers.append((not short, filled, sum(map(is_known, cells)), -start))
+                ranks[start] = not short, filled, sum(map(is_known, cells))
         elif values and not (note and (short or words)):
             break
-    whole, filled, known, top = max(
-        headers, default=(False, 0, 0, 0)
-    )  # the fullest, and then the first
-    whole = whole and (
-        known > 0 or start < 2 or filled > 2
-    )  # among notes, one may be as wide as the table
-    if not whole and (
-        (header and not headers) or (header is None and _is_numbered(path, rows[start:]))
-    ):
-        top = -start
-    elif not headers:
-        # Without a header, a title is a remark, or a lone word that cannot be a row's label.
-        for place, (line, cells) in enumerate(rows[:start]):
-            lone = extent(cells) == 1 and _is_word(cells[0]) and 0 in numeric
-            if lone or cells[0].startswith("# "):
-                warnings.warn(f"{path}: skipped line {line}, {cells[0]!r:.60}", stacklevel=2)
-                continue
-            if header is False or any(map(_is_value, cells)):
-                return [], rows[place:]
+    top = max(ranks, key=ranks.__getitem__, default=start)
+    wide, filled, known = ranks.get(top, (False, 0, 0))
+    sure = wide and (known or filled > 2 or start == 1)  # or else it may be one of the notes
+    if header is None and not sure and _is_numbered(path, rows[start:]):
+        top = start
+    elif not (ranks or header):
+        return [], _below_titles(path, rows, start, 0 in numeric, header)
+    if top + 1 == len(rows):
+        raise ValueError(f"{path} has no rows below its header, line {rows[top][0]}")
+    return _names(rows[top][1], [cells for _, cells in rows[top + 1 :]]), rows[top + 1 :]
+
+
+def _below_titles(
+    path: str, rows: list[Row], start: int, unlabelled: bool, header: bool | None
+) -> list[Row]:
+    """Without a header, a title is a remark, or a lone word where no row has a label."""
+    for place, (line, cells) in enumerate(rows[:start]):
+        if (unlabelled and extent(cells) == 1 and _is_word(cells[0])) or cells[0].startswith("# "):
+            warnings.warn(f"{path}: skipped line {line}, {cells[0]!r:.60}", stacklevel=2)
+        elif header is False or any(map(_is_value, cells)):
+            return rows[place:]
+        else:
             raise ValueError(
-                f"{path}, line {line} has no numbers, and is no header of the {usual} columns "
-                f"below; pass skip_lines={line} if it is a title, or header=False if it is data"
+                f"{path}, line {line} has no numbers, and does not name the columns below; pass "
+                f"skip_lines={line} if it is a title, or header=False if it is data"
             )
-        return [], rows[start:]
-    (line, names), body = rows[-top], rows[1 - top :]
-    if not body:
-        raise ValueError(f"{path} has no rows below its header, line {line}")
-    side = [cells[0] for _, cells in body]
-    if names[0] == "#" and (len(names) > len(body[0][1]) or as_id(side[0]) is None):
-        return names[1:], body  # as numpy.savetxt writes it
+    return rows[start:]
+
+
+def _names(header: list[str], body: list[list[str]]) -> list[str]:
+    """A name for each column. numpy.savetxt puts # before them, and R has none for its rows'."""
+    first, side = header[0], [cells[0] for cells in body]
+    if first == "#" and (len(header) > len(body[0]) or as_id(side[0]) is None):
+        return header[1:]
     counting = side == [str(row + 1) for row in range(len(side))]
-    row_names = (
-        names[0] and not names_rows(names[0]) and (counting or not any(map(is_number, side)))
-    )
-    if row_names and max(extent(cells) for _, cells in body) == len(names) + 1:
-        return ["", *names], body  # as R writes it
-    return [names[0].removeprefix("# "), *names[1:]], body
+    lacks_one = max(map(extent, body)) == len(header) + 1 and first and not names_rows(first)
+    if lacks_one and (counting or not any(map(is_number, side))):
+        return ["", *header]
+    return [first.removeprefix("# "), *header[1:]]
 
 
 def _is_numbered(path: str, rows: list[Row]) -> bool:
-    """Whether the first row names the columns by numbers, as pandas does."""
+    """Whether the first row names the columns by distinct numbers, as pandas does."""
     (line, first), below = rows[0], [cells for _, cells in rows[1:]]
-    numbers = {column: cell for column, cell in enumerate(first) if is_number(cell)}
-    if not below or not numbers or len(set(numbers.values())) < len(numbers):
+    numbers = list(filter(is_number, first))
+    if not below or not numbers or len(set(numbers)) < len(numbers):
         return False
-    digits = all(map(str.isdigit, numbers.values()))
-    counting = list(numbers.values()) == list(map(str, range(len(numbers))))
-    whole = [
-        c.lstrip("-").isdigit()
-        for row in below[:20]
-        for at, c in enumerate(row)
-        if c and at in numbers
-    ]
+    places = [column for column, cell in enumerate(first) if is_number(cell)]
+    under = [row[at] for row in below[:20] for at in places if any(row[at : at + 1])]
+    whole = [cell.lstrip("-").isdigit() for cell in under]
     corner = not first[0] and all(cells[0] for cells in below)
-    named = names_rows(first[0]) or (
-        corner and (counting or not all(whole) or _is_word(below[0][0]))
-    )
-    if digits and (
-        named or (counting and not any(whole) and len(numbers) >= min(3, extent(first)))
-    ):
-        return True
-    # A matrix whose diagonal is unknown has an empty corner too.
-    corner = corner and (digits or all(any(row[at : at + 1]) for at, row in enumerate(below, 1)))
-    if (
-        corner
-        or (counting and len(numbers) > 1)
-        or (digits and len(numbers) > 2 and not any(whole))
-    ):
+    if all(map(str.isdigit, numbers)):
+        counting = numbers == list(map(str, range(len(numbers))))
+        if names_rows(first[0]) or (
+            corner and (counting or not all(whole) or _is_word(below[0][0]))
+        ):
+            return True
+        if counting and not any(whole) and len(numbers) >= min(3, extent(first)):
+            return True
+        doubt = corner or (counting and len(numbers) > 1) or (len(numbers) > 2 and not any(whole))
+    else:  # a matrix whose diagonal is unknown has an empty corner too
+        doubt = corner and all(any(row[at : at + 1]) for at, row in enumerate(below, 1))
+    if doubt:
         raise ValueError(
             f"{path}, line {line} may be a header or data; pass header=True or header=False"
         )

@@ -22,7 +22,7 @@ def open_parquet(path: str) -> Table:
 
     def read(rows: int, names: list[str] | None) -> Iterator[pa.Table]:
         options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
-        with parsing(path, "Parquet"), pa.OSFile(path) as source:
+        with parsing(path, "Parquet"), open(path, "rb") as source:
             file, found = parquet.ParquetFile(source, **options), 0
             require_memory(path, 4 * (count := file.metadata.num_rows))
             for batch in file.iter_batches(rows, columns=names, use_threads=False) if count else ():
@@ -42,6 +42,7 @@ def open_parquet(path: str) -> Table:
         for part in read(rows, list({names[column]: None for column in wanted})):
             yield Batch(rows_of(path, start), {column: part[names[column]] for column in wanted})
             start += len(part)
+        pa.default_memory_pool().release_unused()  # for the build that comes next
 
     if len(set(names)) < len(names):
         raise ValueError(f"{path} has two columns named {max(names, key=names.count)!r:.40}")
@@ -55,8 +56,8 @@ def _plain(path: str, cells: pa.Array) -> pa.Array:
     cells = cells.dictionary_decode() if types.is_dictionary(cells.type) else cells
     if types.is_timestamp(cells.type):
         return cells.cast(pa.timestamp("us", cells.type.tz), safe=False)
-    if types.is_struct(cells.type) and [field.name for field in cells.type] == _SPARK:
-        form, sizes, indices, values = cells.flatten()
+    if types.is_struct(cells.type) and {field.name for field in cells.type} == set(_SPARK):
+        form, sizes, indices, values = map(cells.field, _SPARK)
         rows = list(values.to_numpy(False))
         for row in np.flatnonzero(form.to_numpy(False) == 0).tolist():  # which are sparse
             require_memory(path, 8 * len(rows) * sizes[row].as_py())

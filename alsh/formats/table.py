@@ -103,7 +103,7 @@ class Table:
             return f"{batch.place(at % rows)}, {self.describe(columns[at // rows])}"
 
         cells = pa.chunked_array([chunk for array in arrays for chunk in array.chunks])
-        return self.parser.parse(cells, place, dtype, missing).reshape(-1, rows).T
+        return self.parser.parse(cells, place, dtype, missing).reshape(-1, rows).T.copy()
 
     def vectors(self, batch: Batch, column: int, width: int | None) -> Array:
         """A column of whole vectors of this `width`, or else of the first one's, as a matrix."""

@@ -109,12 +109,10 @@ def _checked(file: str, piece: Piece, first: Piece | None, finite: bool, narrow:
         if (ours := _outline(piece._replace(values=values))) != (theirs := _outline(first)):
             raise ValueError(f"{file} has {ours}; expected {theirs}, as in {first.place(0)}")
         values = in_order(values, piece.columns, first.columns, file)
-    step = 1 + BATCH_BYTES // (8 * values.shape[1])
+    step, dtype = 1 + BATCH_BYTES // (8 * values.shape[1]), np.float32 if narrow else values.dtype
     for start in range(0, len(values), step):
         with np.errstate(over="ignore"):
-            some = values[start : start + step].astype(
-                np.float32 if narrow else values.dtype, copy=False
-            )
+            some = values[start : start + step].astype(dtype, copy=False)
         if (faults := ~np.isfinite(some) if finite else np.isinf(some)).any():
             row, column = np.argwhere(faults)[0] + (start, 0)
             raise ValueError(
@@ -146,13 +144,14 @@ def identify(whole: Piece, choices: Choices) -> Vectors:
             raise ValueError(f"{place(ids.index(''))} has no id")
         if None in (numbers := list(map(as_id, ids))):
             cause = f"{place(row := numbers.index(None))} has the id {ids[row]!r:.60}"
-            if choices.label_column is None and labels is not None:
-                warnings.warn(
-                    f"{cause}, so the ids serve as labels; pass label_column=COLUMN for others",
-                    stacklevel=2,
+            displaced = choices.label_column is None and labels is not None
+            if displaced and 2 * numbers.count(None) > len(ids):
+                warnings.warn(f"{cause}, so the ids serve as labels", stacklevel=2)
+            elif displaced or None not in (choices.label_column, choices.id_column):
+                raise ValueError(
+                    f"{cause}; expected an integer from 0 to 2**63 - 1 (to number the rows "
+                    "instead, pass id_column=False and label_column=COLUMN)"
                 )
-            elif choices.label_column is not None and choices.id_column is not None:
-                raise ValueError(f"{cause}; expected an integer from 0 to 2**63 - 1")
             return Vectors(values, None, ids if choices.label_column is None else labels, columns)
         ids = np.array(numbers, np.int64)
     if ids is not None:

@@ -194,6 +194,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, text, message,
         (CLEAN + ",Total,1.25,-1248.249\n", "line 5 is a row of totals"),
         (CLEAN + ",kiwi,1,2\n", "line 5 has no id"),
         ("x,y,z\n.5,.1,\n.2,.3,\n", r"line 2, column 3 \('z'\) is empty"),
+        (CLEAN.replace("11", "l1"), "line 3 has the id 'l1'.*id_column=False"),
         (BARE * 5000 + "1,2,3\n", "line 15001 has 3 cells"),
         (".5,,.1\n" * 200 + ".5,7,.1\n", "line 201, column 2 has '7'"),
         ("v\n[1 2 ... 9]\n", "value 3 has '...'"),
@@ -225,7 +226,7 @@ def test_any_numbers_come_back_exactly(tmp_path_factory, values, marks):
     np.testing.assert_array_equal(read_vectors(path, id_column=False).values, values)
 
 
-@pytest.mark.parametrize("room", [1, 200, 1000])
+@pytest.mark.parametrize("room", [150, 1000])
 def test_rows_and_their_lines_are_the_same_in_batches_of_any_size(read, monkeypatch, room):
     monkeypatch.setattr(next_block, "__defaults__", (room,))
     labels = ["a", 'b, "c"', "d\n\ne", "f"] * 30

@@ -67,3 +67,8 @@ def test_other_keys_may_change_their_type_anywhere(read):
     records = [{"id": n, "v": [n, 0.5], "year": odd[n % 8] if n > 150 else 1} for n in range(200)]
     for some in records, records[150:]:
         assert read(some, label_column=False).ids.tolist() == [one["id"] for one in some]
+
+
+def test_a_word_among_coordinates_is_no_label(read):
+    with pytest.raises(ValueError, match=r"line 2, column 1 \('x'\) has 'oops'"):
+        read([{"x": 1.5, "y": 2.5}, {"x": "oops", "y": 0.5}])
