@@ -53,7 +53,7 @@ def time_csv(folder, options):
         csv.write_csv(pa.table(named | columns), path := folder / "items.csv")
         ours, *others = (seconds(*reader, path) for reader in readers.values())
         rows.append(
-            [layout, f"{ours:.1f} s", *(f"{one:.1f} s, {one / ours:.1f}×" for one in others)]
+            [layout, f"{ours:.1f} s", *(f"{one:.1f} s, {one / ours:.2g}×" for one in others)]
         )
     print(common.table([f"{len(values):,} rows of an id, a name and 16 numbers", *readers], rows))
 
