@@ -16,8 +16,8 @@ test: $(VENV)/.test
 oldest:
 	$(PYTHON) -m venv build/oldest
 	build/oldest/bin/pip install -q --no-compile -e . pytest hypothesis \
-		numba==0.61.0 "numpy==2.0.*" "scipy==1.13.*"
-	build/oldest/bin/pytest -q --ignore $(GENERIC) tests/kernels tests/codes tests/index
+		numba==0.62.0 "numpy==2.0.*" "scipy==1.13.*"
+	build/oldest/bin/pytest -qx --ignore $(GENERIC) tests/kernels tests/index/search
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .

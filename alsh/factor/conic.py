@@ -10,7 +10,7 @@ _SCS_INTERRUPTED = -5
 
 
 def has_cvxpy() -> bool:
-    """It is an extra, since its solvers are a third of an installation."""
+    """It is an extra, since its solvers take nearly 300 MB."""
     return find_spec("cvxpy") is not None
 
 
