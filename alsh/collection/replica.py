@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from alsh.collection.view import View
 from alsh.index.index import Index
 from alsh.support.background import Background
 from alsh.support.checks import Array
+from alsh.support.threads import map_spans, thread_count
 
 T = TypeVar("T")
 
 PIECE = 2048  # items. An index takes so few at once, and works on them in the background.
 
+_MANY = 1 << 14  # items, whose loading repays a second thread
 _MIN_TO_RELOAD = 1 << 16  # new items, beyond which a newer snapshot is quicker than catching up
 
 
@@ -104,23 +106,34 @@ class Replica:
         """The latest version, from its snapshot and the changes since."""
         database.begin()
         position, settings = database.position(), database.settings()
-        index, folder = None, self.connections.folder
-        if folder and settings.snapshot:
-            try:  # at once, for the writer deletes the file when it has saved the next
-                index = snapshots.load(folder, settings, self.scratch is not None)
-            except (ValueError, OSError) as error:
-                database.sqlite.rollback()
-                database.begin()
-                if database.position() != position:
-                    return self.load(database)
-                warnings.warn(f"building the index again from the database: {error}", stacklevel=2)
-        view = View(position, settings, *database.names(0), in_memory=folder is None)
-        if index is not None and self._replay(database, index, view):
+        # Side by side, and the file first, for the writer deletes it when it has saved the next.
+        reads: list[Callable[[], Any]] = [
+            lambda: self._snapshot(settings),
+            lambda: database.names(0),
+        ]
+        threads = thread_count(None) if position.number > _MANY else 1
+        index, names = map_spans(lambda which, _: reads[which](), len(reads), 1, threads)
+        if isinstance(index, Exception):
+            database.sqlite.rollback()
+            database.begin()
+            if database.position() != position:
+                return self.load(database)
+            warnings.warn(f"building the index again from the database: {index}", stacklevel=2)
+        view = View(position, settings, names[0], names[1], self.connections.folder is None)
+        if isinstance(index, Index) and self._replay(database, index, view):
             view.index = index
         elif settings.dimensions is not None:
             view.index = self.material(view, database).build()
             self.unsaved = view.count + (settings.snapshot is not None)
         return view
+
+    def _snapshot(self, settings: Settings) -> Index | ValueError | OSError | None:
+        if not (self.connections.folder and settings.snapshot):
+            return None
+        try:
+            return snapshots.load(self.connections.folder, settings, self.scratch is not None)
+        except (ValueError, OSError) as error:
+            return error.with_traceback(None)
 
     def _replay(self, database: Database, index: Index, view: View) -> bool:
         """Give a snapshot the changes since it was saved, unless a build would be as quick.
