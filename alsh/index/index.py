@@ -9,10 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from alsh.index import joins, searching, storage
+from alsh.index import joins, storage
 from alsh.index.data.filter import IdFilter
 from alsh.index.data.store import STORES, VectorStore
 from alsh.index.inputs import (
+    as_code_options,
     as_first_items,
     as_id_filter,
     as_listed_ids,
@@ -22,11 +23,9 @@ from alsh.index.inputs import (
     as_search,
     as_threshold,
     filters_of,
-    is_ready,
     refuse_positions,
 )
 from alsh.index.limits import (
-    MAX_BITS,
     MAX_ID,
     MAX_K,
     MAX_SEED,
@@ -34,9 +33,13 @@ from alsh.index.limits import (
     require_items_fit,
     require_results_fit,
 )
-from alsh.index.recall.validation import measured_recall, warn_unmeasured
+from alsh.index.recall.held_out import shuffled_sample
+from alsh.index.search import run
+from alsh.index.search.efforts import Calibration, warn_unmeasured
+from alsh.index.search.merging import OutOfRange, measured_recall
 from alsh.index.state import Settings, State
-from alsh.index.train.build import NO_ROWS, Extras, fit_index, recalibrated, shuffled_sample
+from alsh.index.train.build import NO_ROWS, fit_index
+from alsh.index.train.finish import Extras, recalibrated
 from alsh.index.write.background import Writes
 from alsh.index.write.changes import Change, Patch
 from alsh.support.archive import Archive
@@ -51,7 +54,6 @@ from alsh.support.checks import (
     as_matched,
     as_metric,
     as_named,
-    readonly,
 )
 from alsh.support.frames import Names
 from alsh.support.locks import ReadWriteLock
@@ -70,10 +72,11 @@ class Index(Saveable, Sealed):
     """
 
     _KIND = "Index"
-    _LAZY = ("vectors", "sketch_values")
+    _LAZY = ("vectors", "sketch_values", "sketch_levels")
     _SHARED = storage.ON_DISK
     _writes: Writes
     _lock: ReadWriteLock
+    _dimensions: int
     _columns: Names  # of the data frame that it was built from
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -83,7 +86,7 @@ class Index(Saveable, Sealed):
     def _around(cls, state: State, columns: Names, threads: int | None = None) -> Self:
         index = cls.__new__(cls)
         index._writes, index._columns = Writes(state, threads), columns
-        index._lock = index._writes.lock
+        index._lock, index._dimensions = index._writes.lock, state.table.dimensions
         weakref.finalize(index, index._writes.background.abandon)
         return index
 
@@ -102,6 +105,7 @@ class Index(Saveable, Sealed):
         metric: str = "ip",
         bits: int | None = None,
         store: str | None = "float32",
+        certified: bool = False,
         seed: int = 0,
         threads: int | None = None,
     ) -> Self:
@@ -116,17 +120,20 @@ class Index(Saveable, Sealed):
         autotuning would choose. `store` is "float32", "float16", "int8", or None to keep only the
         codes and return estimated scores. `threads`, by default all, also serves later refits.
 
+        With `certified`, a search's `recall` is a theorem: each true answer of each query is found with
+        that probability. That needs the vectors, and at least as many bits as dimensions.
+
         If `items` is a memory-mapped array, the index keeps its vectors on disk.
         """
         number = METRICS.index(as_metric(metric))
         kind = STORES[as_choice(store, "store", tuple(STORES))]
-        bits = None if bits is None else as_integer(bits, "bits", most=MAX_BITS)
         seed = as_integer(seed, "seed", least=0, most=MAX_SEED)
         workers = thread_count(threads)
         items, columns = as_named(items, "items")
         items, ids = as_first_items(items, ids, None, kind)
+        bits, certified = as_code_options(bits, certified, kind, items.shape[1])
         sample = items[:0] if queries is None else as_sample(queries, items.shape[1], columns)
-        settings = Settings(number, kind, bits, seed, shuffled_sample(sample, seed))
+        settings = Settings(number, kind, bits, seed, shuffled_sample(sample, seed), certified)
         state = fit_index(settings, kind.incoming(number, items, "items"), ids, workers)
         return cls._around(state, columns, threads)
 
@@ -143,7 +150,7 @@ class Index(Saveable, Sealed):
         settings, scanner = self._state.settings, self._state.scanner
         items, ids = as_first_items(items, ids, self.dimensions, settings.store)
         vectors = settings.store.incoming(settings.metric, items, "items")
-        model, workers = scanner.quantizer if scanner else None, thread_count(threads)
+        model, workers = scanner.model.quantizer if scanner else None, thread_count(threads)
         state = fit_index(settings, vectors, ids, workers, model, held_out)
         return self._around(state, self._columns, threads)
 
@@ -167,26 +174,20 @@ class Index(Saveable, Sealed):
         different `allow` for each query, give a list of filters. For a different exclusion for
         each, give a sequence of sequences, or a sparse matrix whose columns are ids.
         """
-        plain = type(queries) is np.ndarray and type(k) is int and type(recall) is float
-        if (
-            plain
-            and (allow is None or is_ready(allow))
-            and (exclude is None or is_ready(exclude))
-            and (threads is None or thread_count(threads))
-        ):
+        writes = self._writes
+        shape = writes.snapshot.count, self._dimensions
+        rows, k, recall, filters = as_search(queries, shape, self._columns, k, recall, allow, exclude)
+        threads = 1 if threads is None and rows.ndim == 1 else thread_count(threads)
+        try:
             with self._lock.reader():
-                found = searching.lone(self._writes.snapshot, queries, k, recall, allow, exclude)
-            if found is not None:
-                return found
-        queries, single, k, recall, filters = as_search(
-            queries, (len(self), self.dimensions), self._columns, k, recall, allow, exclude
-        )
-        threads = 1 if single and threads is None else thread_count(threads)
-        with self._lock.reader():
-            snapshot = self._writes.snapshot
-            refuse_positions(exclude, snapshot.count, snapshot.next_id, snapshot.holds)
-            scores, ids = searching.best(snapshot, queries, k, filters, recall, threads)
-        return (scores[0], ids[0]) if single else (scores, ids)
+                snapshot = writes.snapshot
+                if exclude is not None:
+                    refuse_positions(exclude, snapshot.count, snapshot.next_id, snapshot.holds)
+                return run.best(snapshot.parts, rows, k, recall, filters, threads)
+        except OutOfRange as error:
+            problem = error
+        as_rows(queries, "queries", self._dimensions, self._columns)  # which names the value
+        raise problem
 
     def filter(self, ids: Any) -> IdFilter:
         """Some ids, for `allow` or `exclude` in many searches, which then need not look them up.
@@ -219,11 +220,11 @@ class Index(Saveable, Sealed):
             refuse_positions(exclude, snapshot.count, snapshot.next_id, snapshot.holds)
 
             def counts(some: Array) -> Array:
-                trial = readonly(queries[some]), threshold, filters_of(filters, some)
-                return np.diff(searching.within(snapshot, *trial, recall, threads)[0])
+                trial = queries[some], threshold, recall, filters_of(filters, some)
+                return np.diff(run.within(snapshot.parts, *trial, threads)[0])
 
             foresee_range(counts, len(queries), snapshot.count, f"threshold {threshold}")
-            return searching.within(snapshot, queries, threshold, filters, recall, threads)
+            return run.within(snapshot.parts, queries, threshold, recall, filters, threads)
 
     def neighbors(
         self, k: int = 10, *, ids: Any = None, recall: float = 0.95, threads: int | None = None
@@ -260,20 +261,19 @@ class Index(Saveable, Sealed):
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
         """The recall that `search` had on held-out queries, with these arguments and no filter.
 
-        It is below `recall` only where `store=None` puts that out of reach. It warns if it was
-        not measured on a sample of queries.
+        It is below `recall` only where `store=None` puts that out of reach. It warns if there
+        was no sample of queries.
         """
         k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
         self.wait()  # as that may calibrate again
         state = self._state
         if not state.table.store.has_vectors:
             recall = min(recall, _ALMOST_ALL)
-        plan = state.policy.plan(k, recall)
-        if plan.recall is None:
-            warn_unmeasured("calibration does not cover this search; it is the recall asked for")
-        elif plan.scanner and state.calibration and state.calibration.of_items:
-            warn_unmeasured("the index had no sample; it holds for queries like the items")
-        return recall if plan.recall is None else plan.recall
+        if (setting := state.searcher.setting(k, recall)) is None:
+            return 1.0
+        if isinstance(state.calibration, Calibration) and not len(state.settings.sample):
+            warn_unmeasured()
+        return setting.recall
 
     def measure_recall(
         self,
@@ -298,14 +298,18 @@ class Index(Saveable, Sealed):
     def tune(self, queries: Any) -> None:
         """Calibrate on a new sample of queries, when they have drifted from the last one.
 
-        The sample also replaces the old one for later refits.
+        The sample also replaces the old one for later refits. A certified index is refitted to it.
         """
         sample = as_sample(queries, self.dimensions, self._columns)
         self._require_vectors("tune")
         with self._writes.settled() as state:
             settings = state.settings._replace(sample=shuffled_sample(sample, state.settings.seed))
             state, threads = replace(state, settings=settings), thread_count(self._writes.threads)
-            tuned = recalibrated(state, settings.sample, Extras(False, False), threads)
+            if settings.certified:
+                fresh = fit_index(settings, state.table.store, state.table.ids, threads)
+                tuned = replace(fresh, drift=state.drift, next_id=state.next_id)
+            else:
+                tuned = recalibrated(state, Extras(False, False), threads)
             self._writes.commit(Patch(tuned))
 
     def add(self, vectors: Any, *, ids: Any = None) -> Array:
@@ -422,10 +426,15 @@ class Index(Saveable, Sealed):
         return self._state.table.store.name
 
     @property
+    def certified(self) -> bool:
+        """Whether its recall is proven."""
+        return self._state.settings.certified
+
+    @property
     def bits(self) -> int:
         """The length of a code, or 0 while the items are so few that every search is exact."""
         scanner = self._state.scanner
-        return scanner.quantizer.bits if scanner else 0
+        return scanner.model.quantizer.bits if scanner else 0
 
     def memory(self) -> dict[str, int]:
         """Bytes held for the "vectors", for all else that is "per_item", and "fixed" ones."""

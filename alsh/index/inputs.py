@@ -7,14 +7,14 @@ from typing import Any, cast
 import numpy as np
 
 from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, Ids
-from alsh.index.data.store import VectorStore
-from alsh.index.limits import MAX_K, require_items_fit, require_results_fit
-from alsh.kernels.common.scoring import LARGEST_VALUE, all_within
-from alsh.kernels.search.masks import id_range
+from alsh.index.data.store import VectorStore, all_within
+from alsh.index.limits import MAX_BITS, MAX_CERTIFIED_BITS, MAX_K, USUAL_K, require_items_fit, require_results_fit
+from alsh.kernels.common.scoring import LARGEST_VALUE
 from alsh.support.buffers import fetched
 from alsh.support.checks import (
     Array,
     as_array,
+    as_flag,
     as_fraction,
     as_ids,
     as_integer,
@@ -28,6 +28,10 @@ from alsh.support.frames import Names
 Filters = list[tuple[Array, Filter]]  # each with the ascending numbers of its queries
 
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
+_CONTIGUOUS = (_FLOAT32.itemsize,)
+_FIRST = np.arange(1)
+_ONE_UNFILTERED: Filters = [(_FIRST, NO_FILTER)]
+_FEW_IDS = 256  # that Python checks faster than NumPy
 _AS_SPARSE = "scipy.sparse.csr_array(mask), whose columns are ids"
 _AS_IDS = "ids[mask != 0], or numpy.flatnonzero(mask)"
 _FEW_REPEATS = 16  # a longer row of nothing but 0 and 1 is no list of ids
@@ -62,21 +66,32 @@ def as_search(
     recall: Any,
     allow: Any,
     exclude: Any,
-) -> tuple[Array, bool, int, float, Filters]:
-    """The arguments of `search`: queries, whether they were one vector, k, recall and filter.
+) -> tuple[Array, int, float, Filters]:
+    """The arguments of `search`: contiguous float32 queries or one vector, k, recall and filters.
 
-    `shape` has the index's number of items and their dimensions.
+    `shape` has the index's number of items and their dimensions. The values of one vector are left to
+    the kernels, which check them in far less time.
     """
     items, dimensions = shape
-    if type(queries) is not np.ndarray or queries.dtype is not _FLOAT32:
+    if type(queries) is not np.ndarray or queries.dtype.kind != "f":
         queries = fetched(as_matched(queries, "queries", columns))
-    k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
-    if single := queries.ndim == 1 and len(queries) > 0:
-        queries = queries[None]
+    if type(k) is not int or not 0 < k <= USUAL_K:
+        k = as_integer(k, "k", most=MAX_K)
+    if type(recall) is not float or not 0 < recall <= 1:
+        recall = as_fraction(recall, "recall")
+    if queries.shape == (dimensions,):
+        if k > USUAL_K:
+            require_results_fit(1, k, items)
+        if queries.dtype is not _FLOAT32 or queries.strides != _CONTIGUOUS:
+            with np.errstate(over="ignore"):
+                queries = queries.astype(_FLOAT32)
+        if allow is None and exclude is None:
+            return queries, k, recall, _ONE_UNFILTERED
+        return queries, k, recall, as_filters(allow, exclude, 1, items)
     if queries.ndim == 2:
         require_results_fit(len(queries), k, items)  # before a copy in float32 takes the memory
-    queries = as_vectors(queries, "queries", dimensions)
-    return queries, single, k, recall, as_filters(allow, exclude, len(queries), items)
+    queries = as_rows(queries, "queries", dimensions, None)
+    return queries, k, recall, as_filters(allow, exclude, len(queries), items)
 
 
 def as_range_search(
@@ -107,6 +122,20 @@ def as_first_items(
         raise ValueError("items has no rows; expected some, as store=None cannot fit later")
     ids = np.arange(count) if ids is None else as_ids(ids, "ids", count=count, distinct=True)
     return items, ids
+
+
+def as_code_options(
+    bits: Any, certified: Any, store: type[VectorStore], dimensions: int
+) -> tuple[int | None, bool]:
+    """The arguments `bits` and `certified` of a new index."""
+    certified = as_flag(certified, "certified")
+    if bits is not None:
+        bits = as_integer(bits, "bits", most=MAX_CERTIFIED_BITS if certified else MAX_BITS)
+    if certified and not store.has_vectors:
+        raise ValueError("store is None; expected stored vectors, which certified=True is about")
+    if certified and (bits or dimensions) < dimensions:
+        raise ValueError(f"bits is {bits}; expected at least the {dimensions} dimensions, as certified=True needs")
+    return bits, certified
 
 
 def as_threshold(value: Any) -> float:
@@ -140,21 +169,12 @@ def as_listed_ids(value: Any, name: str, items: int) -> Array:
     return ids
 
 
-def is_ready(ids: Any) -> bool:
-    """Whether a value of `allow` or `exclude` needs neither a conversion nor a message."""
-    if type(ids) is not np.ndarray:
-        return ids is None or isinstance(ids, IdFilter)
-    if ids.dtype is not _INT64 or ids.ndim != 1 or not len(ids):
-        return False
-    least, greatest = id_range(readonly(ids))
-    return least >= -1 and (greatest > 1 or len(ids) <= 2)
-
-
 def as_filters(allow: Any, exclude: Any, queries: int, items: int) -> Filters:
     """Check the arguments for so many queries and items, and group those that have one `allow`."""
     if not (isinstance(allow, list | tuple) and allow and isinstance(allow[0], IdFilter | None)):
         allowed = allow if allow is None else _ids_or_filter(allow, "allow", items)
-        return [(np.arange(queries), _as_filter(allowed, exclude, queries, items))]
+        every = _FIRST if queries == 1 else np.arange(queries)
+        return [(every, _as_filter(allowed, exclude, queries, items))]
     if len(allow) != queries:
         raise ValueError(f"allow has {len(allow)} filters; expected {queries}, one for each query")
     groups: dict[IdFilter | None, list[int]] = {}
@@ -180,12 +200,23 @@ def filters_of(filters: Filters, numbers: Array) -> Filters:
 
 
 def _ids_or_filter(value: Any, name: str, items: int) -> Ids:
-    return value if isinstance(value, IdFilter) else _flat_ids(value, name, items)
+    return value if _is_plain(value) else _flat_ids(value, name, items)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether this is a filter, or a few ids that need neither a conversion nor a message."""
+    if type(value) is not np.ndarray:
+        return isinstance(value, IdFilter)
+    if value.dtype is not _INT64 or value.ndim != 1 or not 0 < len(value) <= _FEW_IDS:
+        return False
+    return min(value.tolist()) >= 0 and value[-1] > 1
 
 
 def _as_filter(allowed: Ids | None, exclude: Any, queries: int, items: int) -> Filter:
     if exclude is None:
         return NO_FILTER if allowed is None else Filter(allowed)
+    if _is_plain(exclude):
+        return Filter(allowed, exclude)
     if hasattr(exclude, "tocoo"):
         entries = exclude.tocoo()
         _require_rows(entries.shape[0] if entries.ndim == 2 else 1, queries)
@@ -194,8 +225,8 @@ def _as_filter(allowed: Ids | None, exclude: Any, queries: int, items: int) -> F
         return Filter(allowed, pairs=pairs)
     if isinstance(exclude, Mapping):
         raise TypeError("exclude is a mapping; expected ids, or a row of ids for each query")
-    if isinstance(exclude, IdFilter) or not _is_nested(exclude):
-        return Filter(allowed, _ids_or_filter(exclude, "exclude", items))
+    if not _is_nested(exclude):
+        return Filter(allowed, _flat_ids(exclude, "exclude", items))
     _require_rows(len(exclude), queries)
     if getattr(exclude, "ndim", None) == 2:
         matrix = as_array(exclude, "exclude")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from alsh.kernels.common.scoring import MAX_DIMENSIONS as MAX_DIMENSIONS
 from alsh.support.checks import Array
 from alsh.support.resources import usable_memory
 
@@ -14,8 +15,7 @@ MAX_PADDING, USUAL_K = 1 << 23, 100
 
 # Of `Index` alone.
 MAX_ITEMS = 1 << 30
-MAX_DIMENSIONS = 8192
-MAX_BITS = 4096
+MAX_BITS, MAX_CERTIFIED_BITS = 4096, MAX_DIMENSIONS + 16
 MAX_ID = MAX_SEED = 2**63 - 1
 MAX_K_WITHOUT_VECTORS = 1 << 16
 

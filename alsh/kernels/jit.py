@@ -17,17 +17,33 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_origin
 
 import numba
-from numba.core import compiler, config
+import numpy as np
+from numba.core import compiler, config, types
 from numba.core.compiler_lock import global_compiler_lock
 
 from alsh.kernels.boxing import BoxingContext
 from alsh.kernels.linking import KernelLibrary, PieceContext, PieceLibrary
+from alsh.support.lazy import cached_property
 from alsh.support.locks import hold_across_forks
 
 _IMPORT = re.compile(rb"^from alsh\.kernels\.([\w.]+) import", re.MULTILINE)
+_dtype = cache(np.dtype)
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+# numba's passes for what no kernel has: with, closures, exceptions, `literally`, array expressions.
+_NEEDLESS_PASSES = (
+    "WithLifting",
+    "InlineClosureLikes",
+    "RewriteDynamicRaises",
+    "MakeFunctionToJitFunction",
+    "InlineInlinables",
+    "FindLiterallyCalls",
+    "LiteralUnroll",
+    "LiteralPropagationSubPipelinePass",
+    "NopythonRewrites",
+)
 
 hold_across_forks(global_compiler_lock)
 
@@ -47,12 +63,46 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return dispatcher
 
 
-def specialized(dispatcher: Any, *arguments: Any) -> Callable[..., Any]:
-    """A kernel's code for arguments of exactly these types, which it then does not check.
+class PointerKernel:
+    """A `kernel` whose annotations give the type of every argument, with arrays as pointers.
 
-    Finding the types of some dozen arrays can take longer than a short kernel runs.
+    It has one signature, whatever the arrays' shapes and flags, and is quick to compile.
     """
-    return dispatcher.compile(tuple(map(numba.typeof, arguments)))
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.dispatcher = kernel(function)
+        self._types = tuple(map(declared_type, _annotations(function)))
+
+    @cached_property
+    def unchecked(self) -> Callable[..., Any]:
+        """The machine code, for a caller whose call is so short that the checks would show."""
+        return self.dispatcher.compile(self._types)
+
+    def __call__(self, *arguments: Any) -> Any:
+        for value, kind in zip(arguments, self._types, strict=True):
+            assert is_of_type(value, kind), (value, kind)
+        return self.unchecked(*arguments)
+
+
+pointer_kernel = PointerKernel
+
+
+def is_of_type(value: Any, kind: Any) -> bool:
+    """Whether a kernel may take an array or a struct as this type. Numbers it converts."""
+    if isinstance(kind, types.CPointer):
+        return value.dtype == _dtype(kind.dtype.name) and value.flags.c_contiguous
+    return isinstance(kind, types.Number | types.Boolean) or value._numba_type_ is kind
+
+
+def declared_type(annotation: Any) -> Any:
+    """The numba type that an annotation stands for, or None."""
+    if get_origin(annotation) is Annotated:
+        return annotation.__metadata__[0]
+    return _SCALARS.get(annotation) or getattr(annotation, "_numba_type_", None)
+
+
+def _annotations(function: Callable[..., Any]) -> list[Any]:
+    return [one.annotation for one in inspect.signature(function).parameters.values()]
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,15 +119,25 @@ def stage(function: Callable[..., Any]) -> Callable[..., Any]:
     return _piece(function, False)
 
 
-def spliced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A step that mostly calls stages. Its source is put into its caller's, since numba optimizes
-    all that a function calls once more for each function above it."""
-    return _jit(function, inline="always")
-
-
 def _piece(function: Callable[..., Any], inlined: bool) -> Callable[..., Any]:
+    """Arguments take the types of their annotations, so that a piece is compiled only once."""
     options = {"no_cpython_wrapper": True, "_nrt": False, "pipeline_class": _PieceCompiler}
-    return _jit(function, forceinline=inlined, **options)
+    dispatcher = _jit(function, forceinline=inlined, **options)
+    typed, annotations = dispatcher.get_call_template, _annotations(function)
+
+    def get_call_template(arguments: Any, keywords: Any) -> Any:
+        return typed(tuple(map(_taken_as, arguments, annotations)), keywords)
+
+    dispatcher.get_call_template = get_call_template
+    return dispatcher
+
+
+def _taken_as(given: Any, annotation: Any) -> Any:
+    if get_origin(annotation) is Annotated:
+        return declared_type(annotation)
+    if annotation is int and isinstance(given, types.Integer) and given != types.uint64:
+        return types.int64
+    return types.unliteral(given) if annotation in _SCALARS else given
 
 
 def _jit(function: Callable[..., Any], **options: Any) -> Any:
@@ -110,6 +170,12 @@ class _Compiler(compiler.Compiler):
         state.library.enable_object_caching()
         with _jit_enabled():
             return super().compile_extra(function)
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [one for one in pipeline.passes if one[0].__name__ not in _NEEDLESS_PASSES]
+        pipeline.finalize()
+        return [pipeline]
 
 
 class _PieceCompiler(_Compiler):

@@ -25,7 +25,7 @@ from alsh.support.buffers import aligned_zeros, mapped
 from alsh.support.checks import Array
 
 MAGIC = b"\x89ALSH\r\n\x1a"
-VERSION = 2
+VERSION = 3
 ALIGNMENT = 64
 MAX_HEADER_BYTES = 1 << 24
 DTYPES = (

@@ -5,7 +5,7 @@ error that counts is the one that queries see: `e @ metric @ e`, where `metric` 
 second moments.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
@@ -13,7 +13,6 @@ from scipy import linalg
 from alsh.codes.hyperplanes import hyperplanes
 from alsh.factor.product import product_maps
 from alsh.kernels.build.flips import flip_bits
-from alsh.kernels.search.weights import ROUNDING
 from alsh.support.checks import Array
 from alsh.support.lazy import cached_property
 from alsh.support.metrics import unit_rows
@@ -33,17 +32,11 @@ def leading_map(queries: Array, vectors: Array, steps: int) -> Array:
 
 @dataclass(frozen=True)
 class ResidualCode:
-    """`encoder` (width × bits) gives a first guess at the signs, which flips then improve.
-
-    A product with a query, and the error of its estimate, have the root mean squares `spread` and
-    `noise`, in units of the vector's scale times the length of the query's weights.
-    """
+    """`encoder` (width × bits) gives a first guess at the signs, which flips then improve."""
 
     metric: Array
     encoder: Array
     decoder: Array
-    spread: float = 1.0
-    noise: float = 1.0
 
     @cached_property
     def gram(self) -> Array:
@@ -88,19 +81,6 @@ class ResidualCode:
             scales = np.concatenate(map_spans(refine, len(vectors), _SPAN, threads))
             code = cls(metric, encoder, _regress(signs * scales[:, None], vectors, threads))
         return code
-
-    def measured(self, vectors: Array, moments: Array) -> "ResidualCode":
-        """This code, with the `spread` and `noise` that queries of these second `moments` see."""
-        signs, scales = self.encode(vectors)
-        if not (scales > 0).any():
-            return self
-        units = vectors[scales > 0] / scales[scales > 0, None]
-        weights = max(np.vdot(self.decoder @ moments, self.decoder), 1e-30)
-        spread, noise = (
-            max(np.median(np.einsum("ij,ij->i", rows @ moments, rows)), 0) / weights
-            for rows in (units, units - signs[scales > 0] @ self.decoder)
-        )
-        return replace(self, spread=float(spread) ** 0.5, noise=float(noise + ROUNDING) ** 0.5)
 
     def _refine(self, signs: Array, weighted: Array) -> tuple[Array, Array]:
         targets = weighted @ self.decoder.T

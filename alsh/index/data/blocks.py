@@ -4,32 +4,44 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alsh.index.data import neighbours
+from alsh.index.data.sketches import SketchArrays
 from alsh.kernels.build.signs import write_planes
 from alsh.kernels.common.counters import BLOCK, WORDS
-from alsh.kernels.common.sketches import Sketches
-from alsh.kernels.search.shortlist import Codes
+from alsh.support.arrays import Cells, Flags, Mask, Matrix, Packed, Reals, Rows, Slots
 from alsh.support.buffers import aligned_zeros, grown, is_own, resized
-from alsh.support.checks import Array
 
 _INSERT_ROWS = 1 << 15  # written at a time, so that Ctrl-C is heard
 _SPAN = 1024  # blocks or codes unpacked at a time, so that their bits stay in cache
 _MIN_GROWTH = 8  # blocks, since each full cell needs a whole new one for its next item
 _LANES = 16  # the kernels read arrays with an entry for each block this many at a time
 MIN_SCALE, MAX_SCALE = 1e-30, 1e15  # so that neither a scale's inverse nor its square overflows
-_NO_SKETCHES = neighbours.blank_sketches(0, 0)
+MISFIT = 2.0**80  # as the error of an item that its code does not describe: it is always scored
+_NO_SKETCHES = SketchArrays.blank(0, 0)
 
 
 class Encoded(NamedTuple):
-    """For each of some items: its cell, its packed code and its scale."""
+    """For each of some items: its cell, its packed code, its scale and its coding error.
 
-    cells: Array
-    codes: Array
-    scales: Array
+    A misfit has the error `MISFIT`, and the length of its residual as its scale.
+    """
+
+    cells: Cells
+    codes: Packed
+    scales: Reals
+    errors: Reals
 
     @classmethod
     def joined(cls, parts: "list[Encoded]") -> "Encoded":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class CodeArrays(NamedTuple):
+    """A row of each for each block, as the kernels' `Codes` describes them."""
+
+    planes: Mask
+    scales: Matrix
+    errors: Matrix
+    rows: Rows
 
 
 def padded(blocks: Any) -> Any:
@@ -37,7 +49,7 @@ def padded(blocks: Any) -> Any:
     return blocks + -blocks % _LANES
 
 
-def arrange(cells: Array, scales: Array) -> tuple[Array, Array]:
+def arrange(cells: Cells, scales: Reals) -> tuple[Slots, Cells]:
     """Slots for items in new blocks, by cell and then by falling scale; and each block's cell."""
     order = np.lexsort((-scales, cells))
     sizes = np.bincount(cells)
@@ -48,7 +60,7 @@ def arrange(cells: Array, scales: Array) -> tuple[Array, Array]:
     return slots, np.repeat(np.arange(len(sizes)), blocks)
 
 
-def number_rows(slots: Array) -> tuple[Array, Array]:
+def number_rows(slots: Slots) -> tuple[Rows, Rows]:
     """The item for each row, and the row for each item.
 
     Rows go in the order of their slots, so that one block's vectors lie together.
@@ -59,7 +71,7 @@ def number_rows(slots: Array) -> tuple[Array, Array]:
     return order, rows
 
 
-def summarize(scales: Array, used: Array) -> Array:
+def summarize(scales: Reals, used: Flags) -> Matrix:
     """For rows of a block's scales: the share in use, and their least, greatest and rms value."""
     counts = used.sum(axis=1)
     scales = np.where(used, scales, 0).astype(np.float32)
@@ -69,13 +81,19 @@ def summarize(scales: Array, used: Array) -> Array:
     return np.stack([counts / BLOCK, least, greatest, np.sqrt(squares / np.maximum(counts, 1))])
 
 
-def shorten(scales: Array) -> Array:
+def shorten(scales: Reals) -> Reals:
     """Scales as the upper halves of positive float32, to the nearest."""
     words = np.clip(scales, MIN_SCALE, MAX_SCALE).astype(np.float32).view(np.uint32)
     return ((words + 0x8000) >> 16).astype(np.uint16)
 
 
-def lengthen(scales: Array) -> Array:
+def shorten_upwards(errors: Reals) -> Reals:
+    """Coding errors as the upper halves of positive float32 that are no smaller."""
+    words = np.clip(errors, MIN_SCALE, MISFIT).astype(np.float32).view(np.uint32)
+    return ((words + 0xFFFF) >> 16).astype(np.uint16)
+
+
+def lengthen(scales: Reals) -> Reals:
     """Shortened scales as float32."""
     return (scales.astype(np.uint32) << 16).view(np.float32)
 
@@ -89,11 +107,11 @@ class Blocks:
 
     def __init__(
         self,
-        codes: Codes,
-        cells: Array,
+        codes: CodeArrays,
+        cells: Cells,
         count: int,
-        slots: Array,
-        sketches: Sketches = _NO_SKETCHES,
+        slots: Slots,
+        sketches: SketchArrays = _NO_SKETCHES,
     ) -> None:
         self.sketches, self.fingerprints = sketches, np.empty(0, np.int64)
         self.codes, self.cells, self.count, self.slots = codes, cells, count, slots
@@ -103,11 +121,12 @@ class Blocks:
 
     @classmethod
     def filled(
-        cls, bits: int, rows: Array, slots: Array, cells: Array, encoded: Encoded
+        cls, bits: int, rows: Rows, slots: Slots, cells: Cells, encoded: Encoded
     ) -> "Blocks":
         """New blocks for items whose `slots`, and whose blocks' `cells`, come from `arrange`."""
         planes = aligned_zeros((0, bits + 1, WORDS), np.int64)
-        none = Codes(planes, np.zeros((0, BLOCK), np.uint16), np.zeros((0, BLOCK), np.int32))
+        halves = np.zeros((0, BLOCK), np.uint16)
+        none = CodeArrays(planes, halves, halves, np.zeros((0, BLOCK), np.int32))
         blocks = cls(none, np.zeros(0, np.int32), 0, np.zeros(0, np.int32))
         blocks = blocks.with_room(len(cells), len(rows))
         for start in range(0, len(rows), _INSERT_ROWS):
@@ -138,15 +157,22 @@ class Blocks:
             )
         )
 
-    def used(self, blocks: Array | slice) -> Array:
+    def used(self, blocks: Cells | slice) -> Flags:
         """Which slots of some blocks hold an item."""
         plane = np.ascontiguousarray(self.codes.planes[blocks, -1])
         return np.unpackbits(plane.view(np.uint8), axis=1, bitorder="little").view(bool)
 
-    def scales(self, blocks: Array | slice) -> Array:
+    def holds(self, slots: Slots) -> Flags:
+        """Whether each of some slots has an item."""
+        return self.codes.planes[slots // BLOCK, -1, slots // 64 % WORDS] >> slots % 64 & 1 == 1
+
+    def scales(self, blocks: Cells | slice) -> Matrix:
         return lengthen(self.codes.scales[blocks])
 
-    def encoded(self, rows: Array) -> Encoded:
+    def errors(self, blocks: Cells | slice) -> Matrix:
+        return lengthen(self.codes.errors[blocks])
+
+    def encoded(self, rows: Rows) -> Encoded:
         """The codes of some rows, as `insert` takes them."""
         slots = self.slots[rows].astype(np.int64)
         codes = np.empty((len(slots), (self.bits + 7) // 8), np.uint8)
@@ -154,16 +180,16 @@ class Blocks:
             some = slots[start : start + _SPAN]
             words = self.codes.planes[some // BLOCK, :-1, some // 64 % WORDS]
             codes[start : start + _SPAN] = np.packbits(words >> (some % 64)[:, None] & 1, axis=1)
-        scales = lengthen(self.codes.scales.reshape(-1)[slots])
-        return Encoded(self.cells[slots // BLOCK], codes, scales)
+        scales, errors = (lengthen(one.reshape(-1)[slots]) for one in self.codes[1:3])
+        return Encoded(self.cells[slots // BLOCK], codes, scales, errors)
 
-    def summarize(self, blocks: Array) -> None:
+    def summarize(self, blocks: Cells) -> None:
         self.summary[:, blocks] = summarize(self.scales(blocks), self.used(blocks))
 
-    def find_room(self, encoded: Encoded, leaving: Array) -> tuple[Array, Array]:
+    def find_room(self, encoded: Encoded, leaving: Rows) -> tuple[Slots, Cells]:
         """Slots for new items once the rows `leaving` are gone, and the cells of the
         new blocks that they need. Nothing is changed."""
-        cells, _, scales = encoded
+        cells, scales = encoded.cells, encoded.scales
         own = np.flatnonzero(np.isin(self.cells[: self.count], cells))
         vacant, place = np.nonzero(~self.used(own))
         free = np.concatenate([own[vacant] * BLOCK + place, self.slots[leaving]])
@@ -194,28 +220,30 @@ class Blocks:
         capacity = (
             grown(capacity, max(blocks, capacity + _MIN_GROWTH)) if blocks > capacity else capacity
         )
-        codes = Codes(*(resized(array, capacity) for array in self.codes))
+        codes = CodeArrays(*(resized(array, capacity) for array in self.codes))
         slots = resized(self.slots, max(rows, len(self.slots)))
-        sketches = neighbours.with_slots(self.sketches, capacity * BLOCK)
+        sketches = self.sketches.with_slots(capacity * BLOCK)
         roomy = Blocks(codes, resized(self.cells, padded(capacity)), self.count, slots, sketches)
         roomy.fingerprints = self.fingerprints
         return roomy
 
-    def insert(self, rows: Array, slots: Array, new_cells: Array, encoded: Encoded) -> None:
+    def insert(self, rows: Rows, slots: Slots, new_cells: Cells, encoded: Encoded) -> None:
         """Fill what `find_room` returned. The caller then summarizes the blocks of `slots`."""
         self.cells[self.count : self.count + len(new_cells)] = new_cells
         self.count += len(new_cells)
-        write_planes(self.codes.planes, slots, encoded.codes)
+        codes, places = np.ascontiguousarray(encoded.codes), slots.astype(np.int64)
+        write_planes(self.codes.planes, self.bits, places, codes, len(slots))
         self.codes.scales.reshape(-1)[slots] = shorten(encoded.scales)
+        self.codes.errors.reshape(-1)[slots] = shorten_upwards(encoded.errors)
         self.codes.rows.reshape(-1)[slots] = rows
         self.slots[rows] = slots
 
-    def delete(self, rows: Array, moved: Array, gaps: Array) -> Array:
+    def delete(self, rows: Rows, moved: Rows, gaps: Rows) -> Slots:
         """Follow `Table.delete`. Returns the slots that were freed."""
         slots = self.slots[rows].astype(np.int64)
         in_use = self.codes.planes[:, -1]
         np.bitwise_and.at(in_use, (slots // BLOCK, slots // 64 % WORDS), ~(1 << slots % 64))
-        neighbours.erase(self.sketches, slots)
+        self.sketches.unlink(slots, self.codes.planes)
         self.slots[gaps] = self.slots[moved]
         self.codes.rows.reshape(-1)[self.slots[gaps]] = gaps
         return slots

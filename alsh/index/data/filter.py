@@ -8,7 +8,7 @@ import numpy as np
 
 from alsh.index.data.blocks import Blocks
 from alsh.index.data.table import Table
-from alsh.kernels.search.masks import id_range, mark_listed, set_marks
+from alsh.kernels.search.masks import mark_listed, set_marks
 from alsh.support.checks import Array, readonly
 from alsh.support.lazy import cached_property
 
@@ -68,15 +68,12 @@ Ids = Array | IdFilter
 class Filter(NamedTuple):
     """Ids that every query may return, ids that none may, and (query, id) pairs that are barred.
 
-    `own` is for queries that are items themselves, and has the id that each must not return.
-    Unlike the rest it leaves the search as easy as calibration found it. `hidden` has the items
-    that a pending write removes or replaces.
+    `hidden` has the items that a pending write removes or replaces.
     """
 
     allow: Ids | None = None
     exclude: Ids | None = None
     pairs: tuple[Array, Array] | None = None
-    own: Array | None = None
     hidden: IdFilter | None = None
 
     @property
@@ -85,11 +82,14 @@ class Filter(NamedTuple):
 
     def for_queries(self, numbers: Array) -> "Filter":
         """The filter of some of the queries, whose `numbers` ascend."""
-        pairs, own = self.pairs, None if self.own is None else self.own[numbers]
-        if pairs is not None:
-            kept = np.isin(pairs[0], numbers)
-            pairs = np.searchsorted(numbers, pairs[0][kept]), pairs[1][kept]
-        return self._replace(pairs=pairs, own=own)
+        if self.pairs is None:
+            return self
+        kept = np.isin(self.pairs[0], numbers)
+        return self._replace(pairs=(np.searchsorted(numbers, self.pairs[0][kept]), self.pairs[1][kept]))
+
+    def prepared(self) -> "Filter":
+        """This filter with `allow` sorted once, for many tables or searches."""
+        return self._replace(allow=IdFilter(self.allow)) if isinstance(self.allow, np.ndarray) else self
 
 
 NO_FILTER = Filter()
@@ -158,14 +158,6 @@ class Selection:
     def _known(self) -> tuple[WeakKeyDictionary[IdFilter, "Selection"], ...]:
         return WeakKeyDictionary(), WeakKeyDictionary()
 
-    def admits(self, rows: Array) -> Array:
-        """Whether each of some rows is eligible. -1 is not."""
-        admitted = rows >= 0
-        if self.grade:
-            slots = self._places.slots[rows]
-            admitted &= self.mask[slots >> 6] >> (slots & 63) & 1 == 1
-        return admitted
-
     def under(self, allow: Ids | None, exclude: Ids | None, hidden: Ids | None) -> "Selection":
         """What a filter leaves to all queries. This selection must be the whole."""
         among = self if allow is None else self._narrowed(allow, True)
@@ -207,7 +199,7 @@ def _as_mask(ids: Array, rows: int) -> IdMask | None:
     """Ids as a mask, if they are so many and so near each other that this saves time."""
     if len(ids) < max(rows // 4, _MIN_MASKED):
         return None
-    least, greatest = id_range(readonly(ids))
+    least, greatest = int(ids.min()), int(ids.max())
     if greatest - least > ROWS_A_LOOKUP * len(ids):
         return None
     listed = np.zeros(greatest - least + 1, bool)

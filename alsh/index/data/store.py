@@ -5,10 +5,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from alsh.kernels.common.lanes import INT8_HEAD
-from alsh.kernels.common.scoring import LARGEST_VALUE, Items, all_within
+from alsh.kernels.common.scoring import INT8_HEAD, LARGEST_VALUE, Items
+from alsh.support.arrays import Ids, Matrix, Rows, Vectors
 from alsh.support.buffers import converted, resized, zeros_beside
-from alsh.support.checks import Array, readonly, refuse_beyond
+from alsh.support.checks import readonly, refuse_beyond
 
 _SPAN = 1 << 21  # coordinates handled at a time, so that no second copy of the whole is made
 
@@ -16,6 +16,13 @@ _SPAN = 1 << 21  # coordinates handled at a time, so that no second copy of the 
 def _spans(count: int, dimensions: int) -> Iterator[slice]:
     step = 1 + _SPAN // dimensions
     return (slice(start, start + step) for start in range(0, count, step))
+
+
+def all_within(vectors: Vectors, limit: float) -> bool:
+    """Whether no value is NaN or beyond `limit` in size."""
+    limit = float(np.float32(limit))
+    parts = (vectors[span] for span in _spans(*vectors.shape))
+    return all(-limit <= float(part.min()) and float(part.max()) <= limit for part in parts)
 
 
 class VectorStore:
@@ -26,16 +33,16 @@ class VectorStore:
     has_vectors: ClassVar[bool] = True
     head: ClassVar[int] = 0  # columns before the coordinates
 
-    def __init__(self, metric: int, array: Array) -> None:
+    def __init__(self, metric: int, array: Matrix) -> None:
         self.metric, self.array, self.dimensions = metric, array, array.shape[1] - self.head
 
     @classmethod
-    def incoming(cls, metric: int, vectors: Array, name: str) -> "VectorStore":
+    def incoming(cls, metric: int, vectors: Vectors, name: str) -> "VectorStore":
         """Checked float32 `vectors` with the values that this kind of store will give them."""
         return VectorStore(metric, vectors)
 
     @classmethod
-    def gather(cls, source: "VectorStore", rows: Array) -> Self:
+    def gather(cls, source: "VectorStore", rows: Rows) -> Self:
         """A new store of some rows of another, on disk if that is."""
         shape = len(rows) * cls.has_vectors, cls.head + source.dimensions
         store = cls(source.metric, zeros_beside(source.array, shape, cls.dtype))
@@ -53,11 +60,11 @@ class VectorStore:
     def nbytes(self) -> int:
         return self.array.nbytes
 
-    def read(self, rows: Array | slice) -> Array:
+    def read(self, rows: Rows | slice) -> Vectors:
         """Some rows as float32. A slice may share the store's memory."""
         return self.array[rows].astype(np.float32, copy=False)
 
-    def write(self, rows: Array, source: "VectorStore", source_rows: Array) -> None:
+    def write(self, rows: Rows, source: "VectorStore", source_rows: Rows) -> None:
         """Copy rows of a store, which may be this one, over `rows`."""
         for span in _spans(len(rows), self.dimensions):
             self.array[rows[span]] = source.array[source_rows[span]]
@@ -74,10 +81,11 @@ class VectorStore:
         """A copy with room for `capacity` rows."""
         return type(self)(self.metric, resized(self.array, capacity))
 
-    def items(self, ids: Array) -> Items:
+    def items(self, ids: Ids) -> Items:
         """The kernels' view of the rows, which have these ids."""
+        itemsize, size = self.array.itemsize * self.has_vectors, self.row_bytes(self.dimensions)
         vectors = readonly(self.array).view(np.uint8)
-        return Items(self.metric, vectors, readonly(ids), self.array.itemsize)
+        return Items(self.metric, self.dimensions, itemsize, size, vectors, ids)
 
 
 class Float16Store(VectorStore):
@@ -86,7 +94,7 @@ class Float16Store(VectorStore):
     name, dtype = "float16", np.float16
 
     @classmethod
-    def incoming(cls, metric: int, vectors: Array, name: str) -> VectorStore:
+    def incoming(cls, metric: int, vectors: Vectors, name: str) -> VectorStore:
         half = np.finfo(np.float16)
         advice = " for store='float16' (rescale them, or use store='float32')"
         if not all_within(vectors, float(half.max)):
@@ -110,7 +118,7 @@ class Int8Store(VectorStore):
     name, dtype, head = "int8", np.int8, INT8_HEAD
 
     @classmethod
-    def incoming(cls, metric: int, vectors: Array, name: str) -> VectorStore:
+    def incoming(cls, metric: int, vectors: Vectors, name: str) -> VectorStore:
         array = zeros_beside(vectors, (len(vectors), cls.head + vectors.shape[1]), np.int8)
         for span in _spans(*vectors.shape):
             rows = vectors[span]
@@ -122,11 +130,11 @@ class Int8Store(VectorStore):
             array[span, cls.head :] = np.minimum(levels, 255) - 128
         return cls(metric, array)
 
-    def terms(self, rows: Array | slice) -> Array:
+    def terms(self, rows: Rows | slice) -> Vectors:
         """Each row's scale and offset."""
         return np.ascontiguousarray(self.array[rows, : self.head]).view(np.float32)
 
-    def read(self, rows: Array | slice) -> Array:
+    def read(self, rows: Rows | slice) -> Vectors:
         terms, values = self.terms(rows), self.array[rows, self.head :].astype(np.float32)
         values *= terms[:, :1]
         values += terms[:, 1:]
@@ -142,7 +150,7 @@ class NoStore(VectorStore):
 
     name, has_vectors = None, False
 
-    def write(self, rows: Array, source: VectorStore, source_rows: Array) -> None:
+    def write(self, rows: Rows, source: VectorStore, source_rows: Rows) -> None:
         pass
 
     def resized(self, capacity: int) -> Self:

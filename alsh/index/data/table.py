@@ -4,8 +4,8 @@ import numpy as np
 
 from alsh.index.data.idmap import IdMap
 from alsh.index.data.store import VectorStore
+from alsh.support.arrays import Ids, Rows
 from alsh.support.buffers import grown, is_own
-from alsh.support.checks import Array
 
 
 class Table:
@@ -16,7 +16,7 @@ class Table:
 
     def __init__(self, store: VectorStore, ids: IdMap) -> None:
         self.metric, self.dimensions = store.metric, store.dimensions
-        self._store, self._ids = store, ids
+        self._store, self._ids, self.id_table = store, ids, ids.table
         self._view()
 
     def _view(self) -> None:
@@ -35,7 +35,7 @@ class Table:
         """The bytes of the vectors, and of the ids."""
         return self._store.nbytes, self._ids.nbytes
 
-    def find(self, ids: Array) -> Array:
+    def find(self, ids: Ids) -> Rows:
         """The row of each id, or -1."""
         return self._ids.find(ids)
 
@@ -51,21 +51,21 @@ class Table:
         capacity = self.capacity if count <= self.capacity else grown(self.capacity, count)
         return Table(self.store.resized(capacity), self._ids.resized(capacity))
 
-    def append(self, vectors: VectorStore, ids: Array) -> Array:
+    def append(self, vectors: VectorStore, ids: Ids) -> Rows:
         """Add items for which there is room, and return their rows."""
         rows = self._ids.append(ids)
         self._store.write(rows, vectors, np.arange(len(ids)))
         self._view()
         return rows
 
-    def delete(self, rows: Array) -> tuple[Array, Array]:
+    def delete(self, rows: Rows) -> tuple[Rows, Rows]:
         """Drop distinct rows. Returns which rows moved into the gaps, and where to."""
         moved, gaps = self._ids.delete(rows)
         self._store.write(gaps, self._store, moved)
         self._view()
         return moved, gaps
 
-    def joined(self, kept: Array, vectors: VectorStore, ids: Array, order: Array) -> "Table":
+    def joined(self, kept: Rows, vectors: VectorStore, ids: Ids, order: Rows) -> "Table":
         """A new table of the rows `kept` followed by new items, rearranged into `order`."""
         store, old = self.store.first(0).resized(len(order)), order < len(kept)
         store.write(np.flatnonzero(old), self.store, kept[order[old]])

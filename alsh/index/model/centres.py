@@ -4,16 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alsh.index.model.projection import projection_columns
+from alsh.index.model.projection import multiply, projection_columns
 from alsh.index.model.subspace import Subspace
-from alsh.kernels.common.projection import Projection, Space, project_queries
-from alsh.kernels.common.scoring import INNER_PRODUCT
-from alsh.support.checks import Array, readonly
+from alsh.kernels.common.projection import Projection
+from alsh.support.arrays import Cells, Matrix, Vectors
 
 UNUSED = 1e18  # the lengths of a centre that only fills up its group, so that it is never nearest
 
 
-def centre_lengths(centres: Array, *metrics: Array) -> Array:
+def centre_lengths(centres: Vectors, *metrics: Matrix) -> Matrix:
     """A row for each centre: its plain length, then its length in each metric."""
     squares = [np.einsum("ij,ij->i", centres @ metric, centres) for metric in metrics]
     return np.sqrt(np.maximum(np.column_stack([np.sum(centres**2, axis=1), *squares]), 0))
@@ -28,9 +27,9 @@ class Centres:
     If there are `groups`, those are the centres of equally many consecutive cells.
     """
 
-    affinity: Array
+    affinity: Matrix
     projection: Projection
-    lengths: Array
+    lengths: Matrix
     groups: "Centres | None" = None
 
     def __len__(self) -> int:
@@ -43,19 +42,16 @@ class Centres:
 
     @property
     def nbytes(self) -> int:
-        own = sum(array.nbytes for array in (*self.projection, self.lengths))
+        own = self.projection.panels.nbytes + self.projection.steps.nbytes + self.lengths.nbytes
         return own + (self.groups.nbytes if self.groups else 0)
 
-    def nearest(self, places: Array, subspace: Subspace) -> Array:
+    def nearest(self, places: Vectors, subspace: Subspace) -> Cells:
         """The cell of each place."""
-        dimensions = places.shape[1]
-        plain = Space(INNER_PRODUCT, np.zeros(dimensions), np.ones(dimensions))
         pulls = subspace.expand(subspace.reduce(places) @ self.affinity)
-        products, units = project_queries(plain, self.projection, readonly(pulls))
-        products = products[:, : len(self)] * units[:, 1:].astype(np.float32)
+        products = multiply(self.projection, pulls)[:, : len(self)]
         return np.argmax(products - self.lengths[:, 2] ** 2 / 2, axis=1)
 
-    def rows(self, cells: Array, dimensions: int) -> Array:
+    def rows(self, cells: Cells, dimensions: int) -> Vectors:
         """The centre of each of some cells."""
         distinct, each = np.unique(cells, return_inverse=True)
         return projection_columns(self.projection, distinct, dimensions)[each]

@@ -1,42 +1,119 @@
 """The quantizer: from an item to its code, and from a query to a weight for each bit."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from alsh.codes.vector.residuals import ResidualCode
-from alsh.index.data.blocks import Encoded
+from alsh.index.data.blocks import MIN_SCALE, MISFIT, Encoded, lengthen, shorten, shorten_upwards
 from alsh.index.data.store import VectorStore
 from alsh.index.model.centres import Centres
-from alsh.index.model.projection import narrowest_projection, root_mean_product
-from alsh.index.model.space import item_places
+from alsh.index.model.projection import multiply
+from alsh.index.model.space import item_places, query_directions
 from alsh.index.model.subspace import Subspace
-from alsh.kernels.build.signs import pack_signs
-from alsh.kernels.common.projection import Projection, Space, project_queries
+from alsh.kernels.common.projection import Projection, Space
+from alsh.kernels.search.layout import Proof
 from alsh.kernels.search.routing import MIN_LENGTH, MIN_LENGTH_SHARE
-from alsh.support.checks import Array, readonly
+from alsh.support.arrays import Cells, Matrix, Packed, Reals, Vectors
 from alsh.support.threads import map_spans
 
 _SPAN = 1024  # items encoded at a time, whose products then stay in cache
+# An item is a misfit if the ratio of its error to its scale is above the median by the factor of the
+# upper decile to this power, within limits; or if its error is so many times its residual. On ten
+# real sets next to no item is, and every item of a topic in directions that the fit lacked.
+_MISFIT_POWER, _MISFIT_FACTORS, _MISFIT_LENGTHS = 4, (1.6, 4.0), 2.0
+# Items that are coded worse than usual share their errors with their topic, and so with the queries
+# that seek them. From the upper decile on an error counts more, up to this much for a near-misfit.
+_WORST_WEIGHT = 3
+_NO_PROOF = Proof(False, np.empty(0, np.float32), 0, 0, 0, 0, 0, 0)
+
+
+class Limits(NamedTuple):
+    """The ratio of an error to its scale that is `high`, and that of a `misfit`; and the ratio of a
+    misfit's error to its residual's `length`."""
+
+    high: float
+    misfit: float
+    length: float
+
+
+NO_LIMITS = Limits(1e100, 1e101, 1e100)
+
+
+def lengths_of(rows: Matrix) -> Reals:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
 @dataclass(frozen=True)
-class Quantizer:
-    """`code` works in the subspace. `projection` is its decoder, for whole queries."""
+class Quantizer(ABC):
+    """Cells are found in the `subspace`. `projection` gives a whole query its weights."""
 
     space: Space
     subspace: Subspace
-    code: ResidualCode
     projection: Projection
 
-    @classmethod
-    def of(
-        cls, space: Space, subspace: Subspace, code: ResidualCode, queries: Array
-    ) -> "Quantizer":
-        """`queries` are directions in the space, which say how coarse the decoder may be."""
-        decoder = subspace.expand(code.decoder)
-        projection = narrowest_projection(decoder, queries, root_mean_product(queries, decoder))
-        return cls(space, subspace, code, projection)
+    @property
+    @abstractmethod
+    def bits(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @property
+    def proof(self) -> Proof:
+        return _NO_PROOF
+
+    @abstractmethod
+    def _code(self, residuals: Vectors) -> tuple[Packed, Reals, Reals]:
+        """The codes, scales and errors of some residuals."""
+
+    @abstractmethod
+    def radii(self, scales: Matrix, errors: Matrix) -> Matrix:
+        """For items whose scores must be bounded, a bound on their residual's length; else -inf."""
+
+    def bases(self, queries: Vectors, centres: Centres) -> Matrix:
+        """Queries' products with the centres, in lengths of their weights."""
+        directions = query_directions(self.space, queries)
+        weights = multiply(self.projection, directions)
+        bases = multiply(centres.projection, directions)[:, : len(centres)]
+        least = np.maximum(MIN_LENGTH_SHARE * np.abs(bases).max(axis=1), MIN_LENGTH)
+        return bases / np.maximum(lengths_of(weights), least)[:, None]
+
+    def residuals(
+        self, vectors: Vectors, centres: Centres, cells: Cells | None = None
+    ) -> tuple[Cells, Vectors]:
+        """The vectors' `cells`, by default the nearest, and their places less those cells' centres."""
+        places = item_places(self.space, vectors)
+        cells = centres.nearest(places, self.subspace) if cells is None else cells
+        places -= centres.rows(cells, self.space.size)
+        return cells, places
+
+    def encode(
+        self, vectors: VectorStore, centres: Centres, threads: int, cells: Cells | None = None
+    ) -> Encoded:
+        """The codes of the vectors' `residuals`, with scales and errors as blocks keep them."""
+
+        def encode(start: int, stop: int) -> Encoded:
+            some = None if cells is None else cells[start:stop]
+            chosen, residuals = self.residuals(vectors.read(slice(start, stop)), centres, some)
+            codes, scales, errors = self._code(residuals)
+            return Encoded(chosen, codes, lengthen(shorten(scales)), lengthen(shorten_upwards(errors)))
+
+        return Encoded.joined(map_spans(encode, len(vectors), _SPAN, threads) or [encode(0, 0)])
+
+
+@dataclass(frozen=True)
+class FittedQuantizer(Quantizer):
+    """`code` works in the subspace, and `projection` is its decoder.
+
+    A residual beyond the `limits` is a misfit: its code says too little about it to rule it out.
+    """
+
+    code: ResidualCode
+    limits: Limits = NO_LIMITS
 
     @property
     def bits(self) -> int:
@@ -45,34 +122,49 @@ class Quantizer:
     @property
     def nbytes(self) -> int:
         code = self.code
-        arrays = (
-            code.metric,
-            code.encoder,
-            code.decoder,
-            code.gram,
-            *self.subspace,
-            *self.projection,
-        )
-        return sum(array.nbytes for array in arrays)
+        arrays = code.metric, code.encoder, code.decoder, code.gram, self.subspace.basis
+        return sum(array.nbytes for array in (*arrays, self.projection.panels))
 
-    def project(self, queries: Array, centres: Centres) -> Array:
-        """Queries' products with the centres, in lengths of their weights."""
-        weights = project_queries(self.space, self.projection, readonly(queries))[0]
-        bases = project_queries(self.space, centres.projection, readonly(queries))[0]
-        least = np.maximum(MIN_LENGTH_SHARE * np.abs(bases).max(axis=1), MIN_LENGTH)
-        lengths = np.maximum(np.linalg.norm(weights[:, : self.bits], axis=1), least)
-        return bases[:, : len(centres)] / lengths[:, None]
+    def decode(self, codes: Packed) -> Vectors:
+        """What codes stand for, at scale 1."""
+        return self.subspace.expand(self._signs(codes) @ self.code.decoder)
 
-    def encode(
-        self, vectors: VectorStore, centres: Centres, threads: int, cells: Array | None = None
-    ) -> Encoded:
-        """The codes of the vectors' residuals from their `cells`, by default the nearest."""
+    def _signs(self, codes: Packed) -> Matrix:
+        return 2 * np.unpackbits(codes, axis=1, count=self.bits).astype(np.float32) - 1
 
-        def encode(start: int, stop: int) -> Encoded:
-            places = item_places(self.space, vectors.read(slice(start, stop)))
-            chosen = centres.nearest(places, self.subspace) if cells is None else cells[start:stop]
-            places -= centres.rows(chosen, places.shape[1])
-            signs, scales = self.code.encode(self.subspace.reduce(places))
-            return Encoded(chosen, pack_signs(readonly(signs)), scales)
+    def _code(self, residuals: Vectors) -> tuple[Packed, Reals, Reals]:
+        reduced = self.subspace.reduce(residuals)
+        signs, scales = self.code.encode(reduced)
+        return np.packbits(signs > 0, axis=1), *self._judged(residuals, reduced, signs, scales)
 
-        return Encoded.joined(map_spans(encode, len(vectors), _SPAN, threads) or [encode(0, 0)])
+    def rejudged(self, residuals: Vectors, codes: Packed, scales: Reals) -> tuple[Reals, Reals]:
+        """The scales and errors of residuals that have these codes already."""
+        return self._judged(residuals, self.subspace.reduce(residuals), self._signs(codes), scales)
+
+    def _judged(
+        self, residuals: Vectors, reduced: Vectors, signs: Matrix, scales: Reals
+    ) -> tuple[Reals, Reals]:
+        lengths = lengths_of(residuals)
+        errors = lengths_of(reduced - scales[:, None] * (signs @ self.code.decoder))
+        if self.subspace.basis.size:
+            errors = np.sqrt(errors**2 + np.maximum(lengths**2 - lengths_of(reduced) ** 2, 0))
+        high, misfit, length = self.limits
+        ratios = np.maximum(errors, MIN_SCALE).astype(float) / np.maximum(scales, MIN_SCALE)
+        excess = np.maximum(np.log(ratios / high) / np.log(misfit / high), 0)
+        misfits = (excess > 1) | (errors.astype(float) / length > np.maximum(lengths, MIN_SCALE))
+        errors = errors * (1 + (_WORST_WEIGHT - 1) * excess)
+        return np.where(misfits, lengths, scales), np.where(misfits, MISFIT, errors)
+
+    def limited(self, residuals: Vectors) -> "FittedQuantizer":
+        """This quantizer, with the limits that random items' `residuals` call for."""
+        lengths, (_, scales, errors) = lengths_of(residuals), replace(self, limits=NO_LIMITS)._code(residuals)
+        if not (coded := (scales > MIN_SCALE) & (lengths > MIN_SCALE)).any():
+            return replace(self, limits=Limits(1.0, _MISFIT_FACTORS[0], _MISFIT_LENGTHS))
+        ratios = errors[coded].astype(float) / np.stack([scales[coded], lengths[coded]])
+        usual, high = np.maximum(np.quantile(ratios, [0.5, 0.9], axis=1), MIN_SCALE)
+        misfit = usual * np.clip(np.minimum(high / usual, 10) ** _MISFIT_POWER, *_MISFIT_FACTORS)
+        limits = min(high[0], misfit[0] / 1.4), misfit[0], max(misfit[1], _MISFIT_LENGTHS)
+        return replace(self, limits=Limits(*map(float, limits)))
+
+    def radii(self, scales: Matrix, errors: Matrix) -> Matrix:
+        return np.where(errors >= MISFIT, scales * (1 + 2**-7), -np.inf)

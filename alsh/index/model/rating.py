@@ -5,10 +5,10 @@ blocks, so a few queries suffice, and it applies to blocks that are filled later
 """
 
 from dataclasses import dataclass
+from alsh.support.arrays import Cells, Matrix, Reals
 
 import numpy as np
 
-from alsh.support.checks import Array
 
 TRAITS = 4
 FEATURES = 12
@@ -22,10 +22,9 @@ _MAX_GAP = 60  # in an exponent, beyond which float32 would go subnormal and slo
 _RIDGE = 0.01  # only keeps the weights finite where a feature separates the blocks
 _MAX_STEPS, _MAX_HALVINGS = 30, 12  # of Newton's method; it usually stops after six steps
 _MIN_GAIN = 2e-3  # nats a query, under which the blocks visited no longer change
-RATED_AT_ONCE = 128  # queries, since each takes several values for every block
 
 
-def block_traits(summary: Array, lengths: Array) -> Array:
+def block_traits(summary: Matrix, lengths: Matrix) -> Matrix:
     """What a `Rating` knows of blocks, from their summaries and their centres' lengths."""
     return np.column_stack([summary[2], summary[3], lengths[:, 1], lengths[:, 0]])
 
@@ -38,8 +37,8 @@ class Rating:
     without the queries' metric.
     """
 
-    weights: Array
-    ranges: Array
+    weights: Reals
+    ranges: Matrix
 
     @staticmethod
     def queries_to_fit(blocks: int) -> int:
@@ -47,7 +46,7 @@ class Rating:
         return max(_MAX_PAIRS // blocks, _MIN_QUERIES)
 
     @classmethod
-    def fit(cls, traits: Array, fills: Array, bases: Array, hits: Array) -> "Rating":
+    def fit(cls, traits: Matrix, fills: Reals, bases: Matrix, hits: Cells) -> "Rating":
         """`bases` is queries × blocks, in lengths of the weights; `hits` has answers' blocks."""
         typical = np.sqrt(np.mean(np.square(traits, dtype=np.float64), axis=0))
         ranges = np.stack([traits.min(axis=0), np.maximum(typical, _TINY), traits.max(axis=0)])
@@ -56,26 +55,24 @@ class Rating:
         terms = [bases[:count] - best, best, np.ones_like(best)]
         return cls(_fit_softmax(terms, _features(traits, ranges), fills, hits[:count]), ranges)
 
-    def terms(self, traits: Array) -> tuple[Array, Array, Array]:
-        """Each block's slope, pull and bias, as `Routes` has them."""
+    def terms(self, traits: Matrix) -> tuple[Reals, Reals, Reals]:
+        """Each block's slope, pull and bias, as a `Level` has them."""
         gaps, bests, ones = (_features(traits, self.ranges) * self.weights).sum(axis=2) * _SHARPNESS
         return gaps.astype("f4"), (bests - gaps).astype("f4"), ones.astype("f4")
 
-    def gaps(self, traits: Array, fills: Array, bases: Array) -> tuple[Array, Array]:
-        """For each query: how far each block's priority is below the best, and its doubt, which is
-        -log2 of the best block's share of the rating."""
+    def probe_thresholds(self, traits: Matrix, fills: Reals, bases: Matrix) -> Matrix:
+        """For each query and block, -log2 of the block's share of the odds, or 0 for the best."""
         slopes, pulls, biases = self.terms(traits)
         priorities = slopes * bases + pulls * bases.max(axis=1, keepdims=True) + biases
         gaps = priorities.max(axis=1, keepdims=True) - priorities
-        return gaps, np.log2(np.exp2(-np.minimum(gaps, _MAX_GAP)) @ fills.astype(np.float32))
-
-    def probe_thresholds(self, traits: Array, fills: Array, bases: Array) -> Array:
-        """The probe threshold at which each query visits each block."""
-        gaps, doubts = self.gaps(traits, fills, bases)
+        doubts = np.log2(np.exp2(-np.minimum(gaps, _MAX_GAP)) @ fills.astype(np.float32))
         return np.where(gaps > 0, gaps + doubts[:, None], 0)
 
 
-def _features(traits: Array, ranges: Array) -> Array:
+NO_RATING = Rating(np.zeros(FEATURES), np.ones((3, TRAITS)))
+
+
+def _features(traits: Matrix, ranges: Matrix) -> Matrix:
     """What multiplies `base - best`, `best` and 1 in each feature: 3 × blocks × FEATURES."""
     least, typical, greatest = ranges
     sizes = np.clip(traits, least, greatest) / typical + _TRAIT_FLOOR
@@ -89,7 +86,7 @@ def _features(traits: Array, ranges: Array) -> Array:
     return features
 
 
-def _fit_softmax(terms: list[Array], features: Array, fills: Array, hits: Array) -> Array:
+def _fit_softmax(terms: list[Matrix], features: Matrix, fills: Reals, hits: Cells) -> Matrix:
     """Newton's method, with steps halved until the likelihood rises. No array has three axes."""
     count = len(hits)
     features = features.copy()
@@ -112,7 +109,7 @@ def _fit_softmax(terms: list[Array], features: Array, fills: Array, hits: Array)
         / hits.shape[1]
     )
 
-    def evaluate(weights: Array) -> tuple[float, Array]:
+    def evaluate(weights: Reals) -> tuple[float, Matrix]:
         gaps, bests, ones = features @ weights
         values = terms[0] * gaps + terms[1] * bests + ones
         top = values.max(axis=1, keepdims=True)

@@ -4,13 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alsh.index.data.blocks import Blocks, padded
-from alsh.index.data.filter import NO_MASK
+from alsh.index.data.blocks import MIN_SCALE, Blocks, padded
 from alsh.index.model.centres import Centres
+from alsh.index.model.quantizer import Quantizer
 from alsh.index.model.rating import Rating, block_traits
-from alsh.kernels.search.routing import Routes
-from alsh.kernels.search.workspace import Admission
-from alsh.support.checks import Array
+from alsh.kernels.common.counters import BLOCK
+from alsh.kernels.search.layout import Level, Routes
+from alsh.support.arrays import Cells, Matrix, Reals, Slots, Vectors
+
+_SPAN = 1024  # blocks whose slots are unpacked at a time
+_ALWAYS = 1e30  # as the radius of a group that has a misfit
+_MAX_RATIO = 1e30  # of an error to its scale
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,27 @@ class Router:
     rating: Rating
     group_rating: Rating | None = None
 
+    @classmethod
+    def fit(
+        cls, quantizer: Quantizer, centres: Centres, blocks: Blocks, queries: Vectors, answers: Slots
+    ) -> "Router":
+        """For filled blocks, and queries with a row of their answers' slots each."""
 
-def group_summary(blocks: Blocks, centres: Centres) -> Array:
+        def rating(summary: Matrix, cells: Cells, level: Centres, hits: Cells) -> Rating:
+            used = np.flatnonzero(summary[0])
+            count, summary, cells = Rating.queries_to_fit(len(used)), summary[:, used], cells[used]
+            bases = quantizer.bases(queries[:count], level)[:, cells]
+            traits = block_traits(summary, level.lengths[cells])
+            return Rating.fit(traits, summary[0], bases, np.searchsorted(used, hits[:count]))
+
+        hits, groups = answers // BLOCK, None
+        if top := centres.groups:
+            homes = blocks.cells[hits] // centres.group_cells
+            groups = rating(group_summary(blocks, centres), np.arange(len(top)), top, homes)
+        return cls(centres, rating(blocks.summary, blocks.cells, centres, hits), groups)
+
+
+def group_summary(blocks: Blocks, centres: Centres) -> Matrix:
     """For each group what `summarize` has for a block, with its fill counted in blocks."""
     count = len(centres) // centres.group_cells
     fills, _, greatest, typical = blocks.summary[:, : blocks.count]
@@ -35,50 +58,69 @@ def group_summary(blocks: Blocks, centres: Centres) -> Array:
 
 
 class RouteTable:
-    """A router applied to blocks. After they change, `refresh` must follow."""
+    """A router applied to blocks. After they change, `refresh` must follow.
 
-    def __init__(self, router: Router, blocks: Blocks) -> None:
-        self._router, self._blocks = router, blocks
+    `extremes` is that of the kernels' `Codes`, and `fills` has those of `Admitted` without a filter.
+    """
+
+    def __init__(self, quantizer: Quantizer, router: Router, blocks: Blocks) -> None:
+        self._quantizer, self._router, self._blocks = quantizer, router, blocks
         self._terms = np.zeros((3, len(blocks.cells)), np.float32)
+        self._radii = np.zeros(len(blocks.cells), np.float32)
+        self.extremes = np.ones((len(blocks.cells), 4), np.float32)
         self.refresh(np.arange(blocks.count))
 
     @property
     def nbytes(self) -> int:
-        arrays = (self._terms, self._groups, self._real, *self.routes[3:-2])
-        return sum(np.asarray(array).nbytes for array in arrays) + self._router.centres.nbytes
+        own = self._terms.nbytes + self._radii.nbytes + self.extremes.nbytes
+        return own + 8 * self.fills[0].nbytes + self._router.centres.nbytes
 
-    def refresh(self, changed: Array) -> None:
+    def refresh(self, changed: Cells) -> None:
         """Rate the `changed` blocks again, and lay out all blocks in a run for each group."""
-        router, blocks, centres = self._router, self._blocks, self._router.centres
-        traits = block_traits(blocks.summary[:, changed], centres.lengths[blocks.cells[changed]])
-        self._terms[:, changed] = router.rating.terms(traits)
-        top, size = centres.groups or centres, centres.group_cells
-        group_terms = np.zeros((3, len(top.projection.steps) if size else 0), np.float32)
-        if router.group_rating:
-            traits = block_traits(group_summary(blocks, centres), top.lengths)
-            group_terms[:, : len(top)] = router.group_rating.terms(traits)
-
-        self._groups = groups = blocks.cells[: blocks.count] // (size or len(centres))
-        counts = np.bincount(groups, minlength=group_terms.shape[1] or 1)
-        starts = np.append(0, np.cumsum(padded(counts)))
+        blocks, centres = self._blocks, self._router.centres
+        for start in range(0, len(changed), _SPAN):
+            self._measure(changed[start : start + _SPAN])
+        size, top = centres.group_cells, centres.groups or centres
+        groups = blocks.cells[: blocks.count] // (size or len(centres))
+        counts = np.bincount(groups, minlength=top.projection.columns if size else 1)
+        starts = np.append(0, np.cumsum(padded(counts))).astype(np.int32)
         # A run is filled up with copies of its last block, which are never admitted.
         run = np.repeat(np.arange(len(counts)), padded(counts))
         offsets = np.arange(starts[-1]) - starts[run]
-        self._real = offsets < counts[run]
         places = (np.cumsum(counts) - counts)[run] + np.minimum(offsets, counts[run] - 1)
-        order = np.argsort(groups, kind="stable").astype(np.int32)[places]
-        _, least, greatest, typical = blocks.summary
-        terms = np.ascontiguousarray(self._terms[:, order])
-        scales = np.sqrt(greatest[order]) * np.sqrt(
-            typical[order]
-        )  # the best items have larger ones
-        runs = starts, order, blocks.cells[order], greatest[order], scales, terms
-        self.routes = Routes(
-            top.projection, centres.projection, size, group_terms, *runs, least, greatest
-        )
+        order = np.argsort(groups, kind="stable")[places]
+        fills = blocks.summary[0, order] * (offsets < counts[run])
+        terms, summary = self._terms[:, order], blocks.summary[:, order]
+        level = _level(order, blocks.cells[order], terms, summary, self._radii[order])
+        group_fills, group_level = self._groups(len(counts) if size else 0, groups)
+        self.fills = fills, group_fills
+        self.routes = Routes(top.projection, centres.projection, size, starts, group_level, level)
 
-    def admission(self) -> Admission:
-        """That of every item."""
-        count, fills = self.routes.groups.shape[1], self._blocks.summary[0]
-        groups = np.bincount(self._groups, fills[: len(self._groups)], count)[:count]
-        return Admission(fills[self.routes.blocks] * self._real, groups.astype(np.float32), NO_MASK)
+    def _measure(self, changed: Cells) -> None:
+        blocks, quantizer = self._blocks, self._quantizer
+        summary, lengths = blocks.summary[:, changed], self._router.centres.lengths[blocks.cells[changed]]
+        self._terms[:, changed] = self._router.rating.terms(block_traits(summary, lengths))
+        used, scales, errors = blocks.used(changed), blocks.scales(changed), blocks.errors(changed)
+        radii, proof = np.where(used, quantizer.radii(scales, errors), -np.inf).max(axis=1), quantizer.proof
+        self._radii[changed] = radii + proof.centre * lengths[:, 0]
+        ratios = np.where(used, errors / np.maximum(scales, MIN_SCALE).astype(float), 0).max(axis=1)
+        ratios = np.where(ratios < _MAX_RATIO, ratios, np.inf)
+        self.extremes[changed] = np.column_stack([*summary[1:3], ratios, lengths[:, 0]])
+
+    def _groups(self, count: int, groups: Cells) -> tuple[Reals, Level]:
+        """The fills and the level of `count` groups, of which the last may be empty."""
+        router, summary = self._router, np.zeros((4, count), np.float32)
+        terms, radii = np.zeros((3, count), np.float32), np.full(count, -np.inf, np.float32)
+        if (top := router.centres.groups) and router.group_rating:
+            summary[:, : len(top)] = real = group_summary(self._blocks, router.centres)
+            terms[:, : len(top)] = router.group_rating.terms(block_traits(real, top.lengths))
+            radii[groups[self._radii[: len(groups)] > 0]] = _ALWAYS
+        return summary[0], _level(np.arange(count), np.arange(count), terms, summary, radii)
+
+
+def _level(names: Cells, cells: Cells, terms: Matrix, summary: Matrix, radii: Reals) -> Level:
+    # The best items have larger scales than the typical one.
+    scales = np.maximum(np.sqrt(summary[2]) * np.sqrt(summary[3]), MIN_SCALE)
+    typical = float(np.median(scales[summary[0] > 0])) if summary[0].any() else 1.0
+    numbers = names.astype(np.int32), cells.astype(np.int32)
+    return Level(len(names), *numbers, *np.ascontiguousarray(terms), scales, radii, typical, bool((radii >= 0).any()))

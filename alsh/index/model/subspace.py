@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from alsh.support.checks import Array
 from alsh.support.metrics import unit_rows
+from alsh.support.arrays import Matrix, Vectors
 
 # So many directions for each root of the number of items make the fit cost about as much as the
 # passes over the items do.
@@ -22,14 +22,14 @@ _ROWS_A_DIRECTION = 4  # of the items and of the queries, from which the directi
 class Subspace(NamedTuple):
     """Orthonormal directions, as the columns of `basis`. With none, it is the whole space."""
 
-    basis: Array
+    basis: Matrix
 
     @classmethod
     def whole(cls, dimensions: int) -> "Subspace":
         return cls(np.zeros((dimensions, 0), np.float32))
 
     @classmethod
-    def fit(cls, places: Array, queries: Array, items: int, rng: np.random.Generator) -> "Subspace":
+    def fit(cls, places: Vectors, queries: Vectors, items: int, rng: np.random.Generator) -> "Subspace":
         """The leading directions of a sample of so many `items` and of the queries, together."""
         rank = int(np.clip(64 * round(_RANK_A_ROOT * items**0.5 / 64), _MIN_RANK, _MAX_RANK))
         if places.shape[1] <= _WORTHWHILE * rank:
@@ -45,10 +45,10 @@ class Subspace(NamedTuple):
     def rank(self) -> int:
         return self.basis.shape[1] or len(self.basis)
 
-    def reduce(self, rows: Array) -> Array:
+    def reduce(self, rows: Vectors) -> Vectors:
         """The coordinates of rows along the directions."""
         return rows @ self.basis if self.basis.size else rows
 
-    def expand(self, rows: Array) -> Array:
+    def expand(self, rows: Vectors) -> Vectors:
         """The vectors of the whole space that have these coordinates."""
         return rows @ self.basis.T if self.basis.size else rows

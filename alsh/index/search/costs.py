@@ -1,18 +1,24 @@
-"""Rough nanoseconds for each part of a lone query, on one core. `bench.profile` measures them.
+"""Rough nanoseconds for each part of a lone query, on one core. `python -m bench profile` has them.
 
 The build compares designs by these, and never by a clock, so that a seed always gives one index.
 """
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from alsh.index.model.sketcher import sketch_shape
+from alsh.support.arrays import Reals
+
+Count = TypeVar("Count", float, Reals)
+
 _CACHED_BITS = 1 << 26  # 8 MiB, a core's share of a last-level cache
 _LIST = 100  # following one neighbour list, mostly the wait for its sketches
-_RATING = 4  # the blocks of one centre
+_RATING = 2  # the blocks of one centre
+ROUND = 300  # choosing a round's blocks, and asking the rule
 
 
-def columns(dimensions: int, count: Any) -> Any:
+def columns(dimensions: int, count: Count) -> Count:
     """Multiplying a query by so many centres, or columns of the decoder."""
     return count * (1 + 0.012 * dimensions)
 
@@ -31,7 +37,7 @@ def usual_bits(dimensions: int) -> int:
 
 def weights(dimensions: int, bits: int) -> float:
     """Projecting a query, and rounding its weights."""
-    return columns(dimensions, bits) + bits
+    return columns(dimensions, float(bits)) + bits
 
 
 def block(bits: int, items: int) -> float:
@@ -41,7 +47,8 @@ def block(bits: int, items: int) -> float:
 
 def sketch(dimensions: int) -> float:
     """Scoring one sketch, with the shortlisting of those around it that are then ruled out."""
-    return 22 + 0.045 * dimensions
+    bits, width = sketch_shape(dimensions)
+    return 15 + 0.05 * width * bits / 8
 
 
 def row(dimensions: int) -> float:
@@ -49,24 +56,17 @@ def row(dimensions: int) -> float:
     return 30 + 0.2 * dimensions
 
 
-def search(dimensions: int, bits: int, items: int, counts: Any) -> Any:
-    """A search that reads the `COUNTS` of the kernel, less what every search costs."""
-    centres, blocks, sketches, lists, rows = counts
-    reading = sketches * sketch(dimensions) + lists * _LIST + rows * row(dimensions)
-    return columns(dimensions, centres) + _RATING * centres + blocks * block(bits, items) + reading
-
-
-def shares(dimensions: int, rows: float) -> tuple[float, float, float]:
-    """A sketch, a list and a row, each as a share of so many rows."""
-    whole = float(max(rows, 1) * row(dimensions))
-    return sketch(dimensions) / whole, _LIST / whole, row(dimensions) / whole
+def search(dimensions: int, bits: int, items: int, counts: Reals) -> Reals:
+    """Searches that read so many centres, blocks, sketches, lists and rows, along the last axis."""
+    prices = columns(dimensions, 1.0) + _RATING, block(bits, items), sketch(dimensions), _LIST
+    return weights(dimensions, bits) + counts @ np.array([*prices, row(dimensions)])
 
 
 def ranking(k: int) -> float:
     """Keeping k results in order, which only matters when there are thousands."""
-    return k * k / 20
+    return k * k / 100
 
 
 def exact(dimensions: int, count: int) -> float:
     """Scoring `count` rows by a matrix product, in a batch."""
-    return 1000 + count * (0.5 + 0.025 * dimensions)
+    return 1000 + count * (0.5 + 0.02 * dimensions)

@@ -4,91 +4,104 @@ A matrix product only rules rows out, with room for its rounding. The scores com
 kernel as those of a scan, so they do not depend on the batch or on the BLAS.
 """
 
-from functools import partial
-
 import numpy as np
 
-from alsh.index.data.filter import Selection
 from alsh.index.data.store import VectorStore
-from alsh.index.search.requests import LoneSearch, in_spans
-from alsh.kernels.common.scoring import (
-    L2,
-    Items,
-    Request,
-    finish_rankings,
-    merge_rows,
-    offer_rows,
-    widen,
-)
-from alsh.support.checks import Array, readonly
-from alsh.support.threads import checkpoint, serial_blas
+from alsh.index.search.exclusions import NO_EXCLUSIONS, Exclusions
+from alsh.index.search.merging import Answers, OutOfRange, no_results
+from alsh.kernels.common.scoring import COSINE, L2, Items
+from alsh.kernels.search.exact import Listing, offer_rows
+from alsh.support.arrays import Reals, Rows, Vectors
+from alsh.support.checks import readonly
+from alsh.support.metrics import unit_rows
+from alsh.support.threads import checkpoint, map_spans, serial_blas
 
-_MIN_FOR_BLAS = 12  # queries; for fewer, widening the rows costs more than the product saves
+MIN_FOR_BLAS = 8  # queries; for fewer, preparing a product costs more than it saves
+MAX_LISTED_VALUES = 1 << 22  # that one query scores in one call of the kernel, so that Ctrl-C is heard
 _QUERY_SPAN, _ROW_SPAN = 512, 1024  # the sides of one product, which then stays in cache
-_MAX_VALUES = 1 << 22  # scored in one call of the kernel, so that Ctrl-C is heard
-_NO_CEILINGS = np.empty((0, 0), np.float32)
+_MIN_SQUARE, _UNDERFLOW = 1e-24, 1e-36  # below these float32 loses the digits of a square or a product
+_UNSCREENED = (False, *[np.empty(0, np.float32)] * 6)
+
+
+def plain_listing(rows: Rows, floor: float = -np.inf) -> Listing:
+    """Rows that are all to be scored."""
+    return Listing(len(rows), rows.astype(np.int32), floor, *_UNSCREENED)
 
 
 def search_exactly(
     store: VectorStore,
-    labels: Array,
-    request: Request,
+    items: Items,
+    queries: Vectors,
     k: int,
     threads: int,
-    rows: Array | None = None,
-) -> tuple[Array, Array]:
-    """Scores and ids of each query's best k among `rows`, by default all. `labels` are the ids."""
-    count = len(request.queries)
-    search = partial(_search_span, store, store.items(labels), k, rows)
-    if count < _MIN_FOR_BLAS:
-        return search(request)
-    spans = -(-count // (_QUERY_SPAN * threads)) * threads
-    with serial_blas():
-        return in_spans(search, request, max(-(-count // spans), _MIN_FOR_BLAS), threads)
+    barred: Exclusions = NO_EXCLUSIONS,
+    rows: Rows | None = None,
+    floor: float = -np.inf,
+    found: Answers | None = None,
+) -> Answers:
+    """Scores and ids of each query's best k among `rows` of the store, by default all, but none
+    under `floor`. They are merged into what was `found` among other items, if that is given."""
+    count = len(queries)
+    scores, ids = found or no_results(items.metric, (count, k))
 
+    def search(start: int, stop: int) -> None:
+        own, results = barred.from_query(start), (scores[start:stop], ids[start:stop])
+        _search_span(store, items, readonly(queries[start:stop]), own, rows, floor, results)
 
-def _search_span(
-    store: VectorStore, items: Items, k: int, rows: Array | None, request: Request
-) -> tuple[Array, Array]:
-    count, dimensions = request.queries.shape
-    scores, ids = np.full((count, k), -np.inf, np.float32), np.full((count, k), -1, np.int64)
-    by_blas = count >= _MIN_FOR_BLAS
-    if by_blas:
-        queries = widen(items.metric, request.queries, True)[:count]
-    total = len(store) if rows is None else len(rows)
-    step = _ROW_SPAN if by_blas else 1 + _MAX_VALUES // dimensions
-    for start in range(0, total, step):
-        checkpoint()
-        stop = min(start + step, total)
-        some = np.arange(start, stop) if rows is None else rows[start:stop]
-        ceilings = _NO_CEILINGS
-        if by_blas:
-            chunk = readonly(store.read(slice(start, stop) if rows is None else some))
-            ceilings = queries @ widen(items.metric, chunk, False).T
-        offer_rows(items, some, request, ceilings, scores, ids)
-    finish_rankings(items.metric, scores, ids)
+    if count < MIN_FOR_BLAS:
+        map_spans(search, count, MIN_FOR_BLAS, 1)
+    else:
+        spans = -(-count // (_QUERY_SPAN * threads)) * threads
+        with serial_blas():
+            map_spans(search, count, max(-(-count // spans), MIN_FOR_BLAS), threads)
     return scores, ids
 
 
-def merge_selected(query: Array, among: Selection, scores: Array, ids: Array) -> bool:
-    """Score a selection into the ranking of a float32 vector, unless that is out of range."""
-    return merge_rows(*among.table.items, among.rows, readonly(query), scores, ids)
+def _search_span(
+    store: VectorStore,
+    items: Items,
+    queries: Vectors,
+    barred: Exclusions,
+    rows: Rows | None,
+    floor: float,
+    results: Answers,
+) -> None:
+    (count, k), total = results[0].shape, len(store) if rows is None else len(rows)
+    screen = Screen(items.metric, queries) if count >= MIN_FOR_BLAS else None
+    step = _ROW_SPAN if screen else 1 + MAX_LISTED_VALUES // items.dimensions
+    for start in range(0, max(total, 1), step):
+        checkpoint()
+        stop = min(start + step, total)
+        some = np.arange(start, stop) if rows is None else rows[start:stop]
+        if screen:
+            listing = screen.listing(some, store.read(slice(start, stop) if rows is None else some), floor)
+        else:
+            listing = plain_listing(some, floor)
+        if not offer_rows(items, listing, queries, count, *barred, k, *results, start == 0, stop == total):
+            raise OutOfRange
 
 
-def lone_exactly(metric: int, dimensions: int, k: int) -> LoneSearch:
-    """The exact counterpart of `Scanner.lone`."""
-    scores, ids = (part[0] for part in no_results(metric, 1, k))
+class Screen:
+    """Upper bounds on some queries' scores, from float32 products whose terms are added in any order."""
 
-    def search(query: Array, among: Selection) -> tuple[Array, Array] | None:
-        if among.eligible * dimensions > _MAX_VALUES:
-            return None
-        found = scores.copy(), ids.copy()
-        return found if merge_selected(query, among, *found) else None
+    def __init__(self, metric: int, queries: Vectors) -> None:
+        self._metric, self._slack = metric, 4 * (queries.shape[1] + 4) * float(np.finfo("f4").eps)
+        self._queries = unit_rows(queries.astype(float)).astype("f4") if metric == COSINE else queries
+        squares = np.einsum("ij,ij->i", self._queries, self._queries, dtype=np.float64)
+        self._lengths = np.sqrt(squares).astype(np.float32)
+        self._shifts = ((self._slack - 1) * squares * (metric == L2) + _UNDERFLOW).astype(np.float32)
 
-    return search
-
-
-def no_results(metric: int, count: int, k: int) -> tuple[Array, Array]:
-    """Scores and ids with every place missing."""
-    worst = np.inf if metric == L2 else -np.inf
-    return np.full((count, k), worst, np.float32), np.full((count, k), -1, np.int64)
+    def listing(self, rows: Rows, vectors: Vectors, floor: float) -> Listing:
+        """These rows, whose vectors are given, with their bounds."""
+        terms = np.zeros((3, len(rows) + 15), np.float32)
+        gains, offsets, errors = terms[:, : len(rows)]
+        with np.errstate(all="ignore"):  # a damaged mapped file may hold anything
+            products, squares = self._queries @ vectors.T, np.einsum("ij,ij->i", vectors, vectors)
+            lengths = np.sqrt(np.maximum(squares, _MIN_SQUARE))
+            gains[:], errors[:] = 1 + (self._metric == L2), self._slack * lengths
+            if self._metric == COSINE:
+                gains[:], errors[:], offsets[squares < _MIN_SQUARE] = 1 / lengths, self._slack, 2
+            elif self._metric == L2:
+                offsets[:] = (self._slack - 1) * squares
+        sides: tuple[Reals, ...] = (*terms, self._lengths, self._shifts)
+        return Listing(len(rows), rows.astype(np.int32), floor, True, products, *sides)

@@ -10,11 +10,12 @@ from alsh.index.model.centres import UNUSED, Centres, centre_lengths
 from alsh.index.model.projection import narrowest_projection, root_mean_product
 from alsh.index.model.rating import Rating, block_traits
 from alsh.index.model.space import query_directions
-from alsh.index.recall.validation import HeldOut, ValidationQueries
+from alsh.index.recall.held_out import answer
 from alsh.index.search import costs
 from alsh.index.train.kmeans import Clusterer, cell_means
 from alsh.index.train.training import SPAN, Training
 from alsh.kernels.common.counters import BLOCK
+from alsh.support.arrays import Matrix, Vectors
 from alsh.support.checks import Array
 from alsh.support.lazy import cached_property
 from alsh.support.threads import map_spans
@@ -77,15 +78,15 @@ class Partition:
         scales.reshape(-1)[slots] = spreads
         summary = summarize(scales, scales >= 0)
         traits = block_traits(summary, centre_lengths(self.centres, moments)[cells])
-        validation = training.validation.first(_TRIAL_QUERIES)
-        directions = training.directions(validation.queries)
+        reference = training.reference.some(slice(_TRIAL_QUERIES))
+        directions = training.directions(reference.queries)
         # The router sees bases in units of a query's product with a residual of length 1.
         some = self.residuals(training.random_rows(2 * _FEW))
         products = directions @ some.T / np.maximum(lengths(some), _TINY)
         units = np.maximum(np.sqrt(np.mean(products**2, axis=1, keepdims=True)), _TINY**0.4)
         bases, hits = (
             (directions @ self.centres.T / units)[:, cells],
-            slots[validation.rows[:, :10]],
+            slots[reference.rows[:, : training.depth]],
         )
         rating = Rating.fit(traits, summary[0], bases, hits // BLOCK)
         thresholds = rating.probe_thresholds(traits, summary[0], bases)
@@ -94,29 +95,36 @@ class Partition:
             np.exp(np.mean([np.log(np.sum(thresholds <= one) / len(bases)) for one in needed]))
         )
 
-    def rounded(self, code_metric: Array) -> Centres:
-        """The centres as the index keeps them, in the whole space."""
-        training, subspace, centres = self.training, self.training.subspace, self.centres
-        if subspace.basis.size:
-            centres = cell_means(training.whole_places, self.cells, training.held_out, len(centres))
+    def whole_centres(self) -> Vectors:
+        """The centres in the whole space."""
+        training = self.training
+        if not training.subspace.basis.size:
+            return self.centres
+        return cell_means(training.whole_places, self.cells, training.held_out, len(self.centres))
+
+    def lengths(self, centres: Vectors, code_metric: Matrix) -> Matrix:
+        """Those of the `whole_centres`, as `Centres` has them."""
+        lengths = centre_lengths(self.training.subspace.reduce(centres), code_metric, self.affinity)
+        lengths[np.bincount(self.cells, minlength=len(centres)) == 0] = UNUSED
+        return lengths
+
+    def rounded(self, code_metric: Matrix) -> Centres:
+        """The centres as the index keeps them."""
+        training, centres = self.training, self.whole_centres()
         rows, sizes = training.random_rows(_FEW), np.bincount(self.cells, minlength=len(centres))
         queries = query_directions(training.space, training.queries[:_FEW])
         deviation = root_mean_product(
             queries, training.whole_places(rows) - centres[self.cells[rows]]
         )
 
-        def level(centres: Array, groups: Centres | None = None) -> Centres:
-            lengths = centre_lengths(subspace.reduce(centres), code_metric, self.affinity)
-            projection = narrowest_projection(centres, queries, deviation)
-            return Centres(self.affinity, projection, lengths, groups)
-
-        if not self.group_cells:
-            return level(centres)
-        shares = sizes.reshape(-1, 1, self.group_cells).astype(np.float32)
-        means = shares / shares.sum(axis=2, keepdims=True) @ centres.reshape(*shares.shape[::2], -1)
-        rounded = level(centres, level(means[:, 0]))
-        rounded.lengths[sizes == 0] = UNUSED
-        return rounded
+        groups = None
+        if self.group_cells:
+            shares = sizes.reshape(-1, 1, self.group_cells).astype(np.float32)
+            means = shares / shares.sum(axis=2, keepdims=True) @ centres.reshape(*shares.shape[::2], -1)
+            lengths = centre_lengths(training.subspace.reduce(means[:, 0]), code_metric, self.affinity)
+            groups = Centres(self.affinity, narrowest_projection(means[:, 0], queries, deviation), lengths)
+        projection = narrowest_projection(centres, queries, deviation)
+        return Centres(self.affinity, projection, self.lengths(centres, code_metric), groups)
 
 
 def best_partition(training: Training, walks: bool) -> Partition:
@@ -168,8 +176,6 @@ def _best_affinity(training: Training) -> Array:
 def _subsample(training: Training, count: int) -> Training:
     rows = np.sort(training.rng.permutation(np.flatnonzero(~training.held_out))[:count])
     vectors = VectorStore(training.vectors.metric, training.vectors.read(rows))
-    held = HeldOut.foreign(training.validation.queries[:_TRIAL_QUERIES])
-    validation = ValidationQueries.answered(vectors, held, _TRIAL_DEPTH, training.threads)
-    return replace(
-        training, vectors=vectors, held_out=training.held_out[rows], validation=validation
-    )
+    queries = training.reference.queries[:_TRIAL_QUERIES]
+    reference, held_out = answer(vectors, queries, _TRIAL_DEPTH, training.threads), training.held_out[rows]
+    return replace(training, vectors=vectors, held_out=held_out, reference=reference, depth=_TRIAL_DEPTH)

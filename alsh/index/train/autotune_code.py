@@ -7,7 +7,7 @@ import numpy as np
 
 from alsh.codes.vector.residuals import ResidualCode, leading_map
 from alsh.index.model.space import query_directions
-from alsh.index.recall.validation import HeldOut, ValidationQueries
+from alsh.index.recall.held_out import deep_count
 from alsh.index.search import costs
 from alsh.index.train.autotune_cells import Partition
 from alsh.kernels.search.weights import DEAD_ZONE, UNIT
@@ -27,7 +27,6 @@ _CONDITION = 1e-8  # the least eigenvalue of the moments that counts, as a share
 _FACTOR_ROWS, _FACTOR_ROWS_A_DIMENSION, _FACTOR_STEPS = 1500, 3, 2
 # A fit sees so many residuals, or so many a bit, and takes so many rounds.
 _TRIAL_FIT, _FINAL_FIT = (2500, 8, 1), (10_000, 20, 2)
-_MEASURED_ROWS = 1024
 # Trials may encode this share of what the final fit and the items take, counted in operations.
 _BUDGET = 1.0
 # Rows to rerank fall with at most and at least these powers of a code's length.
@@ -90,8 +89,7 @@ class CodeTuner:
 
     def final(self, power: float, bits: int) -> ResidualCode:
         """The code, fitted with care."""
-        code = self._fit(power, bits, _FINAL_FIT)
-        return code.measured(self._residuals(_MEASURED_ROWS), self._training.moments)
+        return self._fit(power, bits, _FINAL_FIT)
 
     def best(self, bits: int | None) -> tuple[float, int]:
         """The cheapest power and, unless `bits` fixes it, length.
@@ -152,12 +150,11 @@ class CodeTuner:
     def _pairs(self) -> tuple[Array, Array, Array, Array]:
         """Queries; the residuals of their best ten and of some rivals; what each of those must add
         to its centre's score to reach the tenth; and how many items each stands for."""
-        training, some = self._training, self._training.validation.first(_QUERIES)
-        held = HeldOut(some.queries, some.own)
-        deep = ValidationQueries.answered(training.vectors, held, _RANKS[-1] + 1, training.threads)
+        training, reference = self._training, self._training.reference
+        some = reference.some(slice(min(deep_count(len(reference)), _QUERIES)))
         ranks = np.concatenate([np.arange(_K), _RANKS])
-        ranks = ranks[ranks < deep.rows.shape[1]]
-        rows, queries = deep.rows[:, ranks], training.directions(some.queries)
+        ranks = ranks[ranks < max((some.rows >= 0).sum(axis=1).min(), 1)]
+        rows, queries = some.rows[:, ranks], training.directions(some.queries)
         residuals = self._partition.residuals(rows.ravel())
         whole = training.whole_places(rows.ravel()).reshape(*rows.shape, -1)
         scores = np.einsum("qrd,qd->qr", whole, query_directions(training.space, some.queries))

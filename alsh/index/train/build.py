@@ -1,37 +1,27 @@
 """Fitting an index to its items, from autotuning to calibration."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from alsh.index.data.blocks import Blocks, arrange, number_rows
-from alsh.index.data.fingerprints import fingerprint_table
 from alsh.index.data.idmap import IdMap
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
 from alsh.index.model.centres import Centres
-from alsh.index.model.gauges import fit_gauges
-from alsh.index.model.quantizer import Quantizer
+from alsh.index.model.projection import narrowest_projection, root_mean_product
+from alsh.index.model.quantizer import FittedQuantizer, Quantizer
 from alsh.index.model.space import fit_space, item_places, query_directions
 from alsh.index.model.subspace import Subspace
-from alsh.index.recall.calibration import Calibration, calibrate
-from alsh.index.recall.policy import Drift
-from alsh.index.recall.routing import Routing
-from alsh.index.recall.validation import (
-    MAX_SAMPLE,
-    MAX_VALIDATION,
-    HeldOut,
-    ValidationQueries,
-    draw_validation,
-)
-from alsh.index.search.scan import Scanner
-from alsh.index.state import Settings, State
+from alsh.index.recall.held_out import answer_reference, draw_reference
+from alsh.index.state import Drift, Settings, State
 from alsh.index.train.autotune_cells import Partition, best_partition
 from alsh.index.train.autotune_code import CodeTuner
-from alsh.index.train.graph import MIN_TO_WALK, add_lists, add_sketches, answers_are_linked
+from alsh.index.train.certified import certified_state, fit_certified
+from alsh.index.train.finish import Extras, calibrate, fit_scanner
+from alsh.index.train.graph import MIN_TO_WALK, answers_are_linked
 from alsh.index.train.training import Training
-from alsh.support.checks import Array
+from alsh.support.arrays import Cells, Ids, Rows
 from alsh.support.progress import Report, progress
 from alsh.support.threads import serial_blas
 
@@ -43,39 +33,16 @@ _MIN_VISITS_TO_WALK = 6  # blocks; a walk takes as long as scanning so many
 # Without vectors no true score mends the estimates, so codes get this many bits a dimension.
 _BARE_BITS, _MAX_BARE_BITS = 4, 2048
 _FEW_QUERIES = 256  # that judge the decoder's rounding
-
-
-class Extras(NamedTuple):
-    """What an index keeps for each item beside its code."""
-
-    sketches: bool
-    lists: bool
-
-    @classmethod
-    def of(cls, blocks: Blocks) -> "Extras":
-        return cls(len(blocks.sketches.values) > 0, len(blocks.sketches.lists) > 0)
-
-
-class _Model(NamedTuple):
-    quantizer: Quantizer
-    centres: Centres
-    cells: Array
-    validation: ValidationQueries
-    extras: Extras
-
-
-def shuffled_sample(queries: Array, seed: int) -> Array:
-    """A copy of as many of the queries as a fit uses, in random order."""
-    return queries[np.random.default_rng(seed).permutation(len(queries))[:MAX_SAMPLE]]
+JUDGED_ITEMS = 1024  # whose errors set the limits for misfits
 
 
 def fit_index(
     settings: Settings,
     vectors: VectorStore,
-    ids: Array,
+    ids: Ids,
     threads: int,
     model: Quantizer | None = None,
-    held_out: Array = NO_ROWS,
+    held_out: Rows = NO_ROWS,
 ) -> State:
     """Fit to `vectors`. They and `ids` are copied. No cell is drawn around the rows `held_out`.
 
@@ -87,113 +54,78 @@ def fit_index(
         table = Table(settings.store.gather(vectors, np.arange(len(ids))), IdMap(ids.copy()))
         return State(settings, table, drift, next_id)
     with serial_blas(), progress(f"indexing {len(vectors):,} items") as report:
-        learnt = _learn(settings, vectors, held_out, model, threads, report)
-        quantizer, centres, cells, validation, extras = learnt
+        report("answering sample queries", 0.0)
+        training, linked = _training(settings, vectors, held_out, model, threads)
+        report("clustering", 0.1)
+        if settings.certified:
+            quantizer, centres, cells = fit_certified(settings, training, model)
+        else:
+            quantizer, centres, cells, extras = _fit(settings, training, model, linked, report)
         report("encoding", 0.45)
-        encoded = quantizer.encode(vectors, centres, threads, cells)
+        reference, encoded = training.reference, quantizer.encode(vectors, centres, threads, cells)
         slots, block_cells = arrange(cells, encoded.scales)
         order, rows = number_rows(slots)
         blocks = Blocks.filled(quantizer.bits, rows, slots, block_cells, encoded)
-        validation = validation.renumbered(rows)
-        del learnt, encoded, cells, slots, rows  # the copy of the vectors sets the peak of memory
+        reference, others = reference.renumbered(rows), training.queries
+        del training, encoded, cells, slots, rows  # the copy of the vectors sets the peak of memory
         table = Table(settings.store.gather(vectors, order), IdMap(ids[order]))
         del order
-        scanner, calibration = _finish(
-            quantizer, centres, blocks, table, validation, extras, threads, report
-        )
-    calibration = calibration._replace(of_items=not len(settings.sample))
-    return State(settings, table, drift, next_id, scanner, calibration)
+        state = State(settings, table, drift, next_id)
+        if settings.certified:
+            return certified_state(state, quantizer, centres, blocks)
+        report("finding neighbours" if extras.lists else "routing", 0.6)
+        scanner = fit_scanner(quantizer, centres, blocks, table, reference, others, extras, threads)
+        report("calibrating", 0.85)
+        of_items = not len(settings.sample)
+        calibration = calibrate(scanner, table, reference, of_items, settings.seed, threads)
+    return replace(state, scanner=scanner, calibration=calibration)
 
 
-def recalibrated(state: State, queries: Array | None, extras: Extras, threads: int) -> State:
-    """The state with its router and curves measured again, on new `queries` or as before.
-
-    Its blocks first get the `extras`, for which they must be new.
-    """
-    scanner, table, previous = state.scanner, state.table, state.calibration
-    if scanner is None or previous is None:
-        return state
-    held = HeldOut.foreign(previous.queries if queries is None else queries[:MAX_VALIDATION])
-    if of_items := queries is None and previous.of_items:
-        rng = np.random.default_rng(state.settings.seed)
-        _, held = draw_validation(table.store, held.queries[:0], rng)
-    with serial_blas(), progress("calibrating") as report:
-        validation = ValidationQueries.without_copies(table.store, held, threads)
-        model = scanner.quantizer, scanner.router.centres
-        scanner, calibration = _finish(
-            *model, scanner.blocks, table, validation, extras, threads, report
-        )
-    drift = state.drift._replace(unchecked=0, churn=0.0)
-    calibration = calibration._replace(of_items=of_items)
-    return replace(state, scanner=scanner, calibration=calibration, drift=drift)
+def extras_for(store: VectorStore | type[VectorStore], dimensions: int, walks: bool) -> Extras:
+    """Sketches for an index that `walks`, or whose vectors take long to read."""
+    return Extras(walks or store.row_bytes(dimensions) >= _MIN_SKETCHED_BYTES, walks)
 
 
-def _finish(
-    quantizer: Quantizer,
-    centres: Centres,
-    blocks: Blocks,
-    table: Table,
-    validation: ValidationQueries,
-    extras: Extras,
-    threads: int,
-    report: Report,
-) -> tuple[Scanner, Calibration]:
-    """Fit the router to filled blocks, add the `extras`, and calibrate."""
-    if extras.sketches:
-        add_sketches(blocks, table, quantizer.space, threads)
-    blocks.fingerprints = fingerprint_table(table.store, blocks.slots)
-    routing = Routing.fit(quantizer, centres, blocks, validation)
-    gauges = fit_gauges(quantizer, routing.router, blocks, table, validation.queries)
-    scanner = Scanner(quantizer, routing.router, gauges, blocks, table.items)
-    if extras.lists:
-        report("finding neighbours", 0.6)
-        add_lists(scanner, routing, table, threads)
-    report("calibrating", 0.9)
-    return scanner, calibrate(scanner, routing, table, validation, threads)
-
-
-def _learn(
-    settings: Settings,
-    vectors: VectorStore,
-    held_out: Array,
-    model: Quantizer | None,
-    threads: int,
-    report: Report,
-) -> _Model:
-    rng, count, stored = (
-        np.random.default_rng(settings.seed),
-        len(vectors),
-        settings.store.has_vectors,
-    )
-    report("answering sample queries", 0.0)
-    fitted, held = draw_validation(vectors, settings.sample, rng)
-    validation = ValidationQueries.without_copies(vectors, held, threads)
-    linked = stored and count >= MIN_TO_WALK and answers_are_linked(vectors, validation, threads)
+def _training(
+    settings: Settings, vectors: VectorStore, held_out: Rows, model: Quantizer | None, threads: int
+) -> tuple[Training, bool]:
+    """What the fits share, and whether a walk could find the answers."""
+    rng, count, stored = np.random.default_rng(settings.seed), len(vectors), settings.store.has_vectors
+    fitted, held, held_rows = draw_reference(vectors, settings.sample, rng)
+    if settings.certified:  # which measures nothing
+        fitted, held, held_rows = np.vstack([fitted, held]), held[:0], held_rows[:0]
+    reference = answer_reference(vectors, held, threads)
+    walkable = stored and count >= MIN_TO_WALK and not settings.certified
+    linked = walkable and answers_are_linked(vectors, reference, threads)
     if model:
         space, subspace = model.space, model.subspace
     else:
         some = vectors.read(rng.choice(count, min(count, _SPACE_ITEMS), replace=False))
         # Lists join items that are near in the space, so it must then keep their geometry.
         space = fit_space(settings.metric, some, fitted, evened=not linked)
-        subspace = Subspace.whole(len(space.gains))
+        subspace = Subspace.whole(space.size)
         if stored:
-            subspace = Subspace.fit(
-                item_places(space, some), query_directions(space, fitted), count, rng
-            )
+            directions = query_directions(space, fitted)
+            subspace = Subspace.fit(item_places(space, some), directions, count, rng)
     marks = np.zeros(count, bool)
-    marks[held_out] = marks[validation.own[validation.own >= 0]] = True
-    report("clustering", 0.1)
-    training = Training(vectors, marks, fitted, validation, space, subspace, rng, threads)
-    partition = best_partition(training, linked)
+    marks[held_out] = marks[held_rows] = marks[reference.barred[reference.barred >= 0]] = True
+    return Training(vectors, marks, fitted, reference, space, subspace, rng, threads), linked
+
+
+def _fit(
+    settings: Settings, training: Training, model: Quantizer | None, linked: bool, report: Report
+) -> tuple[Quantizer, Centres, Cells, Extras]:
+    partition, vectors = best_partition(training, linked), training.vectors
     walks = linked and partition.visits >= _MIN_VISITS_TO_WALK
-    row_bytes = settings.store.row_bytes(vectors.dimensions)
-    # A sketch has a byte for each coordinate, so it saves nothing on a store that has no more.
-    extras = Extras(walks or row_bytes >= max(_MIN_SKETCHED_BYTES, 2 * vectors.dimensions), walks)
+    extras = extras_for(settings.store, vectors.dimensions, walks)
     report("choosing the code", 0.3)
     quantizer = model or _fit_quantizer(settings, partition, extras)
-    return _Model(
-        quantizer, partition.rounded(quantizer.code.metric), partition.cells, validation, extras
-    )
+    assert isinstance(quantizer, FittedQuantizer)
+    centres, cells = partition.rounded(quantizer.code.metric), partition.cells
+    if settings.store.has_vectors:
+        rows = np.sort(training.random_rows(JUDGED_ITEMS))
+        quantizer = quantizer.limited(quantizer.residuals(vectors.read(rows), centres, cells[rows])[1])
+    return quantizer, centres, cells, extras
 
 
 def _fit_quantizer(settings: Settings, partition: Partition, extras: Extras) -> Quantizer:
@@ -203,4 +135,7 @@ def _fit_quantizer(settings: Settings, partition: Partition, extras: Extras) -> 
         bare = _BARE_BITS * training.subspace.rank
         bits = max(bits, min(bare + -bare % 64, _MAX_BARE_BITS))
     queries = query_directions(training.space, training.queries[:_FEW_QUERIES])
-    return Quantizer.of(training.space, training.subspace, tuner.final(power, bits), queries)
+    code = tuner.final(power, bits)
+    decoder = training.subspace.expand(code.decoder)
+    projection = narrowest_projection(decoder, queries, root_mean_product(queries, decoder))
+    return FittedQuantizer(training.space, training.subspace, projection, code)

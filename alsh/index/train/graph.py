@@ -3,119 +3,100 @@
 import numpy as np
 
 from alsh.index.data.blocks import Blocks
-from alsh.index.data.neighbours import FORWARD, INWARD, RELAX, blank_sketches, for_reading, sketch
+from alsh.index.data.sketches import FORWARD, INWARD, SketchArrays, pruned
 from alsh.index.data.store import VectorStore
 from alsh.index.data.table import Table
+from alsh.index.model.sketcher import row_bytes, sketch
 from alsh.index.model.space import item_places
-from alsh.index.recall.routing import Routing
-from alsh.index.recall.validation import ValidationQueries
+from alsh.index.recall.held_out import Answered
 from alsh.index.search.exact import search_exactly
-from alsh.index.search.requests import plain_request
-from alsh.index.search.scan import Method, Scanner
-from alsh.kernels.build.graph import link_all, nearest_slots, prune, squared_lengths
+from alsh.index.search.linking import SlotFinder
+from alsh.index.search.scan import Scanner
+from alsh.kernels.build.graph import link_back
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.projection import Space
 from alsh.kernels.common.scoring import COSINE, L2
-from alsh.kernels.common.sketches import DEGREE
-from alsh.kernels.search.workspace import SearchParams
+from alsh.kernels.common.sketches import DEGREE, Sketcher
+from alsh.support.arrays import Slots
 from alsh.support.buffers import zeros_beside
-from alsh.support.checks import Array, readonly
+from alsh.support.checks import readonly
 from alsh.support.threads import map_spans
 
 MIN_TO_WALK = 16_384  # items; a scan of all their 64 blocks takes as long as a walk
 # On the real sets where walks saved time, 90% of the answers or more were linked.
 _MIN_LINKED = 0.8
 _MAX_LENGTH_SPREAD = 0.1  # of the items' mean length, for the best products to be near the query
-_K, _QUERIES, _SAMPLED = 10, 24, 1024
-# An item's first neighbours come from a scan that reaches this share of a validation query's
-# answers, in blocks and in groups, with this share of the code's noise as its rerank slack.
-_FIRST_LINKS, _FIRST_BLOCKS, _FIRST_GROUPS, _FIRST_SLACK = 16, 0.65, 0.85, 0.3
-# Then come rounds of walks, each with so many candidates and so wide a beam. These found about 85%
-# of each item's nearest sixteen. A third round found 4% more, and no search gained from it.
-_ROUNDS = ((24, 7), (40, 14))
-_SKETCH_SPAN, _SPAN = 256, 1 << 14  # items whose places stay in cache; items between Ctrl-Cs
-_MAX_READ = 1 << 23  # coordinates at a time, since a narrow store makes a copy of them
+_K, _QUERIES, _SAMPLED = 10, 16, 1024
+# Each item is searched for twice: by a scan, and then by a walk along what those scans found. These
+# are the results, the slack, the blocks and the width of each.
+_SEARCHES = ((13, 0.5, 6, 0), (25, 0.3, 1, 12))
+_SKETCH_SPAN, _SPAN = 256, 1024  # items whose places stay in cache; items between Ctrl-Cs
 
 
-def answers_are_linked(vectors: VectorStore, validation: ValidationQueries, threads: int) -> bool:
+def answers_are_linked(vectors: VectorStore, reference: Answered, threads: int) -> bool:
     """Whether a query's answers are among each other's nearest, so that a walk could find them."""
     lengths = np.linalg.norm(vectors.read(slice(None, None, len(vectors) // _SAMPLED + 1)), axis=1)
-    metric = vectors.metric
-    if metric not in (COSINE, L2) and lengths.std() > _MAX_LENGTH_SPREAD * lengths.mean():
+    if vectors.metric not in (COSINE, L2) and lengths.std() > _MAX_LENGTH_SPREAD * lengths.mean():
         return False
-    answers, rows = validation.rows[:_QUERIES, :_K], np.arange(len(vectors))
-    request = plain_request(readonly(vectors.read(answers.ravel())))
-    nearest = search_exactly(vectors, rows, request, DEGREE + 1, threads)[1]
+    answers, items = reference.rows[:_QUERIES, :_K], vectors.items(np.arange(len(vectors)))
+    queries = readonly(vectors.read(answers.ravel()))
+    nearest = search_exactly(vectors, items, queries, DEGREE + 1, threads)[1]
     lists = (nearest.reshape(*answers.shape, 1, -1) == answers[:, None, :, None]).any(axis=3)
     linked = (lists | lists.transpose(0, 2, 1)) & ~np.eye(answers.shape[1], dtype=bool)
     return bool(linked.any(axis=1).mean() >= _MIN_LINKED)
 
 
-def add_sketches(blocks: Blocks, table: Table, space: Space, threads: int) -> None:
-    """Give new blocks a sketch of each row."""
+def sketches_of(blocks: Blocks, table: Table, space: Space, sketcher: Sketcher, threads: int) -> SketchArrays:
+    """A sketch of each row, in its slot."""
     count = len(blocks.codes.planes) * BLOCK
-    blocks.sketches = sketches = blank_sketches(count, table.dimensions, table.store.array)
+    sketches = SketchArrays.blank(count, row_bytes(sketcher), table.store.array)
 
     def fill(start: int, stop: int) -> None:
-        places = item_places(space, table.store.read(slice(start, stop)))
-        slots = blocks.slots[start:stop]
-        sketches.values[slots], sketches.factors[slots] = sketch(places, table.dimensions)
+        places, slots = item_places(space, table.store.read(slice(start, stop))), blocks.slots[start:stop]
+        sketches.levels[slots], sketches.factors[slots] = sketch(sketcher, places)
 
     map_spans(fill, len(table), _SKETCH_SPAN, threads)
+    return sketches
 
 
-def add_lists(scanner: Scanner, routing: Routing, table: Table, threads: int) -> None:
+def add_lists(scanner: Scanner, table: Table, threads: int) -> None:
     """Give new blocks with sketches a list for each slot.
 
-    Slots are taken in order, so the few blocks around them stay in cache.
+    Rows are taken in order, so the few blocks around them stay in cache.
     """
-    sketches = scanner.blocks.sketches
-    every = np.arange(len(sketches.values))
-    squares, found = (
-        squared_lengths(sketches, every),
-        _scan_for_each(scanner, routing, table, threads),
-    )
+    blocks = scanner.blocks
+    every = np.arange(len(blocks.sketches.levels), dtype=np.int32)
 
-    def room(columns: int) -> Array:
-        return zeros_beside(table.store.array, (len(every), columns), np.int32)
+    def own_slots(columns: int) -> Slots:
+        lists = zeros_beside(table.store.array, (len(every), columns), np.int32)
+        lists[:] = every[:, None]
+        return lists
 
-    lists = room(DEGREE)
-    for size, width in _ROUNDS:
-        link_all(found, found, FORWARD, INWARD, lists)
-        rough, found = for_reading(sketches._replace(lists=lists)), room(size)
+    for k, *effort in _SEARCHES:
+        finder, nearest, forward = SlotFinder(scanner, k, *effort), own_slots(k), own_slots(FORWARD)
+        last = k == _SEARCHES[-1][0]
 
-        def refine(start: int, stop: int) -> None:
-            slots = np.arange(start, stop, dtype=np.int32)
-            found[start:stop] = nearest_slots(rough, squares, slots, width, size)  # noqa: B023
+        def search(start: int, stop: int) -> None:
+            slots = blocks.slots[start:stop]
+            nearest[slots] = found = finder.near(table.store.read(slice(start, stop)), slots, 1)  # noqa: B023
+            if last:  # noqa: B023
+                forward[slots] = pruned(table.items, blocks.codes.rows, slots, found)  # noqa: B023
 
-        map_spans(refine, len(every), _SPAN, threads)
-    forward = room(FORWARD)
-
-    def choose(start: int, stop: int) -> None:
-        forward[start:stop] = prune(sketches, every[start:stop], found[start:stop], FORWARD, RELAX)
-
-    map_spans(choose, len(every), _SPAN, threads)
-    link_all(found, forward, FORWARD, INWARD, lists)
-    scanner.blocks.sketches = sketches._replace(lists=lists)
-    scanner.refresh(every[:0], table.items)
+        map_spans(search, len(table), _SPAN, threads)
+        lists = _linked(forward if last else nearest, nearest, own_slots(DEGREE))
+        blocks.sketches = blocks.sketches._replace(lists=lists)
+        scanner.refresh(every[:0], table)
 
 
-def _scan_for_each(scanner: Scanner, routing: Routing, table: Table, threads: int) -> Array:
-    """For each slot, the best that a short scan and their sketches find for its item."""
-    blocks, slots = scanner.blocks, scanner.blocks.slots.astype(np.int64)
-    params = SearchParams(
-        np.quantile(routing.blocks.thresholds[:, :_K], _FIRST_BLOCKS),
-        0.0,
-        _FIRST_SLACK * scanner.quantizer.code.noise,
-        np.quantile(routing.groups.thresholds[:, :_K], _FIRST_GROUPS) if routing.groups else 0.0,
-    )
-    unstored = scanner.around(blocks, table.store.first(0).items(slots))
-    found = zeros_beside(table.store.array, (len(blocks.sketches.values), _FIRST_LINKS), np.int32)
-    found[:] = np.arange(len(found))[:, None]
-    step = min(_SPAN, _MAX_READ // table.dimensions)
-    for start in range(0, len(table), step):
-        span = slice(start, start + step)
-        request = plain_request(readonly(table.store.read(span)))
-        best = unstored.search(request, _FIRST_LINKS, Method(params), threads)[1]
-        found[slots[span]] = np.where(best >= 0, best, slots[span, None])
-    return found
+def _linked(forward: Slots, nearest: Slots, lists: Slots) -> Slots:
+    """Fill `lists`, which start with the `forward` links, and lead back along them where there is room.
+
+    An item that few lists have is hard to reach, so it also enters those of its `nearest`.
+    """
+    count, own = len(lists), lists[:, :1].copy()
+    is_link = forward != own
+    lists[:, : forward.shape[1]] = np.take_along_axis(forward, np.argsort(~is_link, axis=1, kind="stable"), 1)
+    sizes, listed = is_link.sum(axis=1, dtype=np.int32), np.bincount(forward[is_link], minlength=count).astype("i4")
+    for near, wanted in (forward, count), (nearest, INWARD):
+        link_back(near, *near.shape, lists, sizes, listed, wanted)
+    return lists

@@ -7,7 +7,7 @@ import numpy as np
 from alsh.index.data.store import VectorStore
 from alsh.index.model.space import item_places, query_directions, second_moments
 from alsh.index.model.subspace import Subspace
-from alsh.index.recall.validation import ValidationQueries
+from alsh.index.recall.held_out import Answered
 from alsh.kernels.common.projection import Space
 from alsh.support.buffers import zeros_beside
 from alsh.support.checks import Array
@@ -26,11 +26,12 @@ class Training:
     vectors: VectorStore
     held_out: Array
     queries: Array
-    validation: ValidationQueries
+    reference: Answered
     space: Space
     subspace: Subspace
     rng: np.random.Generator
     threads: int
+    depth: int = 10  # the answers of each reference query that a trial counts
 
     def __len__(self) -> int:
         return len(self.vectors)

@@ -46,7 +46,7 @@ class Writes:
             sizes = len(change.ids), len(change.leaving)
             plan = plan_maintenance(Maintenance.of(state), *sizes, next_id, store.has_vectors)
             while self.snapshot.state is state:
-                self.commit(prepare(state, [change], plan, thread_count(self.threads)))
+                self.commit(prepare(state, [change], [plan], thread_count(self.threads)))
             return
         snapshot = self.snapshot
         if len(snapshot.batches) == len(snapshot.plans) > 0:
@@ -98,10 +98,13 @@ class Writes:
             yield self._applied_to_copy(now) if now.batches else now.state
 
     def _applied_to_copy(self, now: Snapshot) -> State:
-        copying = Step.REPACK if now.state.scanner else Step.REFIT
-        plan = now.plans[-1]._replace(step=max(copying, *(one.step for one in now.plans)))
-        changes = [batch.change for batch in now.batches]
-        return prepare(now.state, changes, plan, thread_count(self.threads)).state
+        state, changes, plans = now.state, [batch.change for batch in now.batches], list(now.plans)
+        while changes:
+            copying = Step.REPACK if state.scanner else Step.REFIT
+            plans[-1] = plans[-1]._replace(step=max(copying, *(one.step for one in plans)))
+            state, taken, *_ = prepare(state, changes, plans, thread_count(self.threads))
+            changes, plans = changes[taken:], plans[taken:]
+        return state
 
     def _seal(self) -> int:
         with self.lock.brief:
@@ -127,10 +130,10 @@ class Writes:
                 return
             count = 1 if max(steps) == Step.IN_PLACE else len(steps) - steps[::-1].index(max(steps))
             changes = [batch.change for batch in snapshot.batches[:count]]
-            patch = prepare(snapshot.state, changes, snapshot.plans[count - 1], threads)
+            patch = prepare(snapshot.state, changes, snapshot.plans[:count], threads)
 
             def publish() -> None:
                 if not patch.is_stale(snapshot.state):  # or else the caller's loop tries again
-                    self.snapshot = self.snapshot.settled(patch.apply(), count)
+                    self.snapshot = self.snapshot.settled(patch.apply(), patch.changes)
 
             self.lock.commit(publish)

@@ -5,14 +5,14 @@ with the one assignment that puts a new snapshot in the old one's place.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from alsh.index.data.filter import IdFilter
 from alsh.index.data.idmap import IdMap
 from alsh.index.data.table import Table
-from alsh.index.recall.policy import Drift
+from alsh.index.search.run import Part
+from alsh.index.search.searcher import Searcher
 from alsh.index.state import Settings, State
 from alsh.index.write.changes import Change, Maintenance, plan_maintenance, survivors
 from alsh.support.checks import Array
@@ -59,17 +59,10 @@ class Batch:
         )
 
     @cached_property
-    def state(self) -> State:
-        """Its new items as an index of their own, which is searched exactly."""
+    def searcher(self) -> Searcher:
+        """That of its new items, which is exact."""
         _, vectors, ids = self.change
-        return State(self.settings, Table(vectors, IdMap(ids)), Drift(len(ids)), 0)
-
-
-class Part(NamedTuple):
-    """Some of a snapshot's items: those of a state, but for any that are `hidden`."""
-
-    state: State
-    hidden: IdFilter | None
+        return Searcher(Table(vectors, IdMap(ids)), None, None)
 
 
 class Snapshot:
@@ -128,12 +121,12 @@ class Snapshot:
         """The settled state first, and then each batch that has new items."""
         changes = [batch.change for batch in self.batches]
         leaving = [change.leaving for change in changes if len(change.leaving)]
-        parts = [Part(self.state, IdFilter(np.concatenate(leaving)) if leaving else None)]
+        parts = [Part(self.state.searcher, IdFilter(np.concatenate(leaving)) if leaving else None)]
         stays = survivors(changes) if leaving and len(changes) > 1 else [None] * len(changes)
         for batch, stay in zip(self.batches, stays, strict=True):
             if batch.entering:
                 hidden = None if stay is None or stay.all() else IdFilter(batch.change.ids[~stay])
-                parts.append(Part(batch.state, hidden))
+                parts.append(Part(batch.searcher, hidden))
         return parts
 
     def _pending(self, ids: Array) -> dict[int, Array | None]:
@@ -170,9 +163,9 @@ class Snapshot:
         """Those of all items, in no order."""
         return np.concatenate(
             [
-                state.table.ids[state.everything.under(None, None, hidden).rows]
+                searcher.table.ids[searcher.everything.under(None, None, hidden).rows]
                 if hidden
-                else state.table.ids
-                for state, hidden in self.parts
+                else searcher.table.ids
+                for searcher, hidden in self.parts
             ]
         )

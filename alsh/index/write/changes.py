@@ -18,30 +18,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from alsh.index.data import neighbours
-from alsh.index.data.blocks import Blocks, Encoded, arrange, lengthen, number_rows, shorten
-from alsh.index.data.fingerprints import keys_of
+from alsh.index.data import fingerprints
+from alsh.index.data.blocks import MISFIT, Blocks, Encoded, arrange, number_rows
+from alsh.index.data.sketches import pruned
 from alsh.index.data.store import VectorStore
-from alsh.index.recall.policy import Drift
-from alsh.index.search.linking import sketch_new
+from alsh.index.model.sketcher import sketch
+from alsh.index.model.space import item_places
+from alsh.index.search.linking import candidates_of_new
 from alsh.index.search.scan import Scanner
-from alsh.index.state import State
-from alsh.index.train.build import MIN_TO_SCAN, Extras, fit_index, recalibrated
-from alsh.kernels.common.fingerprints import enter_fingerprints
-from alsh.support.checks import Array
+from alsh.index.state import Drift, State
+from alsh.index.train.build import MIN_TO_SCAN, fit_index
+from alsh.index.train.finish import Extras, recalibrated
+from alsh.support.arrays import Cells, Flags, Ids, Matrix, Packed, Rows, Slots
 from alsh.support.threads import serial_blas
 
-_REPACK_SHARE = 1 / 8  # of the items changed: the codes' summaries and the curves age this fast
+_REPACK_SHARE = 1 / 8  # of the items changed: the blocks and the calibration age this fast
 _REFIT_FACTOR = 2  # by which the items have grown or shrunk: the cells then have the wrong size
-_LINK_K, _LINK_RECALL = 10, 0.9  # the search that finds a new item's neighbours, as a build does
+# Every search scores the misfits, and a refit takes a pass over all items. It comes when there are so
+# many new ones for each root of the number of items, which balances the two.
+_MISFITS_A_ROOT = 4
 
 
 class Change(NamedTuple):
     """Drop the items with the distinct ids `leaving`, and then add `vectors` under unused `ids`."""
 
-    leaving: Array
+    leaving: Ids
     vectors: VectorStore
-    ids: Array
+    ids: Ids
 
 
 class Step(IntEnum):
@@ -85,7 +88,7 @@ def plan_maintenance(
     return Maintenance(count, before.coded, drift, next_id)
 
 
-def survivors(changes: Sequence[Change]) -> list[Array]:
+def survivors(changes: Sequence[Change]) -> list[Flags]:
     """For each change, which of its new items no later one drops."""
     leaving = np.concatenate([change.leaving for change in changes])
     turns = np.repeat(np.arange(len(changes)), [len(change.leaving) for change in changes])
@@ -99,19 +102,24 @@ def survivors(changes: Sequence[Change]) -> list[Array]:
 
 
 class Placement(NamedTuple):
-    """Where the codes of a change go: their slots, and the cells of the new blocks they need."""
+    """Where the codes of a change go: their slots, and the cells of the new blocks they need.
+
+    The items have fingerprints as `keys`, and perhaps `sketches` and `candidates` for their lists.
+    """
 
     encoded: Encoded
-    slots: Array
-    new_cells: Array
-    keys: Array
-    sketches: neighbours.NewSketches | None
+    slots: Slots
+    new_cells: Cells
+    keys: Ids
+    sketches: tuple[Packed, Matrix] | None
+    candidates: Slots | None
 
 
 class Patch(NamedTuple):
-    """The next state, and what is still to be written into its table and its blocks."""
+    """The state after so many changes, and what is still to be written into its table and blocks."""
 
     state: State
+    changes: int = 1
     change: Change | None = None
     placement: Placement | None = None
 
@@ -126,73 +134,85 @@ class Patch(NamedTuple):
 
     def apply(self) -> State:
         """Finish the state. No search may run meanwhile."""
-        state, change, placement = self
-        if change is not None:
-            table, scanner = state.table, state.scanner
-            leaving = table.find(change.leaving)
-            moves = table.delete(leaving)
-            rows = table.append(change.vectors, change.ids)
-            if scanner and placement:
-                freed = scanner.blocks.delete(leaving, *moves)
-                scanner.blocks.insert(rows, placement.slots, placement.new_cells, placement.encoded)
-                enter_fingerprints(scanner.blocks.fingerprints, placement.keys, placement.slots)
-                if placement.sketches:
-                    neighbours.insert(scanner.blocks.sketches, placement.slots, placement.sketches)
-                scanner.refresh(np.append(freed, placement.slots), table.items)
+        state, _, change, placement = self
+        if change is None:
+            return state
+        table, leaving = state.table, state.table.find(change.leaving)
+        moves = table.delete(leaving)
+        rows = table.append(change.vectors, change.ids)
+        if state.scanner and placement:
+            blocks, (encoded, slots, new_cells, keys, sketches, candidates) = state.scanner.blocks, placement
+            freed = blocks.delete(leaving, *moves)
+            blocks.insert(rows, slots, new_cells, encoded)
+            fingerprints.enter(blocks.fingerprints, keys, slots)
+            if sketches:
+                blocks.sketches.levels[slots], blocks.sketches.factors[slots] = sketches
+            if candidates is not None:
+                present = np.where(blocks.holds(candidates), candidates, slots[:, None].astype(np.int32))
+                forward = pruned(table.items, blocks.codes.rows, slots, present)
+                blocks.sketches.link(slots, forward, blocks.codes.planes)
+            state.scanner.refresh(np.append(freed, slots), table)
         return state
 
 
-def prepare(state: State, changes: Sequence[Change], plan: Maintenance, threads: int) -> Patch:
-    """The patch that leads to `plan`. `state` stays as it is.
+def prepare(state: State, changes: Sequence[Change], plans: Sequence[Maintenance], threads: int) -> Patch:
+    """The patch that leads to the last of the changes' `plans`. `state` stays as it is.
 
-    In place, there must be just one change.
+    In place, there must be just one change. The patch takes in only the first few if their misfits
+    call for a refit.
     """
+    plan, scanner = plans[-1], state.scanner
     after = replace(state, drift=plan.drift, next_id=plan.next_id)
     if plan.step == Step.REFIT:
-        kept, _, vectors, ids = _net(state, changes)
-        order = np.argsort(np.append(state.table.ids[kept], ids))
-        whole = state.table.joined(kept, vectors, ids, order)
-        fresh = fit_index(state.settings, whole.store, whole.ids, threads)
-        return Patch(replace(fresh, next_id=plan.next_id))
-    if state.scanner is None:
-        return Patch(replace(after, table=state.table.with_room(plan.items)), changes[0])
+        return Patch(_refitted(after, changes, threads), len(changes))
+    if scanner is None:
+        return Patch(replace(after, table=state.table.with_room(plan.items)), 1, changes[0])
+    parts, misfits = [], state.misfits
+    for change, own in zip(changes, plans, strict=True):
+        with serial_blas():
+            parts.append(scanner.model.quantizer.encode(change.vectors, scanner.model.router.centres, threads))
+        misfits += int(np.count_nonzero(parts[-1].errors >= MISFIT))
+        if misfits > _MISFITS_A_ROOT * max(own.items, MIN_TO_SCAN) ** 0.5 and own.items >= MIN_TO_SCAN:
+            after = replace(state, drift=own.drift, next_id=own.next_id)
+            return Patch(_refitted(after, changes[: len(parts)], threads), len(parts))
+    after = replace(after, misfits=misfits)
     if plan.step == Step.IN_PLACE:
-        return _in_place(after, state.scanner, changes[0], state.drift.churn, threads)
-    packed = _repacked(after, state.scanner, changes, threads)
+        return _in_place(after, scanner, changes[0], parts[0], threads)
+    packed = _repacked(after, scanner, changes, Encoded.joined(parts))
     if state.table.store.has_vectors:
-        return Patch(recalibrated(packed, None, Extras.of(state.scanner.blocks), threads))
+        return Patch(recalibrated(packed, Extras.of(scanner.blocks), threads), len(changes))
     if plan.drift.fitted > state.drift.fitted:
         _warn_of_growth()
-    return Patch(packed)
+    return Patch(packed, len(changes))
 
 
-def _encoded(scanner: Scanner, change: Change, threads: int) -> Encoded:
-    with serial_blas():
-        encoded = scanner.quantizer.encode(change.vectors, scanner.router.centres, threads)
-    return encoded._replace(scales=lengthen(shorten(encoded.scales)))  # as blocks keep them
+def _refitted(state: State, changes: Sequence[Change], threads: int) -> State:
+    kept, _, vectors, ids = _net(state, changes)
+    order = np.argsort(np.append(state.table.ids[kept], ids))
+    whole = state.table.joined(kept, vectors, ids, order)
+    fresh = fit_index(state.settings, whole.store, whole.ids, threads)
+    return replace(fresh, drift=state.drift, next_id=state.next_id)
 
 
-def _in_place(state: State, scanner: Scanner, change: Change, churn: float, threads: int) -> Patch:
-    assert state.calibration
-    table, leaving = state.table, state.table.find(change.leaving)
-    if table.store.has_vectors:
-        left = VectorStore(table.metric, table.store.read(leaving))
-        churn += state.calibration.churn(change.vectors) + state.calibration.churn(left)
-    encoded, sketches = _encoded(scanner, change, threads), None
+def _in_place(state: State, scanner: Scanner, change: Change, encoded: Encoded, threads: int) -> Patch:
+    table, leaving, model = state.table, state.table.find(change.leaving), scanner.model
     slots, new_cells = scanner.blocks.find_room(encoded, leaving)
-    if Extras.of(scanner.blocks).sketches:
-        params = state.calibration.curves.point(_LINK_K, _LINK_RECALL).params
-        sketches = sketch_new(scanner, table, change.vectors, slots, params, threads)
+    extras, sketches, candidates = Extras.of(scanner.blocks), None, None
+    if extras.sketches:
+        places = item_places(model.quantizer.space, change.vectors.read(slice(None)))
+        sketches = sketch(model.sketcher, places)
+    if extras.lists and len(slots):
+        candidates = candidates_of_new(scanner, change.vectors, slots, threads)
     table = table.with_room(len(table) + len(change.ids) - len(leaving))
     blocks = scanner.blocks.with_room(scanner.blocks.count + len(new_cells), table.capacity)
     if blocks is not scanner.blocks:
-        scanner = scanner.around(blocks, table.items)
-    after = replace(state, table=table, scanner=scanner, drift=state.drift._replace(churn=churn))
-    placement = Placement(encoded, slots, new_cells, keys_of(change.vectors), sketches)
-    return Patch(after, change, placement)
+        scanner = Scanner(model, blocks, table)
+    keys = fingerprints.keys_of(change.vectors)
+    placement = Placement(encoded, slots, new_cells, keys, sketches, candidates)
+    return Patch(replace(state, table=table, scanner=scanner), 1, change, placement)
 
 
-def _net(state: State, changes: Sequence[Change]) -> tuple[Array, Array, VectorStore, Array]:
+def _net(state: State, changes: Sequence[Change]) -> tuple[Rows, Flags, VectorStore, Ids]:
     """The rows that the changes keep; which of their new items stay; and those, with their ids."""
     rows = state.table.find(np.concatenate([change.leaving for change in changes]))
     kept, stay = np.delete(np.arange(len(state.table)), rows[rows >= 0]), survivors(changes)
@@ -212,10 +232,9 @@ def _warn_of_growth() -> None:
     )
 
 
-def _repacked(state: State, scanner: Scanner, changes: Sequence[Change], threads: int) -> State:
+def _repacked(state: State, scanner: Scanner, changes: Sequence[Change], new: Encoded) -> State:
     """A changed copy, with the codes in new, full blocks and the rows in the order of the slots."""
     kept, staying, vectors, ids = _net(state, changes)
-    new = Encoded.joined([_encoded(scanner, change, threads) for change in changes])
     new = Encoded(*(array[staying] for array in new))
     encoded = Encoded.joined([scanner.blocks.encoded(kept), new])
     by_id = np.argsort(np.append(state.table.ids[kept], ids))
@@ -224,4 +243,4 @@ def _repacked(state: State, scanner: Scanner, changes: Sequence[Change], threads
     order, rows = number_rows(slots)
     blocks = Blocks.filled(scanner.blocks.bits, rows, slots, block_cells, encoded)
     table = state.table.joined(kept, vectors, ids, order)
-    return replace(state, table=table, scanner=scanner.around(blocks, table.items))
+    return replace(state, table=table, scanner=Scanner(scanner.model, blocks, table))

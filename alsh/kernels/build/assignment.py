@@ -38,7 +38,7 @@ def best_columns(products: Array, offsets: Array, count: int) -> tuple[Array, Ar
                 value = products[row, column] + offsets[column]
                 if value > kept[0]:
                     replace_worst(kept, labels, count, value, column)
-        sort_best_first(kept, labels)
+        sort_best_first(kept, labels, count)
     return values, columns
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from alsh.kernels.common.counters import BLOCK, WORDS
-from alsh.kernels.jit import kernel
+from alsh.kernels.common.structs import BytePtr, Int64Ptr
+from alsh.kernels.jit import kernel, pointer_kernel
 from alsh.support.checks import Array
 
 
@@ -23,12 +24,13 @@ def pack_signs(values: Array) -> Array:
     return codes
 
 
-@kernel
-def write_planes(planes: Array, slots: Array, codes: Array) -> None:
+@pointer_kernel
+def write_planes(planes: Int64Ptr, bits: int, slots: Int64Ptr, codes: BytePtr, count: int) -> None:
     """Put each packed code in its slot of (blocks, bits + 1, WORDS), and a 1 in the last plane."""
-    for row in range(len(slots)):
-        block, word, place = slots[row] // BLOCK, slots[row] // 64 % WORDS, slots[row] % 64
-        for bit in range(planes.shape[1] - 1):
-            value = np.int64(codes[row, bit >> 3] >> (7 - (bit & 7))) & 1
-            planes[block, bit, word] = planes[block, bit, word] & ~(1 << place) | value << place
-        planes[block, -1, word] |= 1 << place
+    for row in range(count):
+        slot, code = slots[row], codes[row * (bits + 7 >> 3) :]
+        words, place = planes[slot // BLOCK * (bits + 1) * WORDS + slot // 64 % WORDS :], slot % 64
+        for bit in range(bits):
+            value = np.int64(code[bit >> 3] >> (7 - (bit & 7))) & 1
+            words[bit * WORDS] = words[bit * WORDS] & ~(1 << place) | value << place
+        words[bits * WORDS] |= 1 << place

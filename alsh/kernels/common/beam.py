@@ -1,41 +1,45 @@
 """The best few slots so far, in order, of which a walk expands each once."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from alsh.kernels.common.lanes import count_ones, lanes_at_least, load, splat, store
+from alsh.kernels.common.structs import FloatPtr, Int32Ptr, Real, Struct, real
 from alsh.kernels.jit import step
-from alsh.support.checks import Array
 
-BEAM_SPARE = 16  # the arrays have so many places beyond the beam's size
+BEAM_SPARE = 48  # the arrays have so many places beyond the beam's greatest size
+_COUNTED = 64  # places among which a new one is found by counting, which never mispredicts a branch
 
 
-class Beam(NamedTuple):
-    """Falling `scores`, with -inf in empty places. A slot is inverted once it is expanded."""
+class Beam(Struct):
+    """`size` falling `scores`, with -inf in empty places. A slot is inverted once it is expanded."""
 
-    scores: Array
-    slots: Array
+    scores: FloatPtr
+    slots: Int32Ptr
+    size: int = 0
 
 
 @step
-def clear_beam(beam: Beam, size: int) -> None:
-    for start in range(0, size, 16):
-        store(beam.scores, start, splat(np.float32(-np.inf), 16))
+def widen_beam(beam: Beam, size: int) -> None:
+    """Add empty places, up to a size that is no smaller."""
+    for start in range(beam.size, size + 16, 16):
+        store(beam.scores, start, splat(real(-np.inf), 16))
         store(beam.slots, start, splat(np.int32(-1), 16))
+    beam.size = size
 
 
 @step
-def enter_beam(beam: Beam, size: int, score: np.float32, slot: int) -> int:
-    """Insert a slot whose score is above the last of `size`, and return its place.
-
-    The place is counted, since a search for it would mispredict a branch every time.
-    """
-    place = 0
-    for start in range(0, size, 16):
-        place += count_ones(lanes_at_least(load(beam.scores, start, 16), splat(score, 16)))
+def enter_beam(beam: Beam, score: Real, slot: int) -> int:
+    """Insert a slot whose score is above the last, and return its place."""
+    scores, slots, size = beam.scores, beam.slots, beam.size
+    low, span = 0, size
+    while span > _COUNTED:
+        low += span >> 1 if scores[low + (span >> 1)] >= score else 0
+        span -= span >> 1
+    place = low
+    for start in range(low, low + span, 16):
+        place += count_ones(lanes_at_least(load(scores, start, 16), splat(score, 16)))
     for start in range(place + ((size - 1 - place) & -16), place - 1, -16):
-        store(beam.scores, start + 1, load(beam.scores, start, 16))
-        store(beam.slots, start + 1, load(beam.slots, start, 16))
-    beam.scores[np.uint32(place)], beam.slots[np.uint32(place)] = score, slot
+        store(scores, start + 1, load(scores, start, 16))
+        store(slots, start + 1, load(slots, start, 16))
+    scores[place], slots[place] = score, slot
     return place

@@ -28,9 +28,9 @@ def replace_worst(scores: Array, labels: Array, size: int, score: Any, label: in
 
 
 @step
-def sort_best_first(scores: Array, labels: Array) -> None:
-    """Turn a heap of pairs into a ranking."""
-    for size in range(len(scores) - 1, 0, -1):
+def sort_best_first(scores: Array, labels: Array, count: int) -> None:
+    """Turn a heap of `count` pairs into a ranking."""
+    for size in range(count - 1, 0, -1):
         score, label = scores[size], labels[size]
         scores[size], labels[size] = scores[0], labels[0]
         replace_worst(scores, labels, size, score, label)

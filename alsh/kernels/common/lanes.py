@@ -2,7 +2,8 @@
 
 They are generic LLVM vectors, which compile for any target. The few x86 instructions that LLVM
 does not find by itself sit behind a feature test, and give the same bits as the generic form.
-Indices count elements from the start of a contiguous array of any rank, and are not checked.
+Indices count elements from a pointer, or from the start of a contiguous array of any rank, and are
+not checked.
 """
 
 import operator
@@ -22,10 +23,13 @@ _I1, _I8, _I16, _I32, _I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTER = 16 if "+avx512bw" in _FEATURES else 8
 HALVES, BYTES = 2 * REGISTER, 4 * REGISTER  # its lanes of 16 and of 8 bits
-INT8_HEAD = 8
 
 # For each byte, the places of its set bits and then those of the others.
 SET_BITS = np.array([sorted(range(8), key=lambda i: ~byte >> i & 1) for byte in range(256)], "u1")
+_BYTE_PRODUCTS = {
+    8: ("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
+    16: ("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
+}
 
 
 class Lanes(types.Type):
@@ -52,13 +56,19 @@ def _has(context: Any, feature: str) -> bool:
     return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
 
 
+def _is_arm(context: Any) -> bool:
+    return context.codegen().magic_tuple()[0].startswith(("aarch64", "arm64"))
+
+
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    data, array = values[0], signature.args[0]
+    if isinstance(array, types.Array):
+        data = context.make_array(array)(context, builder, data).data
     return builder.bitcast(builder.gep(data, [values[1]]), kind.as_pointer())
 
 
@@ -301,15 +311,24 @@ def lanes_at_least(typing: Any, left: Any, right: Any) -> Any:
 
 
 @_instruction
-def keep_between(typing: Any, lanes: Any, low: Any, high: Any) -> Any:
-    """The lanes with `low <= lane < high`, and zeros in place of the others."""
+def square_root(typing: Any, lanes: Any) -> Any:
+    """That of each float32 lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        above = _compare(builder, lanes, ">=", values[0], values[1])
-        inside = builder.and_(above, _compare(builder, lanes, "<", values[0], values[2]))
-        return builder.select(inside, values[0], ir.Constant(values[0].type, None))
+        return _call(builder, f"llvm.sqrt.v{lanes.count}f32", values[0].type, values[0])
 
-    return lanes(lanes, lanes, lanes), emit
+    return lanes(lanes), emit
+
+
+@_instruction
+def swap_lanes(typing: Any, lanes: Any, distance: Any) -> Any:
+    """Lane `i ^ distance` (a constant) in each lane i."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = [lane ^ distance.literal_value for lane in range(lanes.count)]
+        return _pick(builder, values[0], values[0], places)
+
+    return lanes(lanes, distance), emit
 
 
 @_instruction
@@ -335,6 +354,16 @@ def total(typing: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _fold(builder, values[0], builder.fadd if lanes.real else builder.add)
+
+    return lanes.dtype(lanes), emit
+
+
+@_instruction
+def first_lane(typing: Any, lanes: Any) -> Any:
+    """The value of lane 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(values[0], _I32(0))
 
     return lanes.dtype(lanes), emit
 
@@ -417,51 +446,97 @@ def add_pair_products(typing: Any, sums: Any, left: Any, right: Any) -> Any:
             return builder.add(values[0], _call(builder, "llvm.x86.avx2.pmadd.wd", kind, x, y))
         wide = ir.VectorType(_I32, 2 * left.count)
         products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
-        even, odd = (_pick(builder, products, products, range(i, wide.count, 2)) for i in (0, 1))
-        return builder.add(values[0], builder.add(even, odd))
+        return builder.add(values[0], _pair_sums(builder, products, _I32))
 
     return left(left, left, left), emit
 
 
 @_instruction
-def load_stored(typing: Any, vectors: Any, row: Any, column: Any, count: Any, dtype: Any) -> Any:
-    """`count` (a constant) coordinates of a stored vector, from `column` on, as float32.
-
-    `vectors` has the bytes of rows of `dtype`: float32; or uint16, the bits of finite float16,
-    which numba lacks; or int8, after `INT8_HEAD` bytes for their float32 scale and offset.
-    """
-    stored = Lanes(dtype.instance_type, count.literal_value)
-    result, head = Lanes(types.float32, stored.count), INT8_HEAD * (stored.dtype == types.int8)
+def add_byte_products(typing: Any, sums: Any, levels: Any, weights: Any) -> Any:
+    """Each int32 lane holds four bytes: add the products of `levels`, which are from 0 to 127, with
+    the signed `weights` to `sums`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        array = context.make_array(vectors)(context, builder, values[0])
-        width = builder.extract_value(array.shape, 1)
-        start = builder.gep(array.data, [builder.mul(values[1], width)])
+        kind, count = values[0].type, sums.count
+        x, y = (builder.bitcast(value, ir.VectorType(_I8, 4 * count)) for value in values[1:])
+        if _has(context, "avx512vnni"):
+            return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * count}", kind, *values)
+        if _has(context, "avx512bw" if count == 16 else "avx2"):
+            names = _BYTE_PRODUCTS[count]
+            pairs = _call(builder, names[0], ir.VectorType(_I16, 2 * count), x, y)
+            ones = pairs.type([1] * (2 * count))
+            return builder.add(values[0], _call(builder, names[1], kind, pairs, ones))
+        if _has(context, "dotprod"):
+            return _by_quads(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", values[0], x, y)
+        # Two products fit 16 bits, and the sums of neighbouring lanes are one instruction on ARM.
+        products = builder.mul(*(builder.sext(one, ir.VectorType(_I16, 4 * count)) for one in (x, y)))
+        return builder.add(values[0], _pair_sums(builder, _pair_sums(builder, products, _I16), _I32))
 
-        def read(index: Any, kind: Any) -> Any:
-            address = builder.bitcast(builder.gep(start, [index]), kind.as_pointer())
-            return builder.load(address, align=1)
-
-        column = builder.mul(values[2], _I64(stored.dtype.bitwidth // 8))
-        raw = read(builder.add(column, _I64(head)), context.get_value_type(stored))
-        reals = context.get_value_type(result)
-        if not head:
-            return raw if stored.real else _from_halves(context, builder, raw, reals)
-        terms = read(_I64(0), ir.VectorType(reals.element, 2))
-        scale, offset = (_pick(builder, terms, terms, [i] * stored.count) for i in (0, 1))
-        return builder.fadd(builder.fmul(builder.sitofp(raw, reals), scale), offset)
-
-    return result(vectors, types.intp, types.intp, count, dtype), emit
+    return sums(sums, sums, sums), emit
 
 
-def _from_halves(context: Any, builder: Any, halves: Any, reals: Any) -> Any:
-    count, words = reals.count, ir.VectorType(_I32, reals.count)
-    if _has(context, "f16c"):
-        return builder.fpext(builder.bitcast(halves, ir.VectorType(ir.HalfType(), count)), reals)
-    # Move sign, exponent and fraction into place, then mend the exponent's bias.
-    moved = builder.shl(builder.sext(halves, words), words([13] * count))
-    moved = builder.and_(moved, words([0x8FFFE000 - (1 << 32)] * count))
-    return builder.fmul(builder.bitcast(moved, reals), reals([2.0**112] * count))
+def _pair_sums(builder: Any, vector: Any, element: Any) -> Any:
+    """The sums of neighbouring lanes, as lanes of `element`."""
+    count = vector.type.count
+    halves = [_pick(builder, vector, vector, range(first, count, 2)) for first in (0, 1)]
+    if element != vector.type.element:
+        halves = [builder.sext(half, ir.VectorType(element, count // 2)) for half in halves]
+    return builder.add(*halves)
+
+
+def _by_quads(builder: Any, name: str, *vectors: Any) -> Any:
+    """An ARM instruction of 128 bits, on each half of vectors of 256."""
+    halves = []
+    for half in (0, 1):
+        sizes = [vector.type.count // 2 for vector in vectors]
+        parts = [
+            _pick(builder, vector, vector, range(half * size, (half + 1) * size))
+            for vector, size in zip(vectors, sizes, strict=True)
+        ]
+        halves.append(_call(builder, name, parts[0].type, *parts))
+    return _pick(builder, *halves, range(vectors[0].type.count))
+
+
+@_instruction
+def load_first(typing: Any, array: Any, index: Any, count: Any, dtype: Any) -> Any:
+    """16 lanes of `dtype` from an element on: the first `count` are read, and the others are 0."""
+    lanes = Lanes(dtype.instance_type, 16)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(lanes)
+        address = _address(context, builder, signature, values, kind)
+        partial = builder.icmp_signed("<", values[2], _I64(16))
+        with builder.if_else(partial, likely=False) as (some, every):
+            with some:
+                marks = _truths(builder, builder.sub(builder.shl(_I64(1), values[2]), _I64(1)), 16)
+                name = f"llvm.masked.load.v16{'f' if lanes.real else 'i'}{lanes.dtype.bitwidth}.p0"
+                first = _call(builder, name, kind, address, _I32(1), marks, kind(None)), builder.block
+            with every:
+                second = builder.load(address, align=1), builder.block
+        result = builder.phi(kind)
+        result.add_incoming(*first)
+        result.add_incoming(*second)
+        return result
+
+    return lanes(array, types.intp, types.intp, dtype), emit
+
+
+@_instruction
+def from_float16(typing: Any, halves: Any) -> Any:
+    """Lanes of uint16 that have the bits of finite float16, which numba lacks, as float32."""
+    result, count = Lanes(types.float32, halves.count), halves.count
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        reals, words = context.get_value_type(result), ir.VectorType(_I32, count)
+        if _has(context, "f16c") or _is_arm(context):
+            floats = builder.bitcast(values[0], ir.VectorType(ir.HalfType(), count))
+            return builder.fpext(floats, reals)
+        # Move sign, exponent and fraction into place, then mend the exponent's bias.
+        moved = builder.shl(builder.sext(values[0], words), words([13] * count))
+        moved = builder.and_(moved, words([0x8FFFE000 - (1 << 32)] * count))
+        return builder.fmul(builder.bitcast(moved, reals), reals([2.0**112] * count))
+
+    return result(halves), emit
 
 
 @intrinsic

@@ -4,8 +4,9 @@ import numpy as np
 
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.lanes import count_ones, peek
-from alsh.kernels.jit import kernel, stage, step
-from alsh.kernels.search.routing import Routes
+from alsh.kernels.common.structs import FloatPtr, Int64Ptr
+from alsh.kernels.jit import kernel, pointer_kernel
+from alsh.kernels.search.layout import Routes
 from alsh.support.checks import Array
 
 
@@ -43,40 +44,18 @@ def mark_listed(mask: Array, slots: Array, ids: Array, listed: Array, first: int
     return int(count)
 
 
-@kernel
-def id_range(ids: Array) -> tuple[int, int]:
-    """The least and the greatest of some ids, in less time than NumPy takes to start on either."""
-    least = greatest = ids[0]
-    for index in range(len(ids)):
-        least, greatest = min(least, peek(ids, index)), max(greatest, peek(ids, index))
-    return least, greatest
-
-
-@step
-def admits(allowed: Array, excluded: Array, slot: int) -> bool:
-    """Whether a slot is in the mask `allowed`, if there is one, and not among the `excluded`."""
-    low, high = 0, len(excluded)
-    while low < high:
-        middle = (low + high) >> 1
-        if peek(excluded, middle) < slot:
-            low = middle + 1
-        else:
-            high = middle
-    if low < len(excluded) and peek(excluded, low) == slot:
-        return False
-    return len(allowed) == 0 or peek(allowed, slot >> 6) >> (slot & 63) & 1 == 1
-
-
-@stage
-def count_fills(routes: Routes, used: Array, allowed: Array, fills: Array, groups: Array) -> None:
-    """Write the share of its slots that a mask admits for each of the routes' blocks, and their
-    sum for each group. `used` has the shares without a mask."""
-    for index in range(len(fills)):
-        first, count = peek(routes.blocks, index) * WORDS, 0
+@pointer_kernel
+def count_fills(
+    routes: Routes, used: FloatPtr, mask: Int64Ptr, fills: FloatPtr, groups: FloatPtr
+) -> None:
+    """Write the share of its slots that a mask admits for each of the routes' blocks, and their sum
+    for each group. `used` has the shares without a mask."""
+    for index in range(routes.blocks.count):
+        words, count = mask[routes.blocks.names[index] * WORDS :], 0
         for word in range(WORDS):
-            count += count_ones(peek(allowed, first + word))
-        fills[index] = count / BLOCK if peek(used, index) > 0 else 0
-    for group in range(len(groups)):
+            count += count_ones(words[word])
+        fills[index] = count / BLOCK if used[index] > 0 else 0
+    for group in range(routes.groups.count):
         groups[group] = 0
         for index in range(routes.starts[group], routes.starts[group + 1]):
-            groups[group] += peek(fills, index)
+            groups[group] += fills[index]

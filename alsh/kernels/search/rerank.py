@@ -1,86 +1,91 @@
 """From a shortlist to true scores."""
 
-from typing import Any
-
 import numpy as np
 
-from alsh.kernels.common.heaps import is_worse
-from alsh.kernels.common.lanes import peek
-from alsh.kernels.common.scoring import Items, fetch_row, score_four
+from alsh.kernels.common.counters import BLOCK
+from alsh.kernels.common.fingerprints import home
+from alsh.kernels.common.heaps import is_worse, replace_worst
+from alsh.kernels.common.scoring import fetch_row, score_four
+from alsh.kernels.common.structs import Int64Ptr, Real, on_stack, real
 from alsh.kernels.jit import stage, step
-from alsh.kernels.search.routing import select
-from alsh.kernels.search.shortlist import Shortlist
-from alsh.support.checks import Array
+from alsh.kernels.search.exact import is_listed
+from alsh.kernels.search.layout import Admitted, Layout
+from alsh.kernels.search.ordering import select
+from alsh.kernels.search.workspace import Query, Shortlist, Workspace
 
+_TIE = 1e-6  # an item that beats the last by this share, or less, is no progress
 _AHEAD = 8  # rows that are on their way from memory
 
 
 @step
-def insert_result(scores: Array, ids: Array, state: Any, value: np.float32, label: int) -> None:
-    """Add a result to a query's ranking, unless it is there: a walk may find an item again.
-
-    Results come nearly in order, so few have to move.
-    """
-    place = found = int(state.found)
-    while place > 0 and is_worse(peek(scores, place - 1), peek(ids, place - 1), value, label):
-        place -= 1
-    if place == len(scores) or (place > 0 and peek(ids, place - 1) == label):
-        return
-    for moved in range(min(found, len(scores) - 1), place, -1):
-        scores[np.uint32(moved)], ids[np.uint32(moved)] = (
-            peek(scores, moved - 1),
-            peek(ids, moved - 1),
-        )
-    scores[place], ids[place] = value, label
-    state.found, state.taken = min(found + 1, len(scores)), state.taken + 1
+def as_estimate(query: Query, score: Real) -> Real:
+    return real((score - query.shift) / query.factor)
 
 
 @stage
-def rerank(
-    items: Items,
-    rows: Array,
-    query: Array,
-    state: Any,
-    shortlist: Shortlist,
-    scratch: tuple[Array, Array],
-    results: tuple[Array, Array],
-) -> None:
-    """Empty the shortlist into the (scores, ids) so far.
+def rerank(layout: Layout, shortlist: Shortlist, sketched: bool, work: Workspace) -> None:
+    """Empty a shortlist into the results, the most promising first.
 
-    An entry is scored if its ceiling reaches the k-th best true score. `rows` has each slot's row.
-    Without vectors, ceilings stand in for true scores.
+    An entry is scored if its ceiling reaches the last result so far. Without vectors, ceilings stand
+    in for true scores.
     """
-    (order, sorting), (scores, ids) = scratch, results
-    shift, factor = state.shift, state.factor
-    ceilings, places = shortlist.ceilings, shortlist.slots
-    for entry in range(state.size):
-        places[entry] = peek(rows, places[entry])
-    count = select(ceilings, state.size, state.threshold, order, sorting)
-    stored, last = len(items.vectors) > 0, len(scores) - 1
-    waiting, values, bounds = sorting[:4], shortlist.floors[:4], shortlist.floors[4:8]
-    fetched = index = 0
+    items, query, results, order = layout.items, work.query, work.results, work.order
+    ceilings, rows, scores, ids = shortlist.ceilings, work.sorting, results.scores, results.ids
+    count = select(ceilings, shortlist.size, query.cutoff, order, work.sorting)
+    for index in range(count):
+        rows[index] = layout.codes.rows[shortlist.slots[order[index]]]
+    waiting, entries = on_stack(np.int32, 4), on_stack(np.int32, 4)
+    values, shift, factor = on_stack(np.float32, 4), query.shift, query.factor
+    fetched = index = entered = scored = 0
+    best = real(-np.inf)
     while index < count:
         while fetched < min(count, index + _AHEAD):
-            fetch_row(items, peek(places, peek(order, fetched)))
+            if real(shift + factor * ceilings[order[fetched]]) >= scores[0]:
+                fetch_row(items, rows[fetched])
             fetched += 1
         taken = 0
         while taken < 4 and index < count:
-            entry = peek(order, index)
-            waiting[taken], values[taken] = (
-                peek(places, entry),
-                shift + factor * peek(ceilings, entry),
-            )
-            taken += values[taken] >= peek(scores, last)
-            index += 1
-        for place in range(4):
-            bounds[place] = values[place]
-        if stored and taken:
-            for spare in range(1, 4):
-                waiting[spare] = waiting[spare if spare < taken else 0]
-            score_four(items, waiting, query, values)
-            state.rows += taken
+            waiting[taken], entries[taken] = rows[index], order[index]
+            values[taken] = shift + factor * ceilings[order[index]]
+            taken, index = taken + (values[taken] >= scores[0]), index + 1
+        if items.itemsize and taken:
+            for spare in range(taken, 4):
+                waiting[spare] = waiting[0]
+            score_four(items, waiting, query.vector, values)
+            scored += taken
         for place in range(taken):
-            if values[place] >= peek(scores, last):
-                state.underrated += values[place] > bounds[place]
-                insert_result(scores, ids, state, values[place], peek(items.ids, waiting[place]))
-    state.size = 0
+            value, label = values[place], items.ids[waiting[place]]
+            if value >= results.goal:
+                results.found[shortlist.rounds[entries[place]] if sketched else query.round] += 1
+            if is_worse(scores[0], ids[0], value, label):
+                entered, best = entered + (value - scores[0] > _TIE * abs(value)), max(best, value)
+                replace_worst(scores, ids, results.size, value, label)
+    shortlist.size = shortlist.rising = 0
+    query.rows += scored
+    if not sketched:
+        query.taken += entered
+        query.best = max(query.best, as_estimate(query, best))
+        query.cutoff = query.threshold = as_estimate(query, scores[0])
+
+
+@stage
+def offer_equals(
+    layout: Layout, admitted: Admitted, key: int, barred: Int64Ptr, count: int, work: Workspace
+) -> None:
+    """Score the admitted items whose fingerprint is the query's `key`, but for `count` barred ids."""
+    table, size, results = layout.fingerprints, layout.fingerprint_count, work.results
+    rows, values, place = on_stack(np.int32, 4), on_stack(np.float32, 4), home(size, key)
+    for _ in range(size):
+        entry, place = table[place], place + 1 if place + 1 < size else 0
+        slot = entry & 0xFFFFFFFF
+        if entry < 0:
+            break
+        if entry >> 32 != key or slot >= layout.codes.blocks * BLOCK:
+            continue
+        if admitted.mask[slot >> 6] >> (slot & 63) & 1:
+            rows[0] = rows[1] = rows[2] = rows[3] = layout.codes.rows[slot]
+            score_four(layout.items, rows, work.query.vector, values)
+            label = layout.items.ids[rows[0]]
+            known = is_listed(results.ids, results.size, label) or is_listed(barred, count, label)
+            if not known and is_worse(results.scores[0], results.ids[0], values[0], label):
+                replace_worst(results.scores, results.ids, results.size, values[0], label)

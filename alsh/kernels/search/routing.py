@@ -1,179 +1,211 @@
-"""Which blocks a query visits, and in what order.
+"""Which blocks a query visits next.
 
 A large index has its cells in groups. A query rates the groups first, and then only the blocks of
-the best. The blocks of one group are a run, which is filled up to a multiple of 16 with empty ones.
+those that it opens. Both kinds are `Candidates`, which are rated and taken in the same way.
 """
-
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from alsh.kernels.common.lanes import (
-    convert,
     count_ones,
+    first_lane,
+    lane_numbers,
     lanes_at_least,
     largest,
     load,
     maximum,
-    peek,
-    reinterpret,
+    minimum,
     splat,
     store,
+    store_marked,
     total,
     trailing_zeros,
     where_bits,
 )
-from alsh.kernels.common.projection import Projection
+from alsh.kernels.common.projection import project
+from alsh.kernels.common.structs import FloatPtr, Int32Ptr, Real, real
 from alsh.kernels.jit import stage, step
-from alsh.support.checks import Array
+from alsh.kernels.search.layout import Admitted, Layout, Level
+from alsh.kernels.search.ordering import log_two, power_of_two, reals
+from alsh.kernels.search.workspace import Candidates, Query, Workspace
 
-CLOSED = -3e38  # the priority of a block that has nothing to return
-OPEN = -1e38  # every other priority is above this
-BUCKETS = 32  # of `select`
+CLOSED = -3e38  # the priority of a candidate that is taken, or has nothing to return
+OPEN = -1e30  # every other priority is at least this
 # The length of a query's weights is taken to be at least this, and this share of its largest base.
 MIN_LENGTH, MIN_LENGTH_SHARE = 1e-20, 1e-6
-
-
-class Routes(NamedTuple):
-    """`top` has the groups' centres, with `group_cells` of the `centres` in each. Without groups
-    that number is 0, and `top` has all the centres.
-
-    Group i has the run from `starts[i]` to `starts[i + 1]` of the `blocks`, and of their `cells`,
-    greatest scales (`spreads`), typical `scales` and `terms`. `least` and `greatest` are scales by
-    a block's number.
-
-    `terms` and the `groups`' terms have three rows. With g the query's product with the centre and
-    `best` the largest g, both in lengths of the query's weights, a priority is
-    `terms[0] * g + terms[1] * best + terms[2]`.
-    """
-
-    top: Projection
-    centres: Projection
-    group_cells: int
-    groups: Array
-    starts: Array
-    blocks: Array
-    cells: Array
-    spreads: Array
-    scales: Array
-    terms: Array
-    least: Array
-    greatest: Array
+# The fitted priority misleads a query that is unlike those of the fit. Its blocks go by their base
+# plus so many deviations, and the odds double so many times for each usual deviation.
+_DEVIATIONS, _DOUBLINGS = 2.0, 2.5
+# Groups are opened until those left have this share of the odds of the blocks that are left. As a
+# group costs as much as a few blocks, they are at most so many and one for so many blocks.
+_GROUP_ODDS, _FIRST_GROUPS, _BLOCKS_A_GROUP = 0.3, 3, 1.5
 
 
 @step
-def gather_bases(cells: Array, start: int, stop: int, products: Array, bases: Array) -> None:
-    """Copy the product with its centre for each block of a run."""
+def _clear(candidates: Candidates) -> None:
+    candidates.count = candidates.open = candidates.taken = 0
+    candidates.total = candidates.left = 0.0
+    candidates.best_base = candidates.bound = CLOSED
+
+
+@step
+def _gather(level: Level, start: int, stop: int, products: FloatPtr, bases: FloatPtr) -> Real:
+    """Copy the product with its centre for each of a run. Returns the largest."""
+    cells, highs = level.cells[start:], reals(CLOSED)
     for index in range(stop - start):
-        bases[np.uint32(index)] = peek(products, peek(cells, start + index))
-
-
-@step
-def extremes(values: Array, count: int) -> tuple[float, float]:
-    """The largest of a multiple of 16 values, and the largest size."""
-    high = low = splat(np.float32(CLOSED), 16)
-    for start in range(0, count, 16):
-        some = load(values, start, 16)
-        high, low = maximum(some, high), maximum(splat(np.float32(0), 16) - some, low)
-    return largest(high), largest(maximum(high, low))
-
-
-@step
-def count_from(values: Array, count: int, bound: np.float32) -> int:
-    """How many values reach `bound`. They can be read to a multiple of 16."""
-    reached = 0
-    for at in range(0, count, 16):
-        reached += count_ones(lanes_at_least(load(values, at, 16), splat(np.float32(bound), 16)))
-    return reached
-
-
-@step
-def rate_run(
-    terms: Array,
-    fills: Array,
-    start: int,
-    stop: int,
-    bases: Array,
-    best: float,
-    length: float,
-    priorities: Array,
-) -> None:
-    """Write the priorities of a run, from its `bases`."""
-    inverse, pull = splat(np.float32(1 / length), 16), splat(np.float32(best / length), 16)
-    for at in range(start, stop, 16):
-        values = load(terms, at, 16) * (load(bases, at - start, 16) * inverse)
-        values = values + load(terms, terms.shape[1] + at, 16) * pull
-        values = values + load(terms, 2 * terms.shape[1] + at, 16)
-        store(priorities, at - start, _if_open(fills, at, values))
-
-
-@step
-def total_rating(priorities: Array, fills: Array, count: int, top: float) -> float:
-    """log2 of Σ fill * 2**priority, given the largest priority."""
-    sums = splat(np.float32(0), 16)
-    for start in range(0, count, 16):
-        powers = power_of_two(load(priorities, start, 16) - splat(np.float32(top), 16))
-        sums = sums + powers * load(fills, start, 16)
-    return top + np.log2(total(sums))
-
-
-@step
-def _if_open(fills: Array, block: int, priorities: Any) -> Any:
-    empty = lanes_at_least(splat(np.float32(0), 16), load(fills, block, 16))
-    return where_bits(empty, splat(np.float32(CLOSED), 16), priorities)
-
-
-@step
-def power_of_two(exponents: Any) -> Any:
-    """2**x for x ≤ 0, to within 6%: x is written straight into a float's exponent field."""
-    biased = maximum(exponents, splat(np.float32(-100), 16)) + splat(np.float32(127), 16)
-    return reinterpret(convert(biased * splat(np.float32(1 << 23), 16), np.int32), np.float32)
-
-
-@step
-def bound_run(
-    spreads: Array, fills: Array, start: int, stop: int, bases: Array, slack: float, bounds: Array
-) -> None:
-    """Write `base + slack * greatest scale` for each block of a run."""
-    for at in range(start, stop, 16):
-        values = load(bases, at - start, 16) + load(spreads, at, 16) * splat(np.float32(slack), 16)
-        store(bounds, at - start, _if_open(fills, at, values))
+        bases[index] = products[cells[index]]
+    for at in range(0, stop - start, 16):
+        highs = maximum(load(bases, at, 16), highs)
+    return largest(highs)
 
 
 @stage
-def select(values: Array, count: int, floor: float, order: Array, scratch: Array) -> int:
-    """Put the places of those of `values[:count]` that reach `floor` in `order`, and count them.
+def _rate(
+    level: Level, fills: FloatPtr, start: int, stop: int, query: Query, candidates: Candidates
+) -> None:
+    """Add a run to the candidates, which have its bases already."""
+    best, unlike = candidates.best_base, query.unlikeness
+    length = max(query.length, MIN_LENGTH_SHARE * abs(best), MIN_LENGTH)
+    inverse, pull = reals((1 - unlike) / length), reals((1 - unlike) * best / length)
+    sharpness = reals(unlike * _DOUBLINGS / (query.spread * level.typical))
+    offset, spreads = reals(-best), reals(_DEVIATIONS * query.spread)
+    bases, priorities, peaks = candidates.bases, candidates.priorities, candidates.peaks
+    slopes, pulls, biases, names = level.slopes, level.pulls, level.biases, candidates.names
+    place, opened = candidates.count, 0
+    for at in range(start, stop, 16):
+        some, fill = load(bases, place, 16), load(fills, at, 16)
+        values = load(slopes, at, 16) * some * inverse + load(pulls, at, 16) * pull
+        values = values + load(biases, at, 16) * reals(1 - unlike) + log_two(fill)
+        if unlike:
+            values = values + (some + offset + load(level.scales, at, 16) * spreads) * sharpness
+        empty = lanes_at_least(reals(0), fill)
+        values = where_bits(empty, reals(CLOSED), minimum(maximum(values, reals(OPEN)), reals(-OPEN)))
+        store(priorities, place, values)
+        store(names, place, load(level.names, at, 16))
+        peaks[place >> 4] = largest(values)
+        if level.bounded:
+            bounds = some + load(level.radii, at, 16) * reals(query.radius)
+            store(candidates.bounds, place, where_bits(empty, reals(CLOSED), bounds))
+            candidates.bound = np.inf
+        place, opened = place + 16, opened + 16 - count_ones(empty)
+    store(peaks, place >> 4, reals(CLOSED))
+    candidates.count, candidates.open = place, candidates.open + opened
 
-    They come roughly from largest to smallest. `values` can be read to a multiple of 16, and
-    `scratch` has `BUCKETS + 1` places more than twice the count.
+
+@step
+def top_priority(candidates: Candidates) -> Real:
+    highs = reals(CLOSED)
+    for at in range(0, candidates.count >> 4, 16):
+        highs = maximum(load(candidates.peaks, at, 16), highs)
+    return largest(highs)
+
+
+@stage
+def _add_odds(candidates: Candidates, first: int) -> None:
+    """Count in the candidates from `first` on, which are new."""
+    if not candidates.total:
+        candidates.reference = top_priority(candidates)
+    sums, reference = reals(0), reals(candidates.reference)
+    for at in range(first, candidates.count if candidates.open else 0, 16):
+        sums = sums + power_of_two(load(candidates.priorities, at, 16) - reference)
+    candidates.total, candidates.left = candidates.total + total(sums), candidates.left + total(sums)
+
+
+@step
+def odds_of(candidates: Candidates, priority: Real) -> Real:
+    return first_lane(power_of_two(reals(priority - candidates.reference)))
+
+
+@stage
+def take(candidates: Candidates, wanted: int, bar: Real, order: Int32Ptr) -> int:
+    """Close the `wanted` best candidates, and any whose bound is above `bar`.
+
+    Their places go to `order`, which starts with the best. Returns how many they are.
     """
-    chosen = 0
-    high, low = np.float32(-np.inf), np.float32(np.inf)
-    places = scratch[BUCKETS + 1 :]
-    for start in range(0, count, 16):
-        passed = lanes_at_least(load(values, start, 16), splat(np.float32(floor), 16))
-        passed &= (1 << min(16, count - start)) - 1
-        while passed:
-            place = start + trailing_zeros(passed)
-            passed &= passed - 1
-            places[np.uint32(chosen)] = place
-            chosen += 1
-            high, low = max(high, peek(values, place)), min(low, peek(values, place))
-    if chosen <= 1:
-        order[0] = places[0]
-        return chosen
-    for bucket in range(BUCKETS + 1):
-        scratch[bucket] = 0
-    scale = np.float32(BUCKETS - 1) / (high - low)
-    for index in range(chosen):
-        distance = (high - peek(values, peek(places, index))) * scale
-        bucket = int(distance) if distance < BUCKETS else 0  # not so for NaN
-        places[np.uint32(chosen + index)] = bucket
-        scratch[np.uint32(bucket + 1)] += 1
-    for bucket in range(BUCKETS):
-        scratch[bucket + 1] += scratch[bucket]
-    for index in range(chosen):
-        own = np.uint32(peek(places, chosen + index))
-        order[np.uint32(scratch[own])] = peek(places, index)
-        scratch[own] += 1
-    return chosen
+    priorities, peaks, taken = candidates.priorities, candidates.peaks, min(wanted, candidates.open)
+    for index in range(taken):
+        top, chunk = top_priority(candidates), 0
+        while not lanes_at_least(load(peaks, chunk, 16), reals(top)):
+            chunk += 16
+        chunk += trailing_zeros(lanes_at_least(load(peaks, chunk, 16), reals(top)))
+        values = load(priorities, 16 * chunk, 16)
+        lane = trailing_zeros(lanes_at_least(values, reals(top)))
+        values = where_bits(1 << lane, reals(CLOSED), values)
+        store(priorities, 16 * chunk, values)
+        # Written as a whole word, which the next load can then take straight from the store.
+        others = load(peaks, chunk & -16, 16)
+        store(peaks, chunk & -16, where_bits(1 << (chunk & 15), reals(largest(values)), others))
+        order[index], candidates.left = 16 * chunk + lane, candidates.left - odds_of(candidates, top)
+    if candidates.bound > CLOSED:
+        taken += _take_bounded(candidates, bar, order[taken:])
+    candidates.taken, candidates.open = candidates.taken + taken, candidates.open - taken
+    return taken
+
+
+@step
+def _take_bounded(candidates: Candidates, bar: Real, order: Int32Ptr) -> int:
+    taken, highs, odds = 0, reals(CLOSED), reals(0)
+    for at in range(0, candidates.count, 16):
+        values, bounds = load(candidates.priorities, at, 16), load(candidates.bounds, at, 16)
+        is_open = lanes_at_least(values, reals(OPEN))
+        above = is_open & ~lanes_at_least(reals(bar), bounds)
+        highs = where_bits(is_open & ~above, maximum(bounds, highs), highs)
+        if above:
+            store_marked(order, taken, lane_numbers(16) + splat(np.int32(at), 16), above)
+            odds = where_bits(above, odds + power_of_two(values - reals(candidates.reference)), odds)
+            values, taken = where_bits(above, reals(CLOSED), values), taken + count_ones(above)
+            store(candidates.priorities, at, values)
+            candidates.peaks[at >> 4] = largest(values)
+    candidates.bound, candidates.left = largest(highs), candidates.left - total(odds)
+    return taken
+
+
+@step
+def share_left(candidates: Candidates) -> Real:
+    """The share of the odds that is still open."""
+    return real(max(candidates.left, 0.0) / candidates.total if candidates.open else 0)
+
+
+@stage
+def rate_top(layout: Layout, admitted: Admitted, tops: FloatPtr, work: Workspace) -> None:
+    """Rate the groups, or if there are none the blocks, from the products with their centres."""
+    routes = layout.routes
+    _clear(work.groups)
+    _clear(work.blocks)
+    level, fills, candidates = routes.blocks, admitted.blocks, work.blocks
+    if routes.group_cells:
+        level, fills, candidates = routes.groups, admitted.groups, work.groups
+    candidates.best_base = _gather(level, 0, level.count, tops, candidates.bases)
+    _rate(level, fills, 0, level.count, work.query, candidates)
+    _add_odds(candidates, 0)
+    work.query.centres = routes.top.columns
+
+
+@stage
+def open_groups(layout: Layout, admitted: Admitted, wanted: int, work: Workspace) -> None:
+    """Rate the blocks of as many more groups as the `wanted` next blocks call for.
+
+    A group that has a misfit is opened at once.
+    """
+    routes, groups, blocks, opened = layout.routes, work.groups, work.blocks, work.visits
+    most = _FIRST_GROUPS + int((blocks.taken + wanted) / _BLOCKS_A_GROUP)
+    while groups.open:
+        odds = _GROUP_ODDS * (share_left(blocks) if blocks.taken else 1)
+        enough = groups.taken >= most or share_left(groups) <= odds
+        if enough and blocks.open >= wanted:
+            break
+        count = take(groups, max(groups.taken // 3, 1), -OPEN, opened)
+        first = end = blocks.count
+        for index in range(count):
+            group = opened[index] = groups.names[opened[index]]
+            cells = group * routes.group_cells, (group + 1) * routes.group_cells
+            project(routes.centres, work.query.rounded, cells[0], cells[1], work.centres)
+            start, stop = routes.starts[group], routes.starts[group + 1]
+            best = _gather(routes.blocks, start, stop, work.centres, blocks.bases[end:])
+            blocks.best_base = blocks.best_base if first else max(blocks.best_base, best)
+            end += stop - start
+        for index in range(count):
+            start, stop = routes.starts[opened[index]], routes.starts[opened[index] + 1]
+            _rate(routes.blocks, admitted.blocks, start, stop, work.query, blocks)
+        work.query.centres += count * routes.group_cells
+        _add_odds(blocks, first)

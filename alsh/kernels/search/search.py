@@ -1,260 +1,215 @@
-"""The approximate search: project, route, scan, and finish each query."""
-
-from typing import Any
+"""The search: project, rate the blocks, and then scan, refine and walk in rounds until the rule
+says that enough is found."""
 
 import numpy as np
 
-from alsh.kernels.common.arena import as_rows
+from alsh.kernels.common.beam import widen_beam
+from alsh.kernels.common.counters import WORDS
 from alsh.kernels.common.fingerprints import fingerprint, home
-from alsh.kernels.common.frozen import freeze_here, thaw
-from alsh.kernels.common.lanes import peek, prefetch, ticks
-from alsh.kernels.common.projection import lift_query, project
-from alsh.kernels.common.scoring import LARGEST_VALUE, prepare_query, to_callers_units
-from alsh.kernels.jit import kernel, spliced, stage, step
-from alsh.kernels.search.finish import (
+from alsh.kernels.common.heaps import sort_best_first
+from alsh.kernels.common.idmap import look_up
+from alsh.kernels.common.lanes import prefetch
+from alsh.kernels.common.projection import Projection, project, project_four, round_query
+from alsh.kernels.common.scoring import prepare_query, to_callers_units
+from alsh.kernels.common.structs import FloatPtr, Int16Ptr, Int64Ptr, Real, on_stack
+from alsh.kernels.jit import pointer_kernel, stage
+from alsh.kernels.search.gauges import adapt_slack, gauge
+from alsh.kernels.search.layout import FEATURES, ROUNDS, TRACED, Admitted, Effort, Layout
+from alsh.kernels.search.ordering import count_from
+from alsh.kernels.search.rerank import offer_equals, rerank
+from alsh.kernels.search.routing import OPEN, open_groups, rate_top, take
+from alsh.kernels.search.rule import is_quiet, measure_progress, predict
+from alsh.kernels.search.scan import scan
+from alsh.kernels.search.walk import prepare_sketching, tighten, walk
+from alsh.kernels.search.weights import round_weights
+from alsh.kernels.search.workspace import (
+    MAX_WIDTH,
+    MIN_ROOM,
+    ROOM_A_RESULT,
     PROJECT,
+    RERANK,
     ROUTE,
     SCAN,
+    SKETCH,
+    TILE,
+    TRAIL,
+    WALK,
+    Seen,
+    Workspace,
     clock,
-    finish,
-    offer_equals,
+    mark_seen,
 )
-from alsh.kernels.search.masks import count_fills
-from alsh.kernels.search.routing import CLOSED, select
-from alsh.kernels.search.scan import make_visits, settle
-from alsh.kernels.search.stopping import (
-    ROUNDS,
-    expected_left,
-    gauge,
-    is_like,
-    is_patient,
-    order_blocks,
-    round_cut,
-    widened,
-)
-from alsh.kernels.search.visits import (
-    SHARED_FROM,
-    rate_blocks,
-    route,
-    route_more,
-    set_visit,
-    sort_by_block,
-)
-from alsh.kernels.search.weights import plan_weights
-from alsh.kernels.search.workspace import Admission, Batch, Call, Layout, Scratch, lay_out
-from alsh.support.checks import Array
 
-REFUSED, UNLIKE = -1, -2
-_TILE = 16  # queries that share no blocks go so many at a time, whose workspace stays in cache
-
-
-@step
-def _start(layout: Layout, call: Call, queries: Array, batch: Batch, scratch: Scratch) -> None:
-    """Project the queries, and empty their shortlists and results.
-
-    One that is unlike the validation queries is not projected, and gets -1 for its candidates.
-    """
-    passed = 0
-    for number in range(len(queries)):
-        state, query = batch.states[number], batch.queries[number]
-        prepare_query(layout.space.metric, queries, number, query)
-        if len(layout.fingerprints):
-            state.key = fingerprint(queries[number], layout.items.itemsize == 2)
-            prefetch(layout.fingerprints, home(layout.fingerprints, state.key), 1)
-        whole = batch.pairs[number].view(np.int16)
-        state.shift, state.factor = lift_query(layout.space, query, scratch.lifted, whole)
-        state.threshold = -np.inf
-        state.size = state.rising = state.found = state.taken = state.underrated = state.centres = 0
-        state.blocks = state.sketches = state.lists = state.rows = state.barred = 0
-        for place in range(call.k):
-            batch.scores[number, place], batch.ids[number, place] = -np.inf, -1
-        pairs, leeway = batch.pairs[number], call.leeway
-        like = leeway < 0 or is_like(layout.gauges, pairs, leeway, scratch.gauged)
-        state.candidates, scratch.screened[passed] = 0 if like else -1, number
-        passed += like
-    project(layout.projection, batch.pairs, scratch.screened[:passed], batch.weights)
-    project(layout.routes.top, batch.pairs, scratch.screened[:passed], batch.tops)
-
-
-@step
-def _count(call: Call, state: Any) -> None:
-    if len(call.tally):
-        counts = state.centres, state.blocks, state.sketches, state.lists, state.rows
-        for place in range(len(counts)):
-            call.tally[place] += counts[place]
-
-
-@spliced
-def _visit_as_routed(
-    layout: Layout, call: Call, batch: Batch, scratch: Scratch, seen: Array
-) -> None:
-    """Make the first two rounds of a calibrated search, for all queries."""
-    first, second, spare = scratch.visits[0], scratch.visits[1], scratch.visits[2]
-    route(layout, call, batch, scratch, first, second)
-    shared = batch.states[-1].rest
-    sort_by_block(second[:shared], scratch.sorting[: batch.blocks.shape[1] + 1], spare)
-    clock(call, ROUTE)
-    make_visits(layout, call, batch, scratch, first[: batch.states[-1].led], seen)
-    for number in range(len(batch.states)):
-        settle(batch, number)
-    make_visits(layout, call, batch, scratch, spare[:shared], seen)
-
-
-@spliced
-def _search_by_rule(
-    layout: Layout, call: Call, batch: Batch, scratch: Scratch, number: int, seen: Array
-) -> None:
-    """Scan and rerank in rounds, until the stopping rule is met or no block is left."""
-    state, plan, bases, stopping = (
-        batch.states[number],
-        batch.plans[number],
-        batch.bases[number],
-        call.stopping,
-    )
-    priorities, history, visits = scratch.priorities, scratch.history, scratch.visits[0]
-    plan_weights(
-        batch.weights[number], layout.codes.planes.shape[1] - 1, plan, batch.offsets[number]
-    )
-    state.candidates = rate_blocks(layout, call, batch, scratch, number)
-    spread = gauge(layout.gauges, stopping, batch.pairs[number], plan, state, scratch.gauged)
-    scales, fills = batch.bounds[number], scratch.fills
-    order_blocks(state.candidates, spread, bases, scales, fills, priorities)
-    history[0, 0] = history[0, 1] = 0
-    for rounds in range(ROUNDS):
-        patient = state.found == call.k and is_patient(stopping, history, rounds, call.k)
-        if (
-            patient
-            and expected_left(state, spread, bases, scales, fills) <= stopping.leftover * call.k
-        ):
-            break
-        cut = round_cut(priorities, state.candidates, state.blocks)
-        count = select(priorities, state.candidates, cut, scratch.order, scratch.sorting)
-        if not count:
-            break
-        for index in range(count):
-            chosen = scratch.order[index]
-            set_visit(visits[index], number, batch.blocks[number, chosen], bases[chosen], np.inf)
-            fills[chosen], priorities[chosen] = 0, CLOSED
-        clock(call, ROUTE)
-        visited, again = state.blocks + count, True
-        while again:
-            taken, state.underrated = state.taken, 0
-            make_visits(layout, call, batch, scratch, visits[:count], seen)
-            if state.size:
-                settle(batch, number)
-                finish(layout, call, batch, scratch, number, seen[:0])
-            again, state.blocks = widened(state, state.taken - taken), visited
-        history[rounds + 1, 0], history[rounds + 1, 1] = visited, state.taken
-
-
-@step
-def _with_mask(layout: Layout, call: Call, scratch: Scratch, allowed: Array) -> Call:
-    """The call under a filter. A calibrated search is routed as it was measured, without one."""
-    fills, groups = call.admission.fills, call.admission.groups
-    if len(allowed) and call.max_barred < 0:
-        count_fills(layout.routes, fills, allowed, scratch.mask_fills, scratch.mask_groups)
-        fills, groups = scratch.mask_fills, scratch.mask_groups
-    return Call(*((Admission(fills, groups, allowed),) + call[1:]))
-
-
-@spliced
-def _search_tile(
-    layout: Layout,
-    plain: Call,
-    allowed: Array,
-    queries: Array,
-    results: tuple[Array, Array],
-    memory: Array,
-    seen: Array,
-) -> int:
-    rows, room, needed = lay_out(layout, plain.params, results[0], results[1], memory)
-    if needed > len(memory) or 64 * len(seen) < len(layout.sketches.lists):
-        return needed
-    if len(plain.tally):
-        plain.tally[-1] = ticks()
-    batch, scratch = freeze_here(rows), freeze_here(room)
-    call = freeze_here(_with_mask(layout, plain, scratch, allowed))
-    _start(layout, call, queries, batch, scratch)
-    clock(call, PROJECT)
-    if not call.stopping.patience:
-        _visit_as_routed(layout, call, batch, scratch, seen)
-    status = 0
-    for number in range(len(batch.states)):
-        state = batch.states[number]
-        if call.stopping.patience:
-            _search_by_rule(layout, call, batch, scratch, number, seen)
-        elif state.candidates < 0:
-            status = batch.ids[number, 0] = UNLIKE
-            continue
-        else:
-            settle(batch, number)
-            last = scratch.visits[2, : route_more(batch, scratch, number, scratch.visits[2])]
-            make_visits(layout, call, batch, scratch, last, seen)
-            settle(batch, number)
-            clock(call, SCAN)
-            counted = call.max_barred >= 0
-            walks = counted or not len(allowed)
-            finish(layout, call, batch, scratch, number, seen if walks else seen[:0])
-            sketch, links, row = call.prices
-            crowded = sketch * state.sketches + links * state.lists + row * state.rows > 1
-            if crowded or (counted and (state.barred > call.max_barred or state.found < call.k)):
-                status = batch.ids[number, 0] = UNLIKE
-                continue
-        if len(layout.fingerprints):
-            offer_equals(layout, call, batch, number, state.key)
-        to_callers_units(layout.items.metric, batch.scores[number])
-        _count(call, state)
-    return status
+# From one round to the next, the blocks and the walk's width grow by these factors. A walk soon
+# meets only what it has seen, and the answers that it lacks are then cheaper to find in new blocks.
+GROWTH, WIDTH_GROWTH = 1.6, 1.2
+MAX_EXCLUDED = 256  # ids of one query; more are cheaper as a mask
+_FILTER_POWER = 0.6  # the first round has 1 / share**this times the blocks, where a share is admitted
+_COLUMNS = FEATURES + len(TRACED)
 
 
 @stage
-def _search(
-    layout: Layout,
-    told: Any,
-    allowed: Array,
-    values: Array,
-    scores: Array,
-    ids: Array,
-    memory: Array,
-    seen: Array,
-) -> int:
-    call, within = thaw(told), True
-    for index in range(len(values)):
-        within &= abs(peek(values, index)) <= np.float32(LARGEST_VALUE)
-    if not within:
-        return REFUSED
-    count, status = len(ids) // call.k, 0
-    queries = as_rows(values, len(values) // count)
-    tile = count if layout.codes.planes.shape[1] > SHARED_FROM else _TILE
-    for first in range(0, count, tile):
-        places = slice(first * call.k, (first + tile) * call.k)
-        results = as_rows(scores[places], call.k), as_rows(ids[places], call.k)
-        own = Call(*(call[:-3] + (call.starts[first:],) + call[-2:]))
-        some = queries[first : first + tile]
-        outcome = _search_tile(layout, own, allowed, some, results, memory, seen)
-        if outcome > 0:
-            return outcome
-        status = min(status, outcome)
-    return status
+def _project_tile(
+    projection: Projection, rounded: Int16Ptr, stride: int, count: int, products: FloatPtr
+) -> None:
+    project_four(projection, rounded, stride, count >> 2, products)
+    for number in range(count & -4, count):
+        own = products[number * projection.columns :]
+        project(projection, rounded[number * stride :], 0, projection.columns, own)
 
 
-@kernel
+@stage
+def _exclude(layout: Layout, ids: Int64Ptr, count: int, seen: Seen) -> None:
+    """Mark the slots of some ids as seen."""
+    rows = on_stack(np.int64, MAX_EXCLUDED)
+    look_up(layout.id_table, ids, count, rows)
+    for index in range(count):
+        if rows[index] >= 0:
+            mark_seen(seen, layout.codes.slots[rows[index]])
+
+
+@stage
+def _forget(layout: Layout, seen: Seen) -> None:
+    if seen.count > TRAIL:
+        for word in range(layout.codes.blocks * WORDS):
+            seen.bits[word] = 0
+    else:
+        for index in range(seen.count):
+            seen.bits[seen.trail[index] >> 6] = 0
+    seen.count = 0
+
+
+@stage
+def _start(layout: Layout, effort: Effort, admitted: Admitted, row: int, work: Workspace) -> None:
+    """Begin the search of a query of the tile, which has been projected."""
+    query, results, sketched = work.query, work.results, layout.sketches.row_bytes > 0
+    weights = work.weights[row * layout.decoder.columns :]
+    query.length = round_weights(weights, layout.codes.bits, layout.proof, work.planes)
+    gauge(layout, effort, work.gauged[row * layout.gauges.projection.columns :], work.planes, query)
+    query.threshold = query.cutoff = query.best = -np.inf
+    query.blocks = query.sketches = query.lists = query.rows = query.walked = 0
+    results.size = effort.k if sketched else effort.depth
+    for place in range(results.size):
+        results.scores[place], results.ids[place] = -np.inf, -1
+    if sketched:
+        prepare_sketching(layout.sketcher, query.rounded, work.sketching)
+    clock(effort.trace, PROJECT)
+    rate_top(layout, admitted, work.tops[row * layout.routes.top.columns :], work)
+
+
+@stage
+def _search_rounds(
+    layout: Layout, effort: Effort, admitted: Admitted, trace: FloatPtr, work: Workspace
+) -> None:
+    query, blocks, sketches = work.query, work.blocks, layout.sketches
+    planned, widths, quiet = effort.blocks / admitted.share**_FILTER_POWER, effort.width, 0
+    first = -1  # of the blocks
+    for number in range(ROUNDS):
+        query.round = number
+        wanted, width = max(int(min(planned, 1e9) + 0.5) - query.blocks, 1), int(min(widths, effort.depth + MAX_WIDTH) + 0.5)
+        open_groups(layout, admitted, wanted, work)
+        bar = max(query.threshold, OPEN) if query.threshold > -np.inf else np.inf
+        count, visited = take(blocks, wanted, bar, work.visits), 0
+        query.blocks, query.taken = query.blocks + count, 0
+        if sketches.row_bytes:
+            widen_beam(work.sketching.beam, effort.depth + 2 * width)
+        clock(effort.trace, ROUTE)
+        while visited < count:
+            visited = scan(layout, admitted, effort.depth, visited, count, work)
+            clock(effort.trace, SCAN)
+            if sketches.row_bytes:
+                tighten(layout, effort, work)
+            else:
+                rerank(layout, work.shortlist, False, work)
+            clock(effort.trace, SKETCH if sketches.row_bytes else RERANK)
+        if sketches.linked:
+            walk(layout, effort, admitted, width, work)
+            clock(effort.trace, WALK)
+        quiet = quiet + 1 if is_quiet(query.taken, effort.depth) else 0
+        measure_progress(layout, admitted, effort.depth, width, quiet, work)
+        may_stop = query.threshold > -np.inf and blocks.bound <= query.threshold
+        missing = predict(effort.rule, work.features) if may_stop else np.inf
+        if effort.trace.kept:
+            _record(work, missing, trace[query.round * _COLUMNS :])
+        if missing <= query.limit or not (blocks.open or work.groups.open):
+            break
+        first = blocks.names[work.visits[0]] if first < 0 and count else first
+        adapt_slack(layout, max(first, 0), effort.depth, query)
+        planned, widths = GROWTH * max(planned, query.blocks), WIDTH_GROWTH * widths
+    clock(effort.trace, ROUTE)
+    if sketches.row_bytes:
+        rerank(layout, work.sketching.doubtful, True, work)
+
+
+@stage
+def _record(work: Workspace, missing: Real, row: FloatPtr) -> None:
+    query = work.query
+    for place in range(FEATURES):
+        row[place] = work.features[place]
+    row = row[FEATURES:]
+    row[0], row[2], row[3] = missing, query.centres, query.blocks
+    row[4], row[5], row[6] = query.sketches, query.lists, query.rows
+    doubtful = work.sketching.doubtful  # of which a search that stopped here would score about half
+    row[6] += (count_from(doubtful.ceilings, doubtful.size & -16, query.threshold) + 16) / 2 if query.sketches else 0
+
+
+@pointer_kernel
 def search_blocks(
-    layout: Any,
-    call: Any,
-    allowed: Array,
-    queries: Array,
-    scores: Array,
-    ids: Array,
-    memory: Array,
-    seen: Array,
-) -> int:
-    """Fill `scores` and `ids` with each query's best k, and return 0. There must be a query.
+    layout: Layout,
+    effort: Effort,
+    admitted: Admitted,
+    work: Workspace,
+    queries: FloatPtr,
+    count: int,
+    starts: Int64Ptr,
+    each: int,
+    excluded: Int64Ptr,
+    scores: FloatPtr,
+    ids: Int64Ptr,
+) -> bool:
+    """Write the best k of `count` queries to `scores` and `ids`. Query i bars the ids from
+    `excluded[starts[each * i]]` up to the next start, which are at most `MAX_EXCLUDED`.
 
-    If it leaves out some queries, it returns `UNLIKE` and puts that in their first id. `allowed` is
-    empty, or the mask of those slots in use that may be returned.
-    `layout` and `call` are frozen, and the arrays are flat. `seen` is all zeros, before and after.
-    Nothing is done if a query has a value out of range, which returns `REFUSED`. Nor if `seen`
-    lacks a bit for each neighbour list or `memory` is too small, which returns the size it needs.
+    Returns False if a query has a value out of range.
     """
-    return _search(layout, call, allowed, queries, scores, ids, memory, seen)
+    space, query, results, trace = layout.space, work.query, work.results, effort.trace
+    stride, k = space.size + 15 & -16, effort.k
+    shifts, factors = on_stack(np.float64, TILE), on_stack(np.float64, TILE)
+    work.shortlist.room = work.sketching.doubtful.room = ROOM_A_RESULT * effort.depth + MIN_ROOM
+    for first in range(0, count, TILE):
+        clock(trace, RERANK)
+        tile = min(TILE, count - first)
+        for row in range(tile):
+            vector, given = work.vectors[row * stride :], queries[(first + row) * space.dimensions :]
+            if not prepare_query(space.metric, space.dimensions, given, vector):
+                return False
+            shifts[row], factors[row] = round_query(space, vector, work.rounded[row * stride :])
+        _project_tile(layout.decoder, work.rounded, stride, tile, work.weights)
+        _project_tile(layout.gauges.projection, work.rounded, stride, tile, work.gauged)
+        _project_tile(layout.routes.top, work.rounded, stride, tile, work.tops)
+        for row in range(tile):
+            number, key = first + row, 0
+            if layout.fingerprint_count:
+                given = queries[number * space.dimensions :]
+                key = fingerprint(given, space.dimensions, layout.items.itemsize == 2)
+                prefetch(layout.fingerprints, home(layout.fingerprint_count, key), 1)
+            own = starts[each * number :]
+            barred, many = excluded[own[0] :], own[1] - own[0]
+            _exclude(layout, barred, many, work.seen)
+            query.vector, query.rounded = work.vectors[row * stride :], work.rounded[row * stride :]
+            query.shift, query.factor = shifts[row], factors[row]
+            results.goal = trace.goals[number] if trace.kept else np.nan
+            rounds = trace.rounds[number * ROUNDS * _COLUMNS :]
+            _start(layout, effort, admitted, row, work)
+            _search_rounds(layout, effort, admitted, rounds, work)
+            for place in range(query.round + 1 if trace.kept else 0):
+                rounds[place * _COLUMNS + FEATURES + 1], results.found[place] = results.found[place], 0
+            _forget(layout, work.seen)
+            if layout.fingerprint_count:
+                offer_equals(layout, admitted, key, barred, many, work)
+            sort_best_first(results.scores, results.ids, results.size)
+            for place in range(k):
+                scores[number * k + place] = to_callers_units(space.metric, results.scores[place])
+                ids[number * k + place] = results.ids[place]
+            clock(trace, RERANK)
+    return True

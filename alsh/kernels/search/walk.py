@@ -1,194 +1,156 @@
-"""From a shortlist to a shorter one by the items' sketches, and on to their neighbours."""
+"""From a shortlist to a far shorter one by the items' sketches, and on to their neighbours.
 
-from typing import Any, NamedTuple
+The beam keeps the best floors that the sketches give, which set the query's threshold. Items whose
+ceiling reaches it wait among the `doubtful`, to be scored exactly when the search ends.
+"""
 
 import numpy as np
 
-from alsh.kernels.common.beam import Beam, clear_beam, enter_beam
-from alsh.kernels.common.lanes import peek, prefetch
-from alsh.kernels.common.projection import LENGTH
+from alsh.kernels.common.beam import enter_beam
+from alsh.kernels.common.lanes import (
+    convert,
+    count_ones,
+    lanes_at_least,
+    load,
+    maximum,
+    prefetch,
+    splat,
+    square_root,
+    store,
+    store_marked,
+    total,
+    trailing_zeros,
+)
+from alsh.kernels.common.projection import MAX_SIZE
 from alsh.kernels.common.sketches import (
     DEGREE,
-    Sketches,
+    Sketcher,
     fetch_list,
-    fetch_sketch,
-    four_products,
-    pad_slots,
+    multiply_sketches,
+    rotate,
+    square_and_peak,
 )
-from alsh.kernels.jit import stage, step
-from alsh.kernels.search.masks import admits
-from alsh.kernels.search.routing import select
-from alsh.kernels.search.shortlist import Shortlist
-from alsh.support.checks import Array
+from alsh.kernels.common.structs import Int16Ptr, Int32Ptr, on_stack, real
+from alsh.kernels.jit import stage
+from alsh.kernels.search.layout import Admitted, Effort, Layout
+from alsh.kernels.search.ordering import reals, select
+from alsh.kernels.search.rerank import rerank
+from alsh.kernels.search.workspace import TRAIL, Sketching, Workspace, mark_seen
 
-# Rounding errs by a deviation of 1/√12 steps; the query's own rounding adds up to a fifteenth.
-_DEVIATION = 0.31
-_AHEAD = 12  # shortlisted sketches that are on their way from memory
-FANOUT = 2  # lists expanded together, so that their sketches' misses overlap
-
-
-class Refiner(NamedTuple):
-    """One query's means of scoring sketches.
-
-    `pairs` is its rounded place, and `last` the coordinate that L2 adds. `slack` is in deviations
-    of a sketch's error. The `beam` keeps the best `size` floors; the k-th is the threshold.
-    `reach` is that of `SearchParams`, and `perfect` a perfect match's estimate.
-
-    A walk passes through the items that `allowed` or `excluded` bar. The threshold then comes from
-    a second beam, of the k best that are `admitted`.
-    """
-
-    sketches: Sketches
-    rows: Array
-    pairs: Array
-    last: float
-    slack: float
-    beam: Beam
-    size: int
-    k: int
-    allowed: Array
-    excluded: Array
-    admitted: Beam
-    reach: np.float32
-    perfect: np.float32
-
-
-@step
-def _is_filtered(refiner: Refiner) -> bool:
-    return len(refiner.allowed) + len(refiner.excluded) > 0
-
-
-@step
-def _least_in_reach(refiner: Refiner) -> np.float32:
-    """The floor that an item needs for its list to be followed. It only ever rises."""
-    kth = peek(refiner.beam.scores, refiner.k - 1)
-    if _is_filtered(refiner):
-        kth = peek(refiner.admitted.scores, refiner.k - 1)
-    least = kth - refiner.reach * max(refiner.perfect - kth, np.float32(0))
-    return least if least > -np.inf else np.float32(-np.inf)  # not so for NaN
-
-
-@step
-def _score_four(
-    refiner: Refiner,
-    slots: Array,
-    bounds: Array,
-    first: int,
-    stop: int,
-    state: Any,
-    shortlist: Shortlist,
-) -> int:
-    """Offer `slots[first:stop]`, four at most, to the shortlist and the beam.
-
-    `bounds` has their codes' ceilings, if any. Returns the first place of the beam that changed.
-    """
-    sketches, beam, size = refiner.sketches, refiner.beam, refiner.size
-    products = four_products(sketches.values, refiner.pairs, slots, first)
-    changed, filtered, least = size, _is_filtered(refiner), _least_in_reach(refiner)
-    for index in range(min(4, stop - first)):
-        slot = np.int64(peek(slots, first + index))
-        unit, extra = peek(sketches.factors, 2 * slot), peek(sketches.factors, 2 * slot + 1)
-        estimate = unit * products[index] + np.float32(refiner.last) * extra
-        error = np.float32(refiner.slack * _DEVIATION) * (np.float32(LENGTH) * unit + abs(extra))
-        if estimate + error >= state.threshold:
-            entry = np.uint32(state.size)
-            shortlist.ceilings[entry], shortlist.slots[entry] = estimate + error, slot
-            shortlist.floors[entry] = estimate - error
-            state.size += 1
-            prefetch(refiner.rows, slot, 1)
-            if filtered and not admits(refiner.allowed, refiner.excluded, slot):
-                shortlist.ceilings[entry], shortlist.floors[entry] = estimate - error, np.nan
-            elif filtered and estimate - error > peek(refiner.admitted.scores, refiner.k - 1):
-                enter_beam(refiner.admitted, refiner.k, estimate - error, slot)
-                state.threshold = max(state.threshold, peek(refiner.admitted.scores, refiner.k - 1))
-        if estimate - error > max(peek(beam.scores, size - 1), least):
-            changed = min(changed, enter_beam(beam, size, estimate - error, slot))
-            if not filtered:
-                state.threshold = max(state.threshold, peek(beam.scores, refiner.k - 1))
-            if len(bounds):
-                state.underrated += estimate - error > peek(bounds, first + index)
-            if len(sketches.lists):
-                fetch_list(sketches, slot)
-    state.sketches += min(4, stop - first)
-    return changed
+# Lists are expanded together, so that the waits for their sketches overlap: at least so many, one
+# for so much of the walk's width, and at most so many.
+_MIN_FANOUT, _WIDTH_A_LIST, _MAX_FANOUT = 2, 4, 4
+AT_ONCE = _MAX_FANOUT * DEGREE  # sketches
+_TERMS = 3 * AT_ONCE
+_CHUNK = 16  # shortlisted items that are scored before the threshold is looked at again
+# A level errs by this deviation. To the square of a query's sine with an item this much is added,
+# for the rounding of the query and of the sine itself.
+_DEVIATION, _MIN_SINE = 0.32, 0.03
+# A sketch's ceiling lies so many deviations above its estimate, and this share of a code's further.
+# Its floor lies so many below.
+_LEAST_SLACK, _SLACK_SHARE, _FLOOR_SLACK = 1.0, 0.6, 0.5
+_ROUNDER = 1.5 * 2**23  # a float32 that has this added is rounded to a whole number
 
 
 @stage
-def tighten(
-    refiner: Refiner, least: float, state: Any, shortlist: Shortlist, order: Array, sorting: Array
-) -> int:
-    """Replace the shortlist's bounds, and the threshold, with the far tighter ones of the sketches.
-
-    No score under `least` is wanted. Returns how many slots were scored, which then lead `order`.
-    """
-    count = select(shortlist.ceilings, state.size, state.threshold, order, sorting)
-    ceilings = sorting.view(np.float32)
-    for index in range(count):
-        entry = peek(order, index)
-        ceilings[index], order[index] = (
-            peek(shortlist.ceilings, entry),
-            peek(shortlist.slots, entry),
-        )
-    clear_beam(refiner.beam, refiner.size)
-    clear_beam(refiner.admitted, refiner.k)
-    state.size, state.threshold = 0, least
-    taken = scored = 0
-    for index in range(count + 1):
-        if index < count and peek(ceilings, index) >= state.threshold:
-            order[np.uint32(taken)], ceilings[np.uint32(taken)] = (
-                peek(order, index),
-                peek(ceilings, index),
-            )
-            fetch_sketch(refiner.sketches, peek(order, taken))
-            taken += 1
-        if index == count and taken:
-            pad_slots(order, taken)
-        while taken - scored >= (_AHEAD if index < count else 1):
-            _score_four(refiner, order, ceilings, scored, taken, state, shortlist)
-            scored += 4
-    return taken
+def prepare_sketching(sketcher: Sketcher, rounded: Int16Ptr, sketching: Sketching) -> None:
+    """Rotate a query's place, and round it to 8 bits."""
+    place, rotated = on_stack(np.float32, MAX_SIZE), on_stack(np.float32, MAX_SIZE)
+    for at in range(0, sketcher.size, 16):
+        store(place, at, convert(convert(load(rounded, at, 16), np.int32), np.float32))
+    sketching.along = rotate(sketcher, place, rotated)
+    square, peak = square_and_peak(rotated, sketcher.width)
+    sketching.step, sketching.length = max(peak / 127, 1e-6), max(np.sqrt(square), 1e-6)
+    sums, inverses = reals(0), reals(1 / sketching.step)
+    for at in range(0, sketcher.width, 16):
+        whole = load(rotated, at, 16) * inverses + reals(_ROUNDER) - reals(_ROUNDER)
+        store(sketching.whole, at, convert(convert(whole, np.int32), np.int8))
+        sums = sums + whole
+    sketching.middle = total(sums) * ((1 << sketcher.bits) - 1) / 2
+    sketching.beam.size = sketching.doubtful.size = sketching.unexpanded = 0
 
 
 @stage
-def walk(
-    refiner: Refiner, width: int, state: Any, shortlist: Shortlist, seen: Array, trail: Array
-) -> None:
-    """Score the neighbours of the beam's best `width`, until each of those in reach is expanded.
+def _score(layout: Layout, effort: Effort, slots: Int32Ptr, count: int, work: Workspace) -> None:
+    """Offer up to `AT_ONCE` slots to the beam and the doubtful."""
+    sketcher, sketching, query = layout.sketcher, work.sketching, work.query
+    beam, doubtful, terms = sketching.beam, sketching.doubtful, on_stack(np.float32, _TERMS)
+    if doubtful.size + AT_ONCE > doubtful.room:
+        query.cutoff = query.threshold
+        rerank(layout, doubtful, True, work)
+    multiply_sketches(layout.sketches, sketcher.bits, sketching.whole, slots, count, terms)
+    cosines = reals(sketcher.spacing / (sketching.length * np.sqrt(sketcher.width)))
+    for at in range(0, count, 16):
+        products = (load(terms, 3 * at, 16) - reals(sketching.middle)) * reals(sketching.step)
+        units, cosine = load(terms, 3 * at + 16, 16), products * cosines
+        estimates = products * units + load(terms, 3 * at + 32, 16) * reals(sketching.along)
+        sines = square_root(maximum(reals(1) - cosine * cosine, reals(0)) + reals(_MIN_SINE))
+        deviations = sines * units * reals(_DEVIATION * sketching.length)
+        floors, real_ones = estimates - deviations * reals(_FLOOR_SLACK), (1 << min(16, count - at)) - 1
+        entering = lanes_at_least(floors, reals(beam.scores[beam.size - 1])) & real_ones
+        store(terms, 0, floors)
+        while entering:
+            lane = trailing_zeros(entering)
+            entering &= entering - 1
+            if terms[lane] > beam.scores[beam.size - 1]:
+                place = enter_beam(beam, terms[lane], slots[at + lane])
+                query.taken += place < effort.depth
+                sketching.unexpanded = min(sketching.unexpanded, place)
+                if layout.sketches.linked:
+                    fetch_list(layout.sketches, slots[at + lane])
+        query.threshold = beam.scores[effort.depth - 1]
+        ceilings = estimates + deviations * reals(_LEAST_SLACK + _SLACK_SHARE * query.deviations)
+        passed = lanes_at_least(ceilings, reals(query.threshold)) & real_ones
+        store_marked(doubtful.ceilings, doubtful.size, ceilings, passed)
+        store_marked(doubtful.slots, doubtful.size, load(slots, at, 16), passed)
+        store(doubtful.rounds, doubtful.size, splat(np.int32(query.round), 16))
+        doubtful.size += count_ones(passed)
+    query.best, query.sketches = beam.scores[0], query.sketches + count
 
-    `seen` has a bit for each slot that is not to be scored. Slots that get one are added to
-    `trail[:state.trail]`. The walk pauses when the shortlist is full, and ends when the trail is.
-    """
-    sketches, beam = refiner.sketches, refiner.beam
-    place, end = 0, np.int64(state.trail)
-    while end + FANOUT * DEGREE + 8 <= len(trail) and has_room(state, shortlist):
-        start, expanded, least = end, 0, _least_in_reach(refiner)
-        while place < width and expanded < FANOUT and peek(beam.scores, place) >= least:
-            slot = np.int64(peek(beam.slots, place))
+
+@stage
+def tighten(layout: Layout, effort: Effort, work: Workspace) -> None:
+    """Empty the shortlist by its sketches, the most promising first."""
+    shortlist, query, slots = work.shortlist, work.query, on_stack(np.int32, _CHUNK)
+    order, index = shortlist.rounds, 0
+    count = select(shortlist.ceilings, shortlist.size, query.cutoff, order, work.sorting)
+    while index < count:
+        taken = 0
+        while taken < _CHUNK and index < count:
+            slots[taken] = shortlist.slots[order[index]]
+            taken, index = taken + (shortlist.ceilings[order[index]] >= query.threshold), index + 1
+        for place in range(taken if layout.sketches.linked else 0):
+            mark_seen(work.seen, slots[place])
+        _score(layout, effort, slots, taken, work)
+    shortlist.size = shortlist.rising = 0
+    query.cutoff = query.threshold
+
+
+@stage
+def walk(layout: Layout, effort: Effort, admitted: Admitted, width: int, work: Workspace) -> None:
+    """Score the admitted neighbours of the beam's best `width`, until each of those is expanded."""
+    sketching, seen, query = work.sketching, work.seen, work.query
+    beam, bits, mask, taken = sketching.beam, seen.bits, admitted.mask, query.taken
+    fresh, fanout = on_stack(np.int32, _TERMS), min(max(width // _WIDTH_A_LIST, _MIN_FANOUT), _MAX_FANOUT)
+    while True:
+        count = expanded = 0
+        place = sketching.unexpanded
+        while place < width and expanded < fanout:
+            slot = beam.slots[place]
             if slot >= 0:
-                beam.slots[np.uint32(place)] = ~slot
-                expanded += 1
-                for link in range(slot * DEGREE, (slot + 1) * DEGREE):
-                    other = np.int64(peek(sketches.lists, link))
-                    word = peek(seen, other >> 6)
-                    seen[np.uint32(other >> 6)] = word | 1 << (other & 63)
-                    trail[np.uint32(end)] = other
-                    end += ~word >> (other & 63) & 1
+                beam.slots[place], expanded = ~slot, expanded + 1
+                links = layout.sketches.lists[slot * DEGREE :]
+                for link in range(DEGREE):
+                    other = fresh[count] = links[link]
+                    word = bits[other >> 6]
+                    bits[other >> 6] = word | (mask[other >> 6] & 1 << (other & 63))
+                    count += (mask[other >> 6] & ~word) >> (other & 63) & 1
             place += 1
+        sketching.unexpanded = place
         if not expanded:
             break
-        state.lists += expanded
-        for index in range(start, end):
-            fetch_sketch(sketches, peek(trail, index))
-        if end > start:
-            pad_slots(trail, end)
-        for first in range(start, end, 4):
-            place = min(
-                place, _score_four(refiner, trail, beam.scores[:0], first, end, state, shortlist)
-            )
-    state.trail = end
-
-
-@step
-def has_room(state: Any, shortlist: Shortlist) -> bool:
-    """Whether the shortlist can take one more step of a walk."""
-    return state.size + FANOUT * DEGREE + 16 <= len(shortlist.slots)
+        for index in range(count):
+            seen.trail[(seen.count + index) & (TRAIL - 1)] = fresh[index]
+        seen.count, query.lists = seen.count + count, query.lists + expanded
+        _score(layout, effort, fresh, count, work)
+    query.walked, query.cutoff = query.taken - taken, query.threshold

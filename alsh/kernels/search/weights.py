@@ -1,11 +1,9 @@
 """Weighted Hamming agreement between one query and the 256 codes of a block.
 
-A query's real weights are rounded to zero or a power of two, with a sign. A power of two is the
-digit at which a plane enters the counters, so weights cost nothing, and planes of weight zero
-are not read.
+A query's real weights are rounded to whole numbers. Each binary digit of a weight is a digit at
+which its plane enters the counters, and a plane of weight zero is not read. So weights are rounded
+to zero or a power of two, unless a proof needs them unbiased.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -19,137 +17,118 @@ from alsh.kernels.common.counters import (
     store_window,
 )
 from alsh.kernels.common.lanes import (
-    SET_BITS,
     bit_length,
     convert,
     count_ones,
-    keep_between,
+    lane_numbers,
     lanes_at_least,
     largest,
     load,
     maximum,
-    peek,
+    reinterpret,
     splat,
     store,
+    store_marked,
     total,
+    where_bits,
 )
-from alsh.kernels.jit import step
-from alsh.support.checks import Array
+from alsh.kernels.common.scoring import Lanes
+from alsh.kernels.common.sketches import square_and_peak
+from alsh.kernels.common.structs import FloatPtr, Int64Ptr, Real
+from alsh.kernels.jit import stage, step
+from alsh.kernels.search.layout import Codes, Proof
+from alsh.kernels.search.ordering import reals
+from alsh.kernels.search.workspace import Planes
 
-LEVELS = 6
-DIGITS = 24  # of a count: enough for 2**LEVELS times the most bits, and for a window above that
+LEVELS = 8  # digits of a weight
+DIGITS = 24  # of a count: enough for the sum of the weights, and for a window above that
 # In root mean squares of the query's weights: what weight 1 stands for, and what rounds to 0.
-UNIT = 0.8
-DEAD_ZONE = 0.5
+UNIT, DEAD_ZONE = 0.8, 0.5
 ROUNDING = 0.045  # the share of their square that weights lose by this rounding
-
-
-# A query's planes are in lists, one after another: list `2 * level` is added, the next inverted.
-# Of a count only the leading 8 digits are kept, those from `lowest` on. The weights' product with
-# a code of ±1 is about `unit * (those digits - middle)`.
-PLAN = np.dtype(
-    [
-        ("unit", "f4"),
-        ("middle", "f4"),
-        ("length", "f4"),  # of the real weights
-        ("levels", "i2"),
-        ("lowest", "i2"),
-        ("starts", "i2", 2 * LEVELS + 1),
-        ("depths", "i2", LEVELS),  # the digits that a count may have after each level
-    ],
-    align=True,
-)
-SPARE = (2 * LEVELS + 2) * GROUP  # the lists take at most so many more places than there are bits
+DITHERED_UNIT = 0.6  # what weight 1 stands for under a proof
+_MAX_POWER = 32
 
 
 @step
-def _length_and_peak(weights: Array, bits: int) -> tuple[float, float]:
-    squares = peaks = splat(np.float32(0), 16)
-    for bit in range(0, bits, 16):
-        values = load(weights, bit, 16)
-        squares, peaks = squares + values * values, maximum(peaks, values * values)
-    return np.sqrt(total(squares)), np.sqrt(largest(peaks))
+def _ints(value: int) -> Lanes:
+    return splat(np.int32(value), 16)
 
 
 @step
-def _list_planes(
-    weights: Array, bits: int, sign: float, edges: tuple[float, float], offsets: Array, end: int
-) -> tuple[int, float]:
-    """Add to `offsets[:end]` the planes whose weight times `sign` is between the edges.
-
-    Returns the new end, and the sum of those weights.
-    """
-    signs, sums = splat(np.float32(sign), 8), splat(np.float32(0), 8)
-    low, high = splat(np.float32(edges[0]), 8), splat(np.float32(edges[1]), 8)
-    places, words = splat(np.uint16(0), 8), splat(np.uint16(WORDS), 8)
-    for bit in range(0, bits, 8):
-        values = load(weights, bit, 8) * signs
-        values = keep_between(values, low, high)
-        marks = lanes_at_least(values, low)
-        store(offsets, end, (places + convert(load(SET_BITS, 8 * marks, 8), np.uint16)) * words)
-        end, sums, places = end + count_ones(marks), sums + values, places + splat(np.uint16(8), 8)
-    return end, total(sums)
+def _nearest_powers(values: Lanes) -> Lanes:
+    """Sizes from `DEAD_ZONE / UNIT` on become powers of two, the greater from 1.5 times one on."""
+    sizes = maximum(values, reals(0) - values)
+    powers = (reinterpret(maximum(sizes, reals(1)), np.int32) + _ints(1 << 22)) & _ints(255 << 23)
+    signed = reinterpret(powers | reinterpret(values, np.int32) & _ints(-1 << 31), np.float32)
+    return where_bits(lanes_at_least(sizes, reals(DEAD_ZONE / UNIT)), signed, reals(0))
 
 
-@step
-def plan_weights(weights: Array, bits: int, plan: Any, offsets: Array) -> None:
-    """Sort a query's planes by rounded weight. `weights` has room up to a multiple of 16.
+@stage
+def round_weights(weights: FloatPtr, bits: int, proof: Proof, planes: Planes) -> Real:
+    """List a query's planes by its weights, which are 0 up to a multiple of 16. Returns their length.
 
     Lists are filled up to whole groups with the plane after the code's, which is 1 for every item.
     """
-    for bit in range(bits, bits + -bits % 16):
-        weights[bit] = 0
-    length, peak = _length_and_peak(weights, bits)
-    unit = max(UNIT * length / np.sqrt(bits), peak / (1 << (LEVELS - 1)), 1e-30)
-    most = planes = level = plan.starts[0] = 0
-    middle = product = 0.0
-    low = DEAD_ZONE / UNIT * unit
-    while level < LEVELS and low <= peak:
+    square, peak = square_and_peak(weights, bits)
+    typical = np.sqrt(square / bits)
+    unit = DITHERED_UNIT * typical if proof.certified else max(UNIT * typical, peak / _MAX_POWER)
+    inverses, products, peaks = reals(1 / max(unit, 1e-30)), reals(0), reals(0)
+    for bit in range(0, bits, 16):
+        values = load(weights, bit, 16)
+        if proof.certified:
+            values = values * inverses + load(proof.dither, bit, 16)
+            whole = convert(convert(values, np.int32), np.float32)
+            whole = where_bits(lanes_at_least(values, whole), whole, whole - reals(1))
+        else:
+            whole = _nearest_powers(values * inverses)
+        store(planes.whole, bit, convert(whole, np.int32))
+        products, peaks = products + whole * values, maximum(peaks, maximum(whole, reals(0) - whole))
+    if not proof.certified:  # the estimate of the weights' own direction is then right
+        unit = square / total(products) if total(products) > 0 else 0.0
+    _list_planes(bits, min(bit_length(np.int64(largest(peaks))), LEVELS), planes)
+    planes.unit = 2 * unit * (1 << planes.lowest)
+    return np.sqrt(square)
+
+
+@step
+def _list_planes(bits: int, levels: int, planes: Planes) -> None:
+    offsets, most, middle, end = planes.offsets, 0, 0.0, 0
+    planes.starts[0] = 0
+    for level in range(levels):
         weight = 1 << level
         for inverted in range(2):
-            edges = (low, 1.5 * weight * unit)
-            end, size = _list_planes(weights, bits, 1 - 2 * inverted, edges, offsets, planes)
-            store(offsets, end, splat(np.uint16(bits * WORDS), GROUP))
-            count, planes = end - planes, end + -end % GROUP
-            added = count + (0 if inverted else planes - end)
+            start, flips = end, _ints(-inverted)
+            for bit in range(0, bits, 16):
+                sizes = maximum((load(planes.whole, bit, 16) ^ flips) - flips, _ints(0))
+                marks = lanes_at_least(sizes & _ints(weight), _ints(1))
+                store_marked(offsets, end, (lane_numbers(16) + _ints(bit)) * _ints(WORDS), marks)
+                end += count_ones(marks)
+            store(offsets, end, splat(np.int32(bits * WORDS), GROUP))
+            count, end = end - start, end + (-end & (GROUP - 1))
+            added = count if inverted else end - start
             most, middle = most + weight * added, middle + weight * (added - count / 2)
-            product += weight * size
-            plan.starts[2 * level + inverted + 1] = planes
-        plan.depths[level] = bit_length(most)
-        level, low = level + 1, 1.5 * weight * unit
-    plan.levels, plan.lowest, plan.length = level, max(bit_length(most) - WINDOW, 0), length
-    coarseness = 1 << plan.lowest
-    plan.unit = 2 * length * length / product * coarseness if product > 0 else 0.0
-    plan.middle = (middle - (coarseness - 1) / 2) / coarseness
+            planes.starts[2 * level + inverted + 1] = end
+        planes.depths[level] = bit_length(most)
+    planes.levels, planes.lowest = levels, max(bit_length(most) - WINDOW, 0)
+    coarseness = 1 << planes.lowest
+    planes.middle = (middle - (coarseness - 1) / 2) / coarseness
 
 
 @step
-def count_block(
-    planes: Array, block: int, following: int, plan: Any, offsets: Array, counts: Array
-) -> None:
+def count_block(codes: Codes, block: int, following: int, planes: Planes, counts: Int64Ptr) -> None:
     """Count one block's weighted agreements, and fetch the `following` if that is another."""
-    size = planes.shape[1] * WORDS
+    size, words, offsets = (codes.bits + 1) * WORDS, codes.planes, planes.offsets
     base, ahead = block * size, (following * size, 0 if following == block else 6)
-    for place in range(WINDOW, WINDOW + LEVELS + 4):
+    for place in range(WINDOW, WINDOW + LEVELS + 2):
         store(counts, place * WORDS, splat(np.int64(0), WORDS))
     window = empty_window()
-    for level in range(plan.levels):
-        depth = np.int64(peek(plan.depths, level))
-        start, middle, stop = _bounds(plan.starts, 2 * level)
+    for level in range(planes.levels):
+        depth, starts = planes.depths[level], planes.starts[2 * level :]
         window = add_planes(
-            window, planes, base, offsets, start, middle, False, counts, level, depth, ahead
+            window, words, base, offsets, starts[0], starts[1], False, counts, level, depth, ahead
         )
         window = add_planes(
-            window, planes, base, offsets, middle, stop, True, counts, level, depth, ahead
+            window, words, base, offsets, starts[1], starts[2], True, counts, level, depth, ahead
         )
         window = slide_window(window, counts, level)
-    store_window(window, counts, plan.levels)
-
-
-@step
-def _bounds(starts: Array, at: int) -> tuple[Any, Any, Any]:
-    return (
-        np.int64(peek(starts, at)),
-        np.int64(peek(starts, at + 1)),
-        np.int64(peek(starts, at + 2)),
-    )
+    store_window(window, counts, planes.levels)

@@ -1,0 +1,140 @@
+"""Measuring which effort delivers which recall, on the reference queries and the made-up kinds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from alsh.calibration.calibrator import Outcomes, cheapest, vouched_recalls
+from alsh.index.data.table import Table
+from alsh.index.recall.kinds import Kind
+from alsh.index.recall.rule import fit_rule
+from alsh.index.recall.traces import Rounds, Trial
+from alsh.index.search.efforts import DEPTHS, MISSES, Setting, linear_rule
+from alsh.index.search.scan import Scanner
+from alsh.kernels.search.layout import Rule
+from alsh.kernels.search.rule import QUIET_ROUNDS, UNLIKENESS
+from alsh.kernels.search.search import GROWTH, WIDTH_GROWTH
+from alsh.support.arrays import Matrix, Reals
+
+# Before there is a rule, searches go on until three rounds in a row have found next to nothing.
+_PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -1.99, 2.4
+# The slacks that are measured, each down to a limit. A small slack alone misses more than that.
+_SLACKS = ((0.8, -5.0), (1.2, -6.0), (1.7, -8.0), (2.5, -11.0))
+_LOOSEST, _LIMIT_STEP = 0.5, 0.125
+_UNLIKE = 0.6  # the mean of the feature, from which a made-up kind counts as unlike the reference
+# Real queries that are unlike the reference can be harder than any made-up kind, so their limit is
+# lower by so many halvings.
+_UNLIKE_MARGIN = 1.0
+_QUERIES = {10: 1.0, 100: 1.0, 1000: 0.3}  # the share that is run, of those answered to each depth
+_PILOT_QUERIES = 1280  # over the depth
+_FIRST_FOUND = 0.6  # the share of the answers that the first round is sized to find
+_BLOCKS_A_WIDTH = (0.2, 0.6, 1.5, 4.0)  # that are tried, where the best 10 are walked from
+_WIDTH = 5  # of the first round's walk
+_BALANCED_AT = 0.95  # the recall at which those are compared
+_MIN_ITEMS = 8  # times a depth, for it to be calibrated
+
+
+class Start(NamedTuple):
+    """The first round."""
+
+    blocks: float
+    width: float
+
+
+class Calibrator:
+    """Runs the search of a scanner on kinds of query. The first kind is the reference."""
+
+    def __init__(self, scanner: Scanner, table: Table, kinds: list[Kind], threads: int) -> None:
+        self._scanner, self._table, self._kinds, self._threads = scanner, table, kinds, threads
+        self._stored = table.store.has_vectors
+
+    def calibrate(self, rng: np.random.Generator) -> tuple[Rule, Matrix]:
+        """The rule, and under it a `Setting` for each of `DEPTHS` and `MISSES`."""
+        depths = [one for one in DEPTHS if _MIN_ITEMS * one <= len(self._table) and self.trials(one)]
+        balance = self._balance()
+        starts = {depth: self._start(depth, balance) for depth in depths}
+        runs = [
+            self._run(trial, starts[depth]) for depth in depths for trial in self.trials(depth)
+        ]
+        rule, rows = fit_rule(runs, rng), []
+        last = [Setting.uniform(self._stored * _SLACKS[-1][0], 0.0, np.inf, 1)._replace(recall=1, cost=np.inf)] * len(MISSES)
+        for depth in DEPTHS:
+            last = self.settings(depth, starts[depth], rule) if depth in starts else list(map(_deeper, last))
+            rows.append(last)
+        return rule, np.minimum(rows, 1e30)
+
+    def trials(self, depth: int) -> list[Trial]:
+        """One for each kind that has answers to this depth, or none if the reference has none."""
+        trials = []
+        for kind in self._kinds:
+            known = np.count_nonzero(kind.answered.rows[:, depth - 1 : depth] >= 0)
+            most = int(np.ceil(_QUERIES.get(depth, 1) * known))
+            trials.append(Trial.of(kind, depth, most, self._scanner, self._table))
+        return [trial for trial in trials if len(trial.queries) and len(trials[0].queries)]
+
+    def _run(
+        self,
+        trial: Trial,
+        start: Start,
+        rule: Rule = _PATIENCE,
+        slack: float = _PATIENT_SLACK,
+        limit: float = _PATIENT_LIMIT,
+    ) -> Rounds:
+        effort = Setting.uniform(slack * self._stored, limit, *start).effort(trial.depth, trial.depth, rule)
+        return trial.run(self._scanner, effort, self._threads)
+
+    def _pilot(self, depth: int, start: Start, recall: float) -> tuple[float, float]:
+        """After how many rounds more than one, and at what cost, a fixed effort gives the recall."""
+        most = _PILOT_QUERIES // depth + 4
+        run = self._run(Trial.of(self._kinds[0], depth, most, self._scanner, self._table), start)
+        if not len(run.counts):
+            return 0.0, 0.0
+        found, rounds = run.found.mean(axis=0), np.arange(run.found.shape[1])
+        missed = np.log(1e-3 + found[-1] - found) - 1e-9 * rounds
+        at = np.interp(-np.log(1e-3 + found[-1] * (1 - recall)), -missed, rounds)
+        return float(at), float(np.interp(at, rounds, run.cost.mean(axis=0)))
+
+    def _balance(self) -> float:
+        """The blocks for each list that is followed, at the least depth. 0 if there are no lists."""
+        if not self._scanner.layout.sketches.linked:
+            return 0.0
+        return min(_BLOCKS_A_WIDTH, key=lambda one: self._pilot(DEPTHS[0], Start(_WIDTH * one, _WIDTH), _BALANCED_AT)[1])
+
+    def _start(self, depth: int, balance: float) -> Start:
+        scale = depth / DEPTHS[0]
+        least = Start(_WIDTH * balance * scale**0.5, _WIDTH * scale**0.7) if balance else Start(scale**0.4, 1e-3)
+        rounds = self._pilot(depth, least, _FIRST_FOUND)[0]
+        return Start(least.blocks * GROWTH**rounds, least.width * WIDTH_GROWTH**rounds)
+
+    def settings(self, depth: int, start: Start, rule: Rule) -> list[Setting]:
+        """The cheapest setting for each of `MISSES`."""
+        trials, options, vouched, unlike_vouched = self.trials(depth), [], [], []
+        for slack, strictest in _SLACKS if self._stored else _SLACKS[-1:]:
+            limits = np.arange(_LOOSEST, strictest - _LIMIT_STEP / 2, -_LIMIT_STEP)
+            runs = [self._run(trial, start, rule, slack, strictest) for trial in trials]
+            (shares, costs), *others = (run.at(limits) for run in runs)
+            like, unlike = [Outcomes(shares, depth)], [Outcomes(shares, depth)]
+            for run, (shares_of_kind, _) in zip(runs[1:], others, strict=True):
+                is_unlike = run.features[:, 0, UNLIKENESS].mean() >= _UNLIKE
+                (unlike if is_unlike else like).append(Outcomes(shares_of_kind, depth, made_up=True))
+            vouched.append(vouched_recalls(like))
+            unlike_vouched.append(vouched_recalls(like[1:] + unlike[1:] or unlike))
+            for limit, recall, cost in zip(limits, shares.mean(axis=1), costs.mean(axis=1), strict=True):
+                options.append(Setting.uniform(slack * self._stored, limit, *start)._replace(recall=recall, cost=cost))
+        return [
+            one._replace(unlike_slack=other.slack, unlike_limit=min(other.limit - _UNLIKE_MARGIN, one.limit))
+            for one, other in zip(_chosen(options, vouched), _chosen(options, unlike_vouched), strict=True)
+        ]
+
+
+def _chosen(options: list[Setting], vouched: list[Reals]) -> list[Setting]:
+    """For each of `MISSES`, the cheapest option that is vouched for, or one stricter than any."""
+    recalls, prices = np.concatenate(vouched), np.array([option.cost for option in options])
+    beyond = np.maximum(np.log2(max(1 - recalls[-1], 1e-9) / MISSES), 0)
+    chosen = zip(cheapest(recalls, 1 - MISSES, prices), beyond, strict=True)
+    return [options[at] if at >= 0 else options[-1].stricter(halvings) for at, halvings in chosen]
+
+
+def _deeper(setting: Setting) -> Setting:
+    """A guess for a depth that is too near the number of items to be measured."""
+    return setting.stricter(1)._replace(blocks=4 * setting.blocks, cost=4 * setting.cost)

@@ -1,0 +1,142 @@
+"""From a named recall to the effort that was measured to deliver it."""
+
+import warnings
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from alsh.index.search import costs
+from alsh.index.search.scan import NO_TRACE, Scanner
+from alsh.kernels.search.layout import FEATURES, HIDDEN, Effort, Rule, Strictness
+from alsh.support.arrays import Matrix, Reals
+
+# The numbers of results that are calibrated. A search for fewer than the first looks for that many,
+# since fewer change too seldom to show its progress.
+DEPTHS = (10, 100, 1000)
+MISSES = np.geomspace(0.5, 0.001, 46)  # the shares of the answers that may be missed, for each
+# For each halving of the misses beyond those, or beyond what the held-out queries can vouch for: the
+# slack that is added, the fall of the limit, and the factor on the cost.
+_STRICTER = 0.4, 1.5, 1.8
+_FIRST_SHARE = 1 / 32  # of its blocks, that a certified index scans before it rules any out
+
+
+def linear_rule(weights: dict[int, float]) -> Rule:
+    """The rule that predicts a weighted sum of some features."""
+    output = np.zeros(FEATURES + HIDDEN + 1, np.float32)
+    output[list(weights)] = list(weights.values())
+    ranges = np.repeat(np.float32([-1e3, 1e3]), FEATURES)
+    return Rule(ranges, np.zeros((FEATURES + 1, HIDDEN), np.float32), output)
+
+
+ONE_ROUND = linear_rule({})  # with a limit of 0, it stops a search as soon as that may stop
+
+
+class Setting(NamedTuple):
+    """The fields of an `Effort`; and for the reference queries their recall and cost with them."""
+
+    slack: float
+    limit: float
+    unlike_slack: float
+    unlike_limit: float
+    blocks: float
+    width: float
+    recall: float = 0.0
+    cost: float = 0.0
+
+    @classmethod
+    def uniform(cls, slack: float, limit: float, blocks: float, width: float = 0.0) -> "Setting":
+        """One that holds every query to the same strictness."""
+        return cls(slack, limit, slack, limit, blocks, width)
+
+    def stricter(self, halvings: float) -> "Setting":
+        """A setting for so many halvings of the misses. Its recall is not known to be any higher."""
+        slack, fall = _STRICTER[0] * halvings * (self.slack > 0), _STRICTER[1] * halvings
+        strictness = self.slack + slack, self.limit - fall, self.unlike_slack + slack, self.unlike_limit - fall
+        return Setting(*strictness, self.blocks, self.width, self.recall, self.cost * _STRICTER[2] ** halvings)
+
+    def effort(self, k: int, depth: int, rule: Rule = ONE_ROUND) -> Effort:
+        like, unlike = Strictness(self.slack, self.limit), Strictness(self.unlike_slack, self.unlike_limit)
+        return Effort(k, depth, like, unlike, self.blocks, self.width, rule, NO_TRACE)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`settings` has a `Setting` for each of `DEPTHS` and `MISSES`, under the `rule`.
+
+    Without vectors they are shares of what a scan of every block finds, whose own recall for 1 and
+    for each of `DEPTHS` is in `ceilings`.
+    """
+
+    rule: Rule
+    settings: Matrix
+    ceilings: Reals
+
+    @property
+    def nbytes(self) -> int:
+        return self.settings.nbytes
+
+    def effort(self, k: int, setting: Setting) -> Effort:
+        return setting.effort(k, max(k, DEPTHS[0]), self.rule)
+
+    def ceiling(self, k: int) -> float:
+        """The highest recall that can be had."""
+        return float(np.interp(np.log(k), np.log((1, *DEPTHS)), self.ceilings))
+
+    def setting(self, k: int, recall: float) -> Setting:
+        """The cheapest that delivers a recall, or else a scan of every block.
+
+        Between two depths it is interpolated, so that the cost has no step.
+        """
+        ceiling, depth = self.ceiling(k), max(k, DEPTHS[0])
+        misses = max(1 - recall / ceiling, 0.0) if recall < ceiling else 0.0
+        at = int(np.searchsorted(-MISSES, -misses * (1 + 1e-9)))
+        rows = self.settings[:, min(at, len(MISSES) - 1)].copy()
+        rows[:, _SCALED] = np.log(rows[:, _SCALED])
+        row = np.array([np.interp(np.log(depth), np.log(DEPTHS), column) for column in rows.T])
+        row[_SCALED] = np.exp(row[_SCALED]) * max(depth / DEPTHS[-1], 1)
+        setting = Setting(*row.tolist())
+        if not misses:
+            return setting._replace(blocks=np.inf, recall=ceiling)
+        setting = setting.stricter(max(np.log2(MISSES[-1] / misses), 0.0))
+        return setting._replace(recall=ceiling * setting.recall)
+
+
+_SCALED = [Setting._fields.index(name) for name in ("blocks", "width", "cost")]
+
+
+@dataclass(frozen=True)
+class Proven:
+    """What a certified index has in place of a `Calibration`. A scan of its `blocks` has this `cost`."""
+
+    blocks: int
+    cost: float
+    nbytes = 0
+
+    @classmethod
+    def of(cls, scanner: Scanner) -> "Proven":
+        blocks = scanner.blocks
+        return cls(blocks.count, blocks.count * costs.block(blocks.bits, 0))
+
+    def effort(self, k: int, setting: Setting) -> Effort:
+        return setting.effort(k, k)
+
+    def ceiling(self, k: int) -> float:
+        return 1.0
+
+    def setting(self, k: int, recall: float) -> Setting:
+        """A sub-Gaussian error is under minus this slack with a chance of 1 - `recall` at most.
+
+        The first round sets a threshold, and the second takes every block that it cannot rule out.
+        """
+        first = 1 + k / 32 + self.blocks * _FIRST_SHARE
+        return Setting.uniform(np.sqrt(-2 * np.log1p(-recall)), 0.0, first)._replace(recall=recall, cost=self.cost)
+
+
+def warn_unmeasured() -> None:
+    """For the caller of `expected_recall`."""
+    warnings.warn(
+        "expected_recall was not measured on your queries, since the index had no sample; it is that "
+        "of queries like the items. Use measure_recall(queries) to check it.",
+        stacklevel=3,
+    )

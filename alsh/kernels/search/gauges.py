@@ -1,0 +1,81 @@
+"""What a query measures on itself: how its scores spread, how well the codes estimate them, and
+how unlike it is to the queries that the index was calibrated on."""
+
+import numpy as np
+
+from alsh.kernels.common.lanes import first_lane, load, splat, total, where_bits
+from alsh.kernels.common.projection import LENGTH, PANEL
+from alsh.kernels.common.structs import FloatPtr, Real, real
+from alsh.kernels.jit import stage, step
+from alsh.kernels.search.layout import Effort, Gauges, Layout
+from alsh.kernels.search.ordering import log_two, reals
+from alsh.kernels.search.weights import ROUNDING
+from alsh.kernels.search.workspace import Planes, Query
+
+_MIN_SLOPE = 0.02  # of estimates on true products; under it the codes say nothing to this query
+# The slack falls by this share for each doubling of an answer's usual lead, which counts as at least this.
+_SLACK_A_HALVING, _MIN_LEAD = 0.22, 0.25
+_FLOOR_SHARE = 0.5  # of the slack above an estimate, that is taken below it
+_TINY = 1e-12  # in the units of estimates, where a query has length 32,000 and an item about 1
+
+
+@step
+def _dot(left: FloatPtr, right: FloatPtr) -> Real:
+    return total(load(left, 0, PANEL) * load(right, 0, PANEL))
+
+
+@step
+def _unlikeness(gauges: Gauges, products: FloatPtr) -> Real:
+    """1 at half the usual range beyond it along the mean, or at twice or half the usual squares."""
+    first, second = (
+        load(products, 0, 16) * reals(1 / LENGTH) - load(gauges.offsets, 0, 16),
+        load(products, 16, 16) * reals(1 / LENGTH) - load(gauges.offsets, 16, 16),
+    )
+    squares = total(where_bits(1, reals(0), first * first) + second * second)
+    along, across, ranges = products[0] / LENGTH, first_lane(log_two(reals(squares))), gauges.ranges
+    beyond = max(ranges[0] - along, along - ranges[1]) / max((ranges[1] - ranges[0]) / 2, 1e-6)
+    return min(max(beyond, ranges[2] - across, across - ranges[3], 0.0), 1.0)
+
+
+@stage
+def gauge(layout: Layout, effort: Effort, products: FloatPtr, planes: Planes, query: Query) -> None:
+    """Set a query's deviations and slacks, from its products with the gauges."""
+    gauges, proof, decoded = layout.gauges, layout.proof, products[PANEL:]
+    if proof.certified:  # nothing is fitted to its queries, and its errors are proven
+        length = max(query.length + proof.length, _TINY)
+        query.spread = query.noise = length
+        query.slack, query.floor_slack, query.unlikeness = effort.like.slack * length, np.inf, 1
+        query.limit = effort.like.limit
+        query.padding = proof.product * length + proof.padding + planes.unit / 2
+        query.radius = length + proof.radius
+        return
+    true, cross = _dot(products, products), _dot(products, decoded)
+    query.spread = max(np.sqrt(true / PANEL) * gauges.error_ratio, _TINY)
+    query.unlikeness = _unlikeness(gauges, products[2 * PANEL :])
+    # Codes fitted to other queries shrink an unlike one's products, so those are scaled back up.
+    slope = min(max(cross / true, _MIN_SLOPE), 1.0) if true > 0 and layout.items.itemsize else 1.0
+    slope = 1 + query.unlikeness * (slope - 1)
+    errors = load(decoded, 0, PANEL) - load(products, 0, PANEL) * splat(real(slope), PANEL)
+    rounding = ROUNDING * (query.length / gauges.error_ratio) ** 2
+    query.noise = max(np.sqrt(total(errors * errors) / PANEL + rounding) / slope, _TINY)
+    planes.unit /= slope
+    like, unlike = effort.like, effort.unlike
+    query.deviations = like.slack + query.unlikeness * (unlike.slack - like.slack)
+    query.limit = like.limit + query.unlikeness * (unlike.limit - like.limit)
+    query.slack = query.deviations * query.noise
+    query.floor_slack, query.padding, query.radius = _FLOOR_SHARE * query.slack, 0, LENGTH
+
+
+@step
+def adapt_slack(layout: Layout, block: int, depth: int, query: Query) -> None:
+    """Set the slack for a query's next round, from its results so far and its best `block`.
+
+    An answer is lost if its code errs by more than the slack and its own lead over the threshold. So
+    the further the results stand apart, for the codes' error, the less slack loses the same share.
+    """
+    if query.threshold > -np.inf and not layout.proof.certified:
+        error = query.noise * layout.gauges.error_ratio * layout.codes.extremes[4 * block + 1]
+        lead = (query.best - query.threshold) / (error * first_lane(log_two(reals(depth))))
+        halvings = min(max(first_lane(log_two(reals(lead + _MIN_LEAD))), -3.0), 3.0)
+        query.slack = query.deviations * query.noise * (1 - _SLACK_A_HALVING * halvings)
+        query.floor_slack = _FLOOR_SHARE * query.slack
