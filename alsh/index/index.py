@@ -176,7 +176,9 @@ class Index(Saveable, Sealed):
         """
         writes = self._writes
         shape = writes.snapshot.count, self._dimensions
-        rows, k, recall, filters = as_search(queries, shape, self._columns, k, recall, allow, exclude)
+        rows, k, recall, filters = as_search(
+            queries, shape, self._columns, k, recall, allow, exclude
+        )
         threads = 1 if threads is None and rows.ndim == 1 else thread_count(threads)
         try:
             with self._lock.reader():

@@ -8,7 +8,14 @@ import numpy as np
 
 from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, Ids
 from alsh.index.data.store import VectorStore, all_within
-from alsh.index.limits import MAX_BITS, MAX_CERTIFIED_BITS, MAX_K, USUAL_K, require_items_fit, require_results_fit
+from alsh.index.limits import (
+    MAX_BITS,
+    MAX_CERTIFIED_BITS,
+    MAX_K,
+    USUAL_K,
+    require_items_fit,
+    require_results_fit,
+)
 from alsh.kernels.common.scoring import LARGEST_VALUE
 from alsh.support.buffers import fetched
 from alsh.support.checks import (
@@ -134,7 +141,9 @@ def as_code_options(
     if certified and not store.has_vectors:
         raise ValueError("store is None; expected stored vectors, which certified=True is about")
     if certified and (bits or dimensions) < dimensions:
-        raise ValueError(f"bits is {bits}; expected at least the {dimensions} dimensions, as certified=True needs")
+        raise ValueError(
+            f"bits is {bits}; expected at least the {dimensions} dimensions, as certified=True needs"
+        )
     return bits, certified
 
 

@@ -173,7 +173,9 @@ class _Compiler(compiler.Compiler):
 
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [one for one in pipeline.passes if one[0].__name__ not in _NEEDLESS_PASSES]
+        pipeline.passes = [
+            one for one in pipeline.passes if one[0].__name__ not in _NEEDLESS_PASSES
+        ]
         pipeline.finalize()
         return [pipeline]
 

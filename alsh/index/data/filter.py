@@ -85,11 +85,17 @@ class Filter(NamedTuple):
         if self.pairs is None:
             return self
         kept = np.isin(self.pairs[0], numbers)
-        return self._replace(pairs=(np.searchsorted(numbers, self.pairs[0][kept]), self.pairs[1][kept]))
+        return self._replace(
+            pairs=(np.searchsorted(numbers, self.pairs[0][kept]), self.pairs[1][kept])
+        )
 
     def prepared(self) -> "Filter":
         """This filter with `allow` sorted once, for many tables or searches."""
-        return self._replace(allow=IdFilter(self.allow)) if isinstance(self.allow, np.ndarray) else self
+        return (
+            self._replace(allow=IdFilter(self.allow))
+            if isinstance(self.allow, np.ndarray)
+            else self
+        )
 
 
 NO_FILTER = Filter()

@@ -32,7 +32,9 @@ class CertifiedQuantizer(Quantizer):
     terms: Proof
 
     @classmethod
-    def drawn(cls, space: Space, subspace: Subspace, axes: Matrix, stretches: Reals, bits: int, seed: int) -> Self:
+    def drawn(
+        cls, space: Space, subspace: Subspace, axes: Matrix, stretches: Reals, bits: int, seed: int
+    ) -> Self:
         """For the map A = `axes * stretches`, whose `axes` are orthonormal."""
         rng, size = np.random.default_rng([_ROTATION_STREAM, seed]), space.size
         basis, triangle = linalg.qr(rng.standard_normal((bits, size)), mode="economic")
@@ -83,6 +85,8 @@ class CertifiedQuantizer(Quantizer):
     def radii(self, scales: Matrix, errors: Matrix) -> Matrix:
         """Bounds on |v|, which follows from the scale and the error before they were rounded."""
         bits, squares = self.bits, (scales * (1 + 2 * _SCALE_ROUNDING)).astype(float) ** 2
-        variances = (errors * (1 - 4 * _SCALE_ROUNDING)).astype(float) ** 2 - DITHERED_UNIT**2 / 4 * squares
+        variances = (errors * (1 - 4 * _SCALE_ROUNDING)).astype(
+            float
+        ) ** 2 - DITHERED_UNIT**2 / 4 * squares
         lengths = np.sqrt(np.maximum(bits * squares - (bits - 1) * np.maximum(variances, 0), 0))
         return np.where(errors >= MISFIT, MISFIT, np.maximum(lengths, MIN_SCALE * bits))

@@ -22,12 +22,19 @@ NO_GAUGES = Gauges(make_projection(np.zeros((0, 0, WIDE), np.int8), _NONE), 0, _
 
 
 def fit_gauges(
-    quantizer: FittedQuantizer, centres: Centres, blocks: Blocks, table: Table, queries: Vectors, others: Vectors
+    quantizer: FittedQuantizer,
+    centres: Centres,
+    blocks: Blocks,
+    table: Table,
+    queries: Vectors,
+    others: Vectors,
 ) -> Gauges:
     """Gauges for filled blocks, and for `queries` like these and the `others`."""
     rng, directions = np.random.default_rng(0), query_directions(quantizer.space, queries)
     mixtures, error_ratio = _mixtures(quantizer, centres, blocks, table, rng)
-    likeness, offsets, ranges = _likeness(quantizer, query_directions(quantizer.space, others), directions, rng)
+    likeness, offsets, ranges = _likeness(
+        quantizer, query_directions(quantizer.space, others), directions, rng
+    )
     columns = np.vstack([mixtures, likeness]).astype(np.float32)
     some = directions[:256]
     deviations = [root_mean_product(some, one) for one in (mixtures[:PANEL], likeness[1:])]
@@ -51,7 +58,11 @@ def _likeness(
 
 
 def _mixtures(
-    quantizer: FittedQuantizer, centres: Centres, blocks: Blocks, table: Table, rng: np.random.Generator
+    quantizer: FittedQuantizer,
+    centres: Centres,
+    blocks: Blocks,
+    table: Table,
+    rng: np.random.Generator,
 ) -> tuple[Matrix, float]:
     """The first two panels, and the usual ratio of an error to its scale."""
     rows = np.sort(rng.permutation(len(table))[:_MIXED_ITEMS])

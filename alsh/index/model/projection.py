@@ -3,8 +3,8 @@
 import numpy as np
 
 from alsh.kernels.common.projection import LENGTH, NARROW, PANEL, WIDE, Projection, project_rows
-from alsh.support.buffers import aligned_zeros
 from alsh.support.arrays import Cells, Matrix, Reals, Vectors
+from alsh.support.buffers import aligned_zeros
 
 _MIN_STEP = 1e-30  # a column that is shorter counts as zero, before float32 underflows
 _MIN_TO_NARROW = 1 << 14  # entries. Fewer fit the first-level cache, where widening only costs.
@@ -42,7 +42,9 @@ def make_projection(panels: Matrix, steps: Reals) -> Projection:
     return Projection(len(steps), panels.shape[1], panels.shape[2] == NARROW, panels, steps)
 
 
-def narrowest_projection(columns: Matrix, queries: Vectors, deviations: Reals | float) -> Projection:
+def narrowest_projection(
+    columns: Matrix, queries: Vectors, deviations: Reals | float
+) -> Projection:
     """In 8 bits, which halves what a lone query reads, unless the `queries` would notice.
 
     `deviations` are those of what is estimated from each column's products, or from all.

@@ -100,7 +100,9 @@ class Quantizer(ABC):
             some = None if cells is None else cells[start:stop]
             chosen, residuals = self.residuals(vectors.read(slice(start, stop)), centres, some)
             codes, scales, errors = self._code(residuals)
-            return Encoded(chosen, codes, lengthen(shorten(scales)), lengthen(shorten_upwards(errors)))
+            return Encoded(
+                chosen, codes, lengthen(shorten(scales)), lengthen(shorten_upwards(errors))
+            )
 
         return Encoded.joined(map_spans(encode, len(vectors), _SPAN, threads) or [encode(0, 0)])
 
@@ -157,7 +159,10 @@ class FittedQuantizer(Quantizer):
 
     def limited(self, residuals: Vectors) -> "FittedQuantizer":
         """This quantizer, with the limits that random items' `residuals` call for."""
-        lengths, (_, scales, errors) = lengths_of(residuals), replace(self, limits=NO_LIMITS)._code(residuals)
+        lengths, (_, scales, errors) = (
+            lengths_of(residuals),
+            replace(self, limits=NO_LIMITS)._code(residuals),
+        )
         if not (coded := (scales > MIN_SCALE) & (lengths > MIN_SCALE)).any():
             return replace(self, limits=Limits(1.0, _MISFIT_FACTORS[0], _MISFIT_LENGTHS))
         ratios = errors[coded].astype(float) / np.stack([scales[coded], lengths[coded]])

@@ -5,10 +5,10 @@ blocks, so a few queries suffice, and it applies to blocks that are filled later
 """
 
 from dataclasses import dataclass
-from alsh.support.arrays import Cells, Matrix, Reals
 
 import numpy as np
 
+from alsh.support.arrays import Cells, Matrix, Reals
 
 TRAITS = 4
 FEATURES = 12

@@ -27,7 +27,12 @@ class Router:
 
     @classmethod
     def fit(
-        cls, quantizer: Quantizer, centres: Centres, blocks: Blocks, queries: Vectors, answers: Slots
+        cls,
+        quantizer: Quantizer,
+        centres: Centres,
+        blocks: Blocks,
+        queries: Vectors,
+        answers: Slots,
     ) -> "Router":
         """For filled blocks, and queries with a row of their answers' slots each."""
 
@@ -98,10 +103,16 @@ class RouteTable:
 
     def _measure(self, changed: Cells) -> None:
         blocks, quantizer = self._blocks, self._quantizer
-        summary, lengths = blocks.summary[:, changed], self._router.centres.lengths[blocks.cells[changed]]
+        summary, lengths = (
+            blocks.summary[:, changed],
+            self._router.centres.lengths[blocks.cells[changed]],
+        )
         self._terms[:, changed] = self._router.rating.terms(block_traits(summary, lengths))
         used, scales, errors = blocks.used(changed), blocks.scales(changed), blocks.errors(changed)
-        radii, proof = np.where(used, quantizer.radii(scales, errors), -np.inf).max(axis=1), quantizer.proof
+        radii, proof = (
+            np.where(used, quantizer.radii(scales, errors), -np.inf).max(axis=1),
+            quantizer.proof,
+        )
         self._radii[changed] = radii + proof.centre * lengths[:, 0]
         ratios = np.where(used, errors / np.maximum(scales, MIN_SCALE).astype(float), 0).max(axis=1)
         ratios = np.where(ratios < _MAX_RATIO, ratios, np.inf)
@@ -123,4 +134,12 @@ def _level(names: Cells, cells: Cells, terms: Matrix, summary: Matrix, radii: Re
     scales = np.maximum(np.sqrt(summary[2]) * np.sqrt(summary[3]), MIN_SCALE)
     typical = float(np.median(scales[summary[0] > 0])) if summary[0].any() else 1.0
     numbers = names.astype(np.int32), cells.astype(np.int32)
-    return Level(len(names), *numbers, *np.ascontiguousarray(terms), scales, radii, typical, bool((radii >= 0).any()))
+    return Level(
+        len(names),
+        *numbers,
+        *np.ascontiguousarray(terms),
+        scales,
+        radii,
+        typical,
+        bool((radii >= 0).any()),
+    )

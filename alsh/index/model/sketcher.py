@@ -35,7 +35,9 @@ def fit_sketcher(space: Space, queries: Vectors) -> Sketcher:
     if space.metric == L2:
         axis = np.eye(1, space.size, space.dimensions)[0]
     width = sketch_shape(space.dimensions)[1]
-    return make_sketcher(space, axis, np.random.default_rng(0).integers(256, size=width // 4, dtype="u1"))
+    return make_sketcher(
+        space, axis, np.random.default_rng(0).integers(256, size=width // 4, dtype="u1")
+    )
 
 
 def flips_of(sketcher: Sketcher) -> Packed:

@@ -4,9 +4,9 @@ import numpy as np
 
 from alsh.kernels.common.projection import Space, lift_items
 from alsh.kernels.common.scoring import COSINE, L2
+from alsh.support.arrays import Matrix, Reals, Vectors
 from alsh.support.checks import readonly
 from alsh.support.metrics import unit_rows
-from alsh.support.arrays import Matrix, Reals, Vectors
 
 # The second moments get a floor, so that no direction is taken to be one that queries never have:
 # this share of the queries' variance, this much of their unit length, and more for a tiny sample.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from alsh.support.metrics import unit_rows
 from alsh.support.arrays import Matrix, Vectors
+from alsh.support.metrics import unit_rows
 
 # So many directions for each root of the number of items make the fit cost about as much as the
 # passes over the items do.
@@ -29,7 +29,9 @@ class Subspace(NamedTuple):
         return cls(np.zeros((dimensions, 0), np.float32))
 
     @classmethod
-    def fit(cls, places: Vectors, queries: Vectors, items: int, rng: np.random.Generator) -> "Subspace":
+    def fit(
+        cls, places: Vectors, queries: Vectors, items: int, rng: np.random.Generator
+    ) -> "Subspace":
         """The leading directions of a sample of so many `items` and of the queries, together."""
         rank = int(np.clip(64 * round(_RANK_A_ROOT * items**0.5 / 64), _MIN_RANK, _MAX_RANK))
         if places.shape[1] <= _WORTHWHILE * rank:

@@ -50,16 +50,24 @@ class Calibrator:
 
     def calibrate(self, rng: np.random.Generator) -> tuple[Rule, Matrix]:
         """The rule, and under it a `Setting` for each of `DEPTHS` and `MISSES`."""
-        depths = [one for one in DEPTHS if _MIN_ITEMS * one <= len(self._table) and self.trials(one)]
+        depths = [
+            one for one in DEPTHS if _MIN_ITEMS * one <= len(self._table) and self.trials(one)
+        ]
         balance = self._balance()
         starts = {depth: self._start(depth, balance) for depth in depths}
-        runs = [
-            self._run(trial, starts[depth]) for depth in depths for trial in self.trials(depth)
-        ]
+        runs = [self._run(trial, starts[depth]) for depth in depths for trial in self.trials(depth)]
         rule, rows = fit_rule(runs, rng), []
-        last = [Setting.uniform(self._stored * _SLACKS[-1][0], 0.0, np.inf, 1)._replace(recall=1, cost=np.inf)] * len(MISSES)
+        last = [
+            Setting.uniform(self._stored * _SLACKS[-1][0], 0.0, np.inf, 1)._replace(
+                recall=1, cost=np.inf
+            )
+        ] * len(MISSES)
         for depth in DEPTHS:
-            last = self.settings(depth, starts[depth], rule) if depth in starts else list(map(_deeper, last))
+            last = (
+                self.settings(depth, starts[depth], rule)
+                if depth in starts
+                else list(map(_deeper, last))
+            )
             rows.append(last)
         return rule, np.minimum(rows, 1e30)
 
@@ -80,7 +88,9 @@ class Calibrator:
         slack: float = _PATIENT_SLACK,
         limit: float = _PATIENT_LIMIT,
     ) -> Rounds:
-        effort = Setting.uniform(slack * self._stored, limit, *start).effort(trial.depth, trial.depth, rule)
+        effort = Setting.uniform(slack * self._stored, limit, *start).effort(
+            trial.depth, trial.depth, rule
+        )
         return trial.run(self._scanner, effort, self._threads)
 
     def _pilot(self, depth: int, start: Start, recall: float) -> tuple[float, float]:
@@ -98,11 +108,18 @@ class Calibrator:
         """The blocks for each list that is followed, at the least depth. 0 if there are no lists."""
         if not self._scanner.layout.sketches.linked:
             return 0.0
-        return min(_BLOCKS_A_WIDTH, key=lambda one: self._pilot(DEPTHS[0], Start(_WIDTH * one, _WIDTH), _BALANCED_AT)[1])
+        return min(
+            _BLOCKS_A_WIDTH,
+            key=lambda one: self._pilot(DEPTHS[0], Start(_WIDTH * one, _WIDTH), _BALANCED_AT)[1],
+        )
 
     def _start(self, depth: int, balance: float) -> Start:
         scale = depth / DEPTHS[0]
-        least = Start(_WIDTH * balance * scale**0.5, _WIDTH * scale**0.7) if balance else Start(scale**0.4, 1e-3)
+        least = (
+            Start(_WIDTH * balance * scale**0.5, _WIDTH * scale**0.7)
+            if balance
+            else Start(scale**0.4, 1e-3)
+        )
         rounds = self._pilot(depth, least, _FIRST_FOUND)[0]
         return Start(least.blocks * GROWTH**rounds, least.width * WIDTH_GROWTH**rounds)
 
@@ -116,14 +133,26 @@ class Calibrator:
             like, unlike = [Outcomes(shares, depth)], [Outcomes(shares, depth)]
             for run, (shares_of_kind, _) in zip(runs[1:], others, strict=True):
                 is_unlike = run.features[:, 0, UNLIKENESS].mean() >= _UNLIKE
-                (unlike if is_unlike else like).append(Outcomes(shares_of_kind, depth, made_up=True))
+                (unlike if is_unlike else like).append(
+                    Outcomes(shares_of_kind, depth, made_up=True)
+                )
             vouched.append(vouched_recalls(like))
             unlike_vouched.append(vouched_recalls(like[1:] + unlike[1:] or unlike))
-            for limit, recall, cost in zip(limits, shares.mean(axis=1), costs.mean(axis=1), strict=True):
-                options.append(Setting.uniform(slack * self._stored, limit, *start)._replace(recall=recall, cost=cost))
+            for limit, recall, cost in zip(
+                limits, shares.mean(axis=1), costs.mean(axis=1), strict=True
+            ):
+                options.append(
+                    Setting.uniform(slack * self._stored, limit, *start)._replace(
+                        recall=recall, cost=cost
+                    )
+                )
         return [
-            one._replace(unlike_slack=other.slack, unlike_limit=min(other.limit - _UNLIKE_MARGIN, one.limit))
-            for one, other in zip(_chosen(options, vouched), _chosen(options, unlike_vouched), strict=True)
+            one._replace(
+                unlike_slack=other.slack, unlike_limit=min(other.limit - _UNLIKE_MARGIN, one.limit)
+            )
+            for one, other in zip(
+                _chosen(options, vouched), _chosen(options, unlike_vouched), strict=True
+            )
         ]
 
 

@@ -80,8 +80,13 @@ class Answered:
         """These queries with the answers that are marked `gone`, among the first few, barred too."""
         marks = np.zeros(self.rows.shape, bool)
         marks[:, : gone.shape[1]] = gone
-        order, width = np.argsort(marks, axis=1, kind="stable"), int(marks.sum(axis=1).max(initial=0))
-        marks, rows, scores = (np.take_along_axis(one, order, 1) for one in (marks, self.rows, self.scores))
+        order, width = (
+            np.argsort(marks, axis=1, kind="stable"),
+            int(marks.sum(axis=1).max(initial=0)),
+        )
+        marks, rows, scores = (
+            np.take_along_axis(one, order, 1) for one in (marks, self.rows, self.scores)
+        )
         barred = np.where(marks, rows, -1)[:, rows.shape[1] - width :]
         rows, scores = np.where(marks, -1, rows), np.where(marks, -np.inf, scores)
         return Answered(self.queries, np.hstack([self.barred, barred]), rows, scores)
@@ -91,7 +96,10 @@ class Answered:
         def stacked(arrays: list[Matrix], filler: float) -> Matrix:
             width = max(array.shape[1] for array in arrays)
             return np.vstack(
-                [np.pad(one, [(0, 0), (0, width - one.shape[1])], constant_values=filler) for one in arrays]
+                [
+                    np.pad(one, [(0, 0), (0, width - one.shape[1])], constant_values=filler)
+                    for one in arrays
+                ]
             )
 
         fields = zip(*(vars(part).values() for part in parts), strict=True)
@@ -111,11 +119,17 @@ def answer(
     first = found.scores[:, : min(MAX_COPIES, count // 2)].astype(np.float64)
     gaps = -first if vectors.metric == L2 else 1 - first
     if vectors.metric not in (L2, COSINE):  # where only a query's direction counts
-        lengths = [np.linalg.norm(vectors.read(column), axis=1) for column in rows[:, : first.shape[1]].T]
-        products = np.reshape(lengths, first.shape[::-1]).T * np.linalg.norm(queries, axis=1)[:, None]
+        lengths = [
+            np.linalg.norm(vectors.read(column), axis=1) for column in rows[:, : first.shape[1]].T
+        ]
+        products = (
+            np.reshape(lengths, first.shape[::-1]).T * np.linalg.norm(queries, axis=1)[:, None]
+        )
         gaps = 1 - first / np.where(products > 0, products, 1)
     gaps = np.where(np.isfinite(gaps), gaps, np.nan)
-    return found.without(gaps < _COPY_SHARE * np.fmax.reduce(gaps, axis=1, keepdims=True, initial=0))
+    return found.without(
+        gaps < _COPY_SHARE * np.fmax.reduce(gaps, axis=1, keepdims=True, initial=0)
+    )
 
 
 def deep_count(queries: int) -> int:

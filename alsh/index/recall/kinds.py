@@ -20,7 +20,10 @@ from alsh.support.arrays import Reals, Rows, Vectors
 from alsh.support.metrics import unit_rows
 
 _KIND_SHARE, _MIN_KIND = 1 / 12, 48  # queries of each kind, for each reference query and at least
-_TOPIC_SHARE, _SIDE_SHARE = 0.1, 0.2  # of the items: a topic that is gone, and one side that is left
+_TOPIC_SHARE, _SIDE_SHARE = (
+    0.1,
+    0.2,
+)  # of the items: a topic that is gone, and one side that is left
 _RANDOM_SHARES = (0.4, 0.05)  # that a filter admits at random
 _WORST_SHARE = 0.02  # of the items, those that are coded worst
 _BLENDED = 4  # items in a query that is like none of them
@@ -57,7 +60,9 @@ def made_up_kinds(
     return kinds
 
 
-def _answered_together(oracle: Oracle, kinds: list[Vectors], among: Rows | None = None) -> list[Answered]:
+def _answered_together(
+    oracle: Oracle, kinds: list[Vectors], among: Rows | None = None
+) -> list[Answered]:
     """Each kind's answers, of which the first few are deep, from two passes over the items."""
     deeps, rests = zip(*(np.split(one, [deep_count(len(one))]) for one in kinds), strict=True)
     halves = []
@@ -75,7 +80,12 @@ def _neighbours_gone(reference: Answered, rng: np.random.Generator) -> Answered:
 
 
 def _unfiltered(
-    table: Table, blocks: Blocks, reference: Vectors, of_items: bool, count: int, rng: np.random.Generator
+    table: Table,
+    blocks: Blocks,
+    reference: Vectors,
+    of_items: bool,
+    count: int,
+    rng: np.random.Generator,
 ) -> dict[str, Vectors]:
     stored = table.store.has_vectors
 
@@ -92,10 +102,17 @@ def _unfiltered(
         "blends": centre + (drawn - mean).sum(axis=0) / np.sqrt(_BLENDED),
     }
     if stored:
-        kinds["worst coded"] = table.store.read(rng.permutation(_worst_coded(blocks, len(table), count))[:count])
+        kinds["worst coded"] = table.store.read(
+            rng.permutation(_worst_coded(blocks, len(table), count))[:count]
+        )
         kinds |= {} if of_items else {"items": items()}
     limit = float(np.abs(drawn).max())
-    return {name: np.clip(some, -limit, limit).astype(np.float32) if name in ("noise", "blends") else some for name, some in kinds.items()}
+    return {
+        name: np.clip(some, -limit, limit).astype(np.float32)
+        if name in ("noise", "blends")
+        else some
+        for name, some in kinds.items()
+    }
 
 
 def _worst_coded(blocks: Blocks, items: int, count: int) -> Rows:
@@ -124,7 +141,10 @@ def _filtered(
     pivot, mean = centred[rng.integers(len(reference))], reference.mean(axis=0, dtype=np.float64)
     topic, side = _products(table, np.array([pivot, unit_rows(mean[None])[0]], np.float32))
     nearest = rng.permutation(np.argsort(-centred @ pivot, kind="stable")[:count])
-    kinds["topic gone"] = reference[nearest], np.flatnonzero(topic < np.quantile(topic, 1 - _TOPIC_SHARE))
+    kinds["topic gone"] = (
+        reference[nearest],
+        np.flatnonzero(topic < np.quantile(topic, 1 - _TOPIC_SHARE)),
+    )
     kinds["one side"] = some(), np.flatnonzero(side < np.quantile(side, _SIDE_SHARE))
     return kinds
 

@@ -17,9 +17,15 @@ def fit_rule(runs: list[Rounds], rng: np.random.Generator) -> Rule:
     from scipy import optimize
 
     usable = [
-        np.isfinite(run.predicted) & (np.arange(run.found.shape[1]) < run.counts[:, None]) for run in runs
+        np.isfinite(run.predicted) & (np.arange(run.found.shape[1]) < run.counts[:, None])
+        for run in runs
     ]
-    features = np.vstack([np.zeros((1, FEATURES)), *(run.features[one] for run, one in zip(runs, usable, strict=True))])
+    features = np.vstack(
+        [
+            np.zeros((1, FEATURES)),
+            *(run.features[one] for run, one in zip(runs, usable, strict=True)),
+        ]
+    )
     missing = np.hstack([1, *(1 - run.found[one] for run, one in zip(runs, usable, strict=True))])
     chosen = rng.permutation(len(missing))[:_MAX_ROWS]
     features, missing = np.nan_to_num(features[chosen]), missing[chosen].astype(np.float32)
@@ -29,7 +35,10 @@ def fit_rule(runs: list[Rounds], rng: np.random.Generator) -> Rule:
     inputs = np.column_stack([(features - mean) / deviation, np.ones(len(features))]).astype("f4")
     start = np.zeros((FEATURES + 1) * (HIDDEN + 1) + HIDDEN)
     hidden, direct, output = _parts(start)
-    hidden[:], output[:] = 0.2 * rng.standard_normal(hidden.shape), 0.1 * rng.standard_normal(HIDDEN)
+    hidden[:], output[:] = (
+        0.2 * rng.standard_normal(hidden.shape),
+        0.1 * rng.standard_normal(HIDDEN),
+    )
     direct[-1] = np.log(missing.mean() + 1e-6)
     options = {"maxiter": _STEPS, "maxfun": 2 * _STEPS}
     fit = optimize.minimize(_loss, start, (inputs, missing), "L-BFGS-B", jac=True, options=options)
@@ -43,7 +52,9 @@ def fit_rule(runs: list[Rounds], rng: np.random.Generator) -> Rule:
 
 def _parts(weights: Reals) -> tuple[Matrix, Reals, Reals]:
     """Views of the weights of the hidden units, of the features in the output, and of those units."""
-    hidden, direct, output = np.split(weights, [(FEATURES + 1) * HIDDEN, (FEATURES + 1) * (HIDDEN + 1)])
+    hidden, direct, output = np.split(
+        weights, [(FEATURES + 1) * HIDDEN, (FEATURES + 1) * (HIDDEN + 1)]
+    )
     return hidden.reshape(FEATURES + 1, HIDDEN), direct, output
 
 

@@ -20,7 +20,9 @@ from alsh.kernels.search.layout import FEATURES, ROUNDS, STAGES, TRACED, Admitte
 from alsh.support.arrays import Matrix, Reals, Scores, Vectors
 from alsh.support.checks import readonly
 
-_PREDICTED, _FOUND, _COUNTS = (FEATURES + TRACED.index(name) for name in ("predicted", "found", "centres"))
+_PREDICTED, _FOUND, _COUNTS = (
+    FEATURES + TRACED.index(name) for name in ("predicted", "found", "centres")
+)
 _BLOCKS = FEATURES + TRACED.index("blocks")
 
 
@@ -65,12 +67,19 @@ class Trial(NamedTuple):
             among = Selection.whole(table, scanner.blocks).under(table.ids[kind.among], None, None)
         barred = Exclusions.of_matrix(np.where(answered.barred < 0, -1, table.ids[answered.barred]))
         goals = least_tied(answered.scores[:, depth - 1 : depth].ravel()).astype(np.float32)
-        return cls(kind.name, depth, readonly(answered.queries), goals, barred, scanner.admitted(among))
+        return cls(
+            kind.name, depth, readonly(answered.queries), goals, barred, scanner.admitted(among)
+        )
 
     def run(self, scanner: Scanner, effort: Effort, threads: int) -> Rounds:
         rows = np.zeros((len(self.queries), ROUNDS, FEATURES + len(TRACED)), np.float32)
-        trace, layout = Trace(True, self.goals, rows, np.zeros(len(STAGES) + 1, np.int64)), scanner.layout
-        Scan(layout, replace(effort, trace=trace)).run(self.queries, self.admitted, self.barred, threads)
+        trace, layout = (
+            Trace(True, self.goals, rows, np.zeros(len(STAGES) + 1, np.int64)),
+            scanner.layout,
+        )
+        Scan(layout, replace(effort, trace=trace)).run(
+            self.queries, self.admitted, self.barred, threads
+        )
         counts = np.maximum(np.count_nonzero(rows[:, :, _BLOCKS], axis=1), 1)
         rounds = np.minimum(np.arange(counts.max(initial=1)), counts[:, None] - 1)
         found = np.minimum(np.cumsum(rows[:, : rounds.shape[1], _FOUND], axis=1) / self.depth, 1)

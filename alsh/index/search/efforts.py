@@ -52,11 +52,21 @@ class Setting(NamedTuple):
     def stricter(self, halvings: float) -> "Setting":
         """A setting for so many halvings of the misses. Its recall is not known to be any higher."""
         slack, fall = _STRICTER[0] * halvings * (self.slack > 0), _STRICTER[1] * halvings
-        strictness = self.slack + slack, self.limit - fall, self.unlike_slack + slack, self.unlike_limit - fall
-        return Setting(*strictness, self.blocks, self.width, self.recall, self.cost * _STRICTER[2] ** halvings)
+        strictness = (
+            self.slack + slack,
+            self.limit - fall,
+            self.unlike_slack + slack,
+            self.unlike_limit - fall,
+        )
+        return Setting(
+            *strictness, self.blocks, self.width, self.recall, self.cost * _STRICTER[2] ** halvings
+        )
 
     def effort(self, k: int, depth: int, rule: Rule = ONE_ROUND) -> Effort:
-        like, unlike = Strictness(self.slack, self.limit), Strictness(self.unlike_slack, self.unlike_limit)
+        like, unlike = (
+            Strictness(self.slack, self.limit),
+            Strictness(self.unlike_slack, self.unlike_limit),
+        )
         return Effort(k, depth, like, unlike, self.blocks, self.width, rule, NO_TRACE)
 
 
@@ -130,7 +140,9 @@ class Proven:
         The first round sets a threshold, and the second takes every block that it cannot rule out.
         """
         first = 1 + k / 32 + self.blocks * _FIRST_SHARE
-        return Setting.uniform(np.sqrt(-2 * np.log1p(-recall)), 0.0, first)._replace(recall=recall, cost=self.cost)
+        return Setting.uniform(np.sqrt(-2 * np.log1p(-recall)), 0.0, first)._replace(
+            recall=recall, cost=self.cost
+        )
 
 
 def warn_unmeasured() -> None:

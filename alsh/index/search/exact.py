@@ -17,9 +17,14 @@ from alsh.support.metrics import unit_rows
 from alsh.support.threads import checkpoint, map_spans, serial_blas
 
 MIN_FOR_BLAS = 8  # queries; for fewer, preparing a product costs more than it saves
-MAX_LISTED_VALUES = 1 << 22  # that one query scores in one call of the kernel, so that Ctrl-C is heard
+MAX_LISTED_VALUES = (
+    1 << 22
+)  # that one query scores in one call of the kernel, so that Ctrl-C is heard
 _QUERY_SPAN, _ROW_SPAN = 512, 1024  # the sides of one product, which then stays in cache
-_MIN_SQUARE, _UNDERFLOW = 1e-24, 1e-36  # below these float32 loses the digits of a square or a product
+_MIN_SQUARE, _UNDERFLOW = (
+    1e-24,
+    1e-36,
+)  # below these float32 loses the digits of a square or a product
 _UNSCREENED = (False, *[np.empty(0, np.float32)] * 6)
 
 
@@ -74,10 +79,14 @@ def _search_span(
         stop = min(start + step, total)
         some = np.arange(start, stop) if rows is None else rows[start:stop]
         if screen:
-            listing = screen.listing(some, store.read(slice(start, stop) if rows is None else some), floor)
+            listing = screen.listing(
+                some, store.read(slice(start, stop) if rows is None else some), floor
+            )
         else:
             listing = plain_listing(some, floor)
-        if not offer_rows(items, listing, queries, count, *barred, k, *results, start == 0, stop == total):
+        if not offer_rows(
+            items, listing, queries, count, *barred, k, *results, start == 0, stop == total
+        ):
             raise OutOfRange
 
 
@@ -86,10 +95,14 @@ class Screen:
 
     def __init__(self, metric: int, queries: Vectors) -> None:
         self._metric, self._slack = metric, 4 * (queries.shape[1] + 4) * float(np.finfo("f4").eps)
-        self._queries = unit_rows(queries.astype(float)).astype("f4") if metric == COSINE else queries
+        self._queries = (
+            unit_rows(queries.astype(float)).astype("f4") if metric == COSINE else queries
+        )
         squares = np.einsum("ij,ij->i", self._queries, self._queries, dtype=np.float64)
         self._lengths = np.sqrt(squares).astype(np.float32)
-        self._shifts = ((self._slack - 1) * squares * (metric == L2) + _UNDERFLOW).astype(np.float32)
+        self._shifts = ((self._slack - 1) * squares * (metric == L2) + _UNDERFLOW).astype(
+            np.float32
+        )
 
     def listing(self, rows: Rows, vectors: Vectors, floor: float) -> Listing:
         """These rows, whose vectors are given, with their bounds."""

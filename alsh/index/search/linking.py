@@ -37,6 +37,10 @@ def candidates_of_new(scanner: Scanner, vectors: VectorStore, slots: Slots, thre
     rows, labels = readonly(vectors.read(slice(None))), slots.astype(np.int64)
     among_new = np.empty((len(slots), _NEW), np.int32)
     for some in np.array_split(np.argsort(slots), 1 + len(slots) // _SPAN):
-        found = search_exactly(vectors, vectors.items(labels), rows[some], _NEW, threads, rows=some)[1]
+        found = search_exactly(
+            vectors, vectors.items(labels), rows[some], _NEW, threads, rows=some
+        )[1]
         among_new[some] = np.where(found >= 0, found, slots[some, None])
-    return np.hstack([SlotFinder(scanner, _OLD, *_NEW_ITEM_SEARCH).near(rows, slots, threads), among_new])
+    return np.hstack(
+        [SlotFinder(scanner, _OLD, *_NEW_ITEM_SEARCH).near(rows, slots, threads), among_new]
+    )

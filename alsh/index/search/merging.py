@@ -7,7 +7,9 @@ from alsh.support.arrays import Ids, Rows, Scores
 from alsh.support.metrics import TIE
 
 Answers = tuple[Scores, Ids]
-Listed = tuple[Rows, Scores, Ids]  # each result's query, or each query's offset; the scores; the ids
+Listed = tuple[
+    Rows, Scores, Ids
+]  # each result's query, or each query's offset; the scores; the ids
 
 
 class OutOfRange(ValueError):

@@ -49,7 +49,12 @@ def best(
 
 
 def within(
-    parts: Sequence[Part], queries: Vectors, threshold: float, recall: float, filters: Filters, threads: int
+    parts: Sequence[Part],
+    queries: Vectors,
+    threshold: float,
+    recall: float,
+    filters: Filters,
+    threads: int,
 ) -> Listed:
     """Offsets, scores and ids of all that reach `threshold`."""
     metric, bound = parts[0].searcher.table.metric, f"threshold {threshold}"
@@ -60,7 +65,9 @@ def within(
         for numbers, only in filters:
             for searcher, hidden in parts:
                 own = only.prepared()._replace(hidden=hidden)
-                for some, scores, ids in reaching(searcher, queries[numbers], floor, recall, own, threads):
+                for some, scores, ids in reaching(
+                    searcher, queries[numbers], floor, recall, own, threads
+                ):
                     yield numbers[some], scores, ids
 
     risky = len(queries) * sum(len(part.searcher.table) for part in parts) > max_range_results()

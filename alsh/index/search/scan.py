@@ -92,7 +92,9 @@ class Scan:
         self._layout, self._effort, self._needs = layout, effort, Needs.of(layout, effort.depth)
         self._kernel, self._k = search_blocks.unchecked, effort.k
 
-    def run(self, queries: Vectors, admitted: Admitted, barred: Exclusions, threads: int) -> Answers:
+    def run(
+        self, queries: Vectors, admitted: Admitted, barred: Exclusions, threads: int
+    ) -> Answers:
         """The best k of contiguous float32 queries, or of one vector."""
         if queries.ndim == 1:
             found = np.empty(self._k, _FLOAT32), np.empty(self._k, _INT64)

@@ -22,14 +22,18 @@ from alsh.support.arrays import Rows, Vectors
 
 # Exact search is priced for a batch. A lone query takes far longer, and a plan must suit both.
 _EXACT_HANDICAP = 3
-_FILTER_COST = 0.6  # a scan costs 1 / share**this times as much, where a share of the items is admitted
+_FILTER_COST = (
+    0.6  # a scan costs 1 / share**this times as much, where a share of the items is admitted
+)
 _MAX_PLANS = 256  # that are remembered
 
 
 class Searcher:
     """Searches a table while it stays as it is. Without a scanner, every search is exact."""
 
-    def __init__(self, table: Table, scanner: Scanner | None, calibration: Calibration | Proven | None) -> None:
+    def __init__(
+        self, table: Table, scanner: Scanner | None, calibration: Calibration | Proven | None
+    ) -> None:
         self.table, self._scanner, self._calibration = table, scanner, calibration
         self.everything = Selection.whole(table, scanner.blocks if scanner else None)
         self._plans: dict[tuple[int, float, int], Scan | None] = {}
@@ -81,7 +85,10 @@ class Searcher:
         assert only.pairs is not None and only.exclude is None
         (numbers, ids), rows = only.pairs, queries.reshape(-1, queries.shape[-1])
         scores, labels = found or no_results(self.table.metric, (*queries.shape[:-1], k))
-        results, many = (scores.reshape(-1, k), labels.reshape(-1, k)), np.bincount(numbers) > MAX_EXCLUDED
+        results, many = (
+            (scores.reshape(-1, k), labels.reshape(-1, k)),
+            np.bincount(numbers) > MAX_EXCLUDED,
+        )
 
         def search(some: Rows, among: Selection, barred: Exclusions) -> None:
             before = found and (results[0][some], results[1][some])
@@ -107,7 +114,9 @@ class Searcher:
         found: Answers | None,
     ) -> Answers:
         if found is None and k > among.eligible and k > 1:
-            found = self._run(queries, max(among.eligible, 1), recall, among, barred, threads, floor, None)
+            found = self._run(
+                queries, max(among.eligible, 1), recall, among, barred, threads, floor, None
+            )
             return padded_to(k, self.table.metric, found)
         key = k, recall, among.grade
         scan = self._plans[key] if key in self._plans else self.plan(*key)
@@ -116,17 +125,36 @@ class Searcher:
             return scan.run(queries, admitted, barred, threads)
         table, found = self.table, found or no_results(self.table.metric, (*queries.shape[:-1], k))
         if queries.ndim == 1 and among.eligible * table.dimensions <= MAX_LISTED_VALUES:
-            listing = self._listings.get(among) or self._listings.setdefault(among, plain_listing(among.rows))
-            if not offer_rows.unchecked(table.items, listing, queries, 1, *barred, k, *found, True, True):
+            listing = self._listings.get(among) or self._listings.setdefault(
+                among, plain_listing(among.rows)
+            )
+            if not offer_rows.unchecked(
+                table.items, listing, queries, 1, *barred, k, *found, True, True
+            ):
                 raise OutOfRange
             return found
-        rows, results = among.rows if among.grade else None, (found[0].reshape(-1, k), found[1].reshape(-1, k))
-        search_exactly(table.store, table.items, queries.reshape(-1, table.dimensions), k, threads, barred, rows, floor, results)
+        rows, results = (
+            among.rows if among.grade else None,
+            (found[0].reshape(-1, k), found[1].reshape(-1, k)),
+        )
+        search_exactly(
+            table.store,
+            table.items,
+            queries.reshape(-1, table.dimensions),
+            k,
+            threads,
+            barred,
+            rows,
+            floor,
+            results,
+        )
         return found
 
     def _admitted_by(self, among: Selection) -> Admitted:
         assert self._scanner
-        return self._admitted.get(among) or self._admitted.setdefault(among, self._scanner.admitted(among))
+        return self._admitted.get(among) or self._admitted.setdefault(
+            among, self._scanner.admitted(among)
+        )
 
     def setting(self, k: int, recall: float, grade: int = 0) -> Setting | None:
         """That of a scan for the best k of a selection, or None if exact search is to be used."""

@@ -45,14 +45,21 @@ def _room(count: int, dtype: DTypeLike = np.float32) -> NDArray[np.generic]:
 
 
 def _allocate(needs: Needs) -> Workspace:
-    listed, beam = ROOM_A_RESULT * needs.depth + MIN_ROOM, 3 * needs.depth + 2 * MAX_WIDTH + BEAM_SPARE
+    listed, beam = (
+        ROOM_A_RESULT * needs.depth + MIN_ROOM,
+        3 * needs.depth + 2 * MAX_WIDTH + BEAM_SPARE,
+    )
     most, whole = max(listed, needs.candidates), np.int32
 
     def candidates() -> records.Candidates:
-        return records.Candidates(_room(needs.candidates, whole), *(_room(needs.candidates) for _ in range(4)))
+        return records.Candidates(
+            _room(needs.candidates, whole), *(_room(needs.candidates) for _ in range(4))
+        )
 
     def shortlist() -> records.Shortlist:
-        return records.Shortlist(_room(listed), _room(listed), _room(listed, whole), _room(listed, whole))
+        return records.Shortlist(
+            _room(listed), _room(listed), _room(listed, whole), _room(listed, whole)
+        )
 
     vectors, rounded = _room(TILE * needs.size), _room(TILE * needs.size, np.int16)
     offsets = _room(LEVELS * (needs.weights + 2 * GROUP), whole)
@@ -63,12 +70,18 @@ def _allocate(needs: Needs) -> Workspace:
         tops=_room(TILE * needs.tops),
         gauged=_room(TILE * needs.gauged),
         query=records.Query(vectors, rounded),
-        planes=records.Planes(offsets, _room(0, whole), _room(0, whole), _room(needs.weights, whole)),
+        planes=records.Planes(
+            offsets, _room(0, whole), _room(0, whole), _room(needs.weights, whole)
+        ),
         groups=candidates(),
         blocks=candidates(),
         shortlist=shortlist(),
-        sketching=records.Sketching(_room(needs.size, np.int8), Beam(_room(beam), _room(beam, whole)), shortlist()),
-        results=records.Results(_room(needs.depth), _room(needs.depth, np.int64), _room(ROUNDS, whole)),
+        sketching=records.Sketching(
+            _room(needs.size, np.int8), Beam(_room(beam), _room(beam, whole)), shortlist()
+        ),
+        results=records.Results(
+            _room(needs.depth), _room(needs.depth, np.int64), _room(ROUNDS, whole)
+        ),
         seen=records.Seen(_room(needs.blocks * WORDS, np.int64), _room(TRAIL, whole)),
         features=_room(FEATURES),
         centres=_room(needs.centres),

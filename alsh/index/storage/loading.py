@@ -38,8 +38,12 @@ def restore(archive: Archive) -> State:
         scanner = Scanner(certified_model(quantizer, router.centres), blocks, table)
         return replace(state, scanner=scanner, calibration=Proven.of(scanner))
     sketcher = parts.sketcher(archive, quantizer.space)
-    blocks.sketches = parts.sketches(archive, blocks.count * BLOCK, sketcher, settings.store.has_vectors)
-    scanner = Scanner(Model(quantizer, router, parts.gauges(archive, size), sketcher), blocks, table)
+    blocks.sketches = parts.sketches(
+        archive, blocks.count * BLOCK, sketcher, settings.store.has_vectors
+    )
+    scanner = Scanner(
+        Model(quantizer, router, parts.gauges(archive, size), sketcher), blocks, table
+    )
     return replace(state, scanner=scanner, calibration=parts.calibration(archive))
 
 
@@ -50,7 +54,9 @@ def _without_codes(archive: Archive, is_older: bool) -> State:
     next_id = archive.integer("next_id", 0, MAX_ID + 1)
     ids = archive.array("ids", np.int64, (None,))
     archive.require(len(ids) <= MAX_ITEMS, "it has too many items")
-    archive.require(not len(ids) or 0 <= ids.min() <= int(ids.max()) < next_id, "an id is out of range")
+    archive.require(
+        not len(ids) or 0 <= ids.min() <= int(ids.max()) < next_id, "an id is out of range"
+    )
     shape = len(ids) * store.has_vectors, store.head + dimensions
     table = Table(store(metric, archive.array("vectors", store.dtype, shape)), IdMap(ids))
     finite = archive.is_unread("vectors") or table.store.is_finite()

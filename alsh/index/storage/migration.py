@@ -53,7 +53,9 @@ def with_todays_arrays(archive: Archive, size: int) -> Archive:
     )
 
 
-def migrated(archive: Archive, state: State, quantizer: Quantizer, centres: Centres, blocks: Blocks) -> State:
+def migrated(
+    archive: Archive, state: State, quantizer: Quantizer, centres: Centres, blocks: Blocks
+) -> State:
     """A state without codes, with these."""
     assert isinstance(quantizer, FittedQuantizer)
     table, threads = state.table, thread_count(None)
@@ -76,9 +78,13 @@ def _with_errors(
     quantizer: FittedQuantizer, centres: Centres, blocks: Blocks, table: Table, threads: int
 ) -> tuple[Quantizer, Blocks]:
     def residuals(rows: Rows) -> Vectors:
-        return quantizer.residuals(table.store.read(rows), centres, blocks.cells[blocks.slots[rows] // BLOCK])[1]
+        return quantizer.residuals(
+            table.store.read(rows), centres, blocks.cells[blocks.slots[rows] // BLOCK]
+        )[1]
 
-    quantizer = quantizer.limited(residuals(np.arange(0, len(table), len(table) // JUDGED_ITEMS + 1)))
+    quantizer = quantizer.limited(
+        residuals(np.arange(0, len(table), len(table) // JUDGED_ITEMS + 1))
+    )
 
     def measure(start: int, stop: int) -> None:
         rows, slots = np.arange(start, stop), blocks.slots[start:stop]
@@ -88,7 +94,9 @@ def _with_errors(
         blocks.codes.errors.reshape(-1)[slots] = shorten_upwards(errors)
 
     map_spans(measure, len(table), _SPAN, threads)
-    return quantizer, Blocks(blocks.codes, blocks.cells, blocks.count, blocks.slots, blocks.sketches)
+    return quantizer, Blocks(
+        blocks.codes, blocks.cells, blocks.count, blocks.slots, blocks.sketches
+    )
 
 
 def _without_vectors(
@@ -103,11 +111,16 @@ def _without_vectors(
     scanner = Scanner(fit_model(quantizer, router, blocks, table, probes, others), blocks, table)
     none = np.zeros((len(probes), 0), np.int64)
     reference, ceilings = Answered(probes, none, none, none), _ceilings(archive)
-    calibration = calibrate(scanner, table, reference, of_items, state.settings.seed, threads, ceilings)
+    calibration = calibrate(
+        scanner, table, reference, of_items, state.settings.seed, threads, ceilings
+    )
     return replace(state, scanner=scanner, calibration=calibration)
 
 
 def _ceilings(archive: Archive) -> Reals:
-    curves = [archive.array(f"ladder_{k}", np.float64, (None, None), finite=True) for k in (1, 10, 100, 100)]
+    curves = [
+        archive.array(f"ladder_{k}", np.float64, (None, None), finite=True)
+        for k in (1, 10, 100, 100)
+    ]
     archive.require(all(curve.size for curve in curves), "a recall curve is unsound")
     return np.clip([curve[-1, 0] for curve in curves], 0, 1)

@@ -6,7 +6,15 @@ Kernels check no bounds, so every shape, and every number that is used as a plac
 import numpy as np
 
 from alsh.codes.vector.residuals import ResidualCode
-from alsh.index.data.blocks import MAX_SCALE, MISFIT, Blocks, CodeArrays, padded, shorten, shorten_upwards
+from alsh.index.data.blocks import (
+    MAX_SCALE,
+    MISFIT,
+    Blocks,
+    CodeArrays,
+    padded,
+    shorten,
+    shorten_upwards,
+)
 from alsh.index.data.sketches import SketchArrays
 from alsh.index.limits import MAX_CERTIFIED_BITS
 from alsh.index.model.centres import Centres
@@ -46,23 +54,37 @@ def _projection(archive: Archive, name: str, size: int, count: int) -> Projectio
 
 def quantizer(archive: Archive, metric: int, size: int, certified: bool) -> Quantizer:
     bits = archive.integer("bits", size if certified else 1, MAX_CERTIFIED_BITS)
-    origin, gains = (archive.array(name, "f8", (size,), finite=True) for name in ("origin", "gains"))
+    origin, gains = (
+        archive.array(name, "f8", (size,), finite=True) for name in ("origin", "gains")
+    )
     archive.require((gains > 0).all(), "a gain is not positive")
     subspace = Subspace(reals(archive, "basis", size, None))
-    common = make_space(metric, origin, gains), subspace, _projection(archive, "decoder", size, bits)
+    common = (
+        make_space(metric, origin, gains),
+        subspace,
+        _projection(archive, "decoder", size, bits),
+    )
     if certified:
         terms = archive.array("proof", np.float64, (len(PROOF_TERMS),), finite=True)
         dither = reals(archive, "dither", bits + -bits % 16)
-        sound = (terms >= 0) & (terms < _MAX_PARAMETER), (dither >= 0) & (dither < 1), dither[bits:] == 0
+        sound = (
+            (terms >= 0) & (terms < _MAX_PARAMETER),
+            (dither >= 0) & (dither < 1),
+            dither[bits:] == 0,
+        )
         archive.require(all(map(np.all, sound)), "the terms of its proof are out of range")
-        return CertifiedQuantizer(*common, reals(archive, "encoder", size, bits), Proof(True, dither, *terms))
+        return CertifiedQuantizer(
+            *common, reals(archive, "encoder", size, bits), Proof(True, dither, *terms)
+        )
     code = ResidualCode(
         reals(archive, "code_metric", subspace.rank, subspace.rank),
         reals(archive, "encoder", subspace.rank, bits),
         reals(archive, "decoder", bits, subspace.rank),
     )
     limits = Limits(*archive.array("limits", np.float64, (3,), finite=True).tolist())
-    archive.require(0 < 1.1 * limits.high < limits.misfit and limits.length > 1, "its limits are unsound")
+    archive.require(
+        0 < 1.1 * limits.high < limits.misfit and limits.length > 1, "its limits are unsound"
+    )
     return FittedQuantizer(*common, code, limits)
 
 
@@ -77,14 +99,20 @@ def router(archive: Archive, size: int, rank: int) -> Router:
     if not archive.has("group_lengths"):
         return Router(level("centre"), _rating(archive, "rule"))
     centres = level("centre", groups := level("group"))
-    archive.require(len(centres) % (PANEL * len(groups)) == 0, "its groups do not fill whole panels")
+    archive.require(
+        len(centres) % (PANEL * len(groups)) == 0, "its groups do not fill whole panels"
+    )
     return Router(centres, _rating(archive, "rule"), _rating(archive, "group_rule"))
 
 
 def _rating(archive: Archive, name: str) -> Rating:
     ranges = archive.array(f"{name}_ranges", np.float64, (3, TRAITS), finite=True)
-    archive.require((ranges >= 0).all() and (ranges[1] > 0).all(), "its router has a negative range")
-    return Rating(archive.array(f"{name}_weights", np.float64, (RATING_FEATURES,), finite=True), ranges)
+    archive.require(
+        (ranges >= 0).all() and (ranges[1] > 0).all(), "its router has a negative range"
+    )
+    return Rating(
+        archive.array(f"{name}_weights", np.float64, (RATING_FEATURES,), finite=True), ranges
+    )
 
 
 def blocks(archive: Archive, bits: int, centres: int, items: int) -> Blocks:
@@ -93,9 +121,15 @@ def blocks(archive: Archive, bits: int, centres: int, items: int) -> Blocks:
     cells = archive.array("cells", np.int32, (held,))
     archive.require(((cells >= 0) & (cells < centres)).all(), "a block has no cell")
     planes = archive.array("planes", np.int64, (held, bits + 1, WORDS))
-    scales, errors = (archive.array(name, np.uint16, (held, BLOCK)) for name in ("scales", "errors"))
-    archive.require(scales.max(initial=0) <= shorten(np.array([MAX_SCALE])), "a scale is out of range")
-    archive.require(errors.max(initial=0) <= shorten_upwards(np.array([MISFIT])), "an error is out of range")
+    scales, errors = (
+        archive.array(name, np.uint16, (held, BLOCK)) for name in ("scales", "errors")
+    )
+    archive.require(
+        scales.max(initial=0) <= shorten(np.array([MAX_SCALE])), "a scale is out of range"
+    )
+    archive.require(
+        errors.max(initial=0) <= shorten_upwards(np.array([MISFIT])), "an error is out of range"
+    )
     rows = archive.array("rows", np.int32, (held, BLOCK))
     codes = CodeArrays(planes[:count], scales[:count], errors[:count], rows[:count])
     filled = Blocks(codes, cells, count, np.full(items, -1, np.int32))
@@ -113,7 +147,9 @@ def blocks(archive: Archive, bits: int, centres: int, items: int) -> Blocks:
 def lists(archive: Archive, slots: int) -> Slots:
     found = archive.array("sketch_lists", np.int32, (None, DEGREE))
     archive.require(len(found) in (0, slots), "a slot has no list")
-    archive.require(not len(found) or 0 <= found.min() <= found.max() < slots, "a neighbour has no slot")
+    archive.require(
+        not len(found) or 0 <= found.min() <= found.max() < slots, "a neighbour has no slot"
+    )
     return found
 
 
@@ -128,7 +164,9 @@ def sketches(archive: Archive, slots: int, by: Sketcher, stored: bool) -> Sketch
     if not (len(factors) or len(neighbours)):
         return SketchArrays.blank(0, 0)
     archive.require(len(factors) == slots and stored, "a slot has no sketch")
-    return SketchArrays(archive.array("sketch_levels", np.uint8, (slots, row_bytes(by))), factors, neighbours)
+    return SketchArrays(
+        archive.array("sketch_levels", np.uint8, (slots, row_bytes(by))), factors, neighbours
+    )
 
 
 def gauges(archive: Archive, size: int) -> Gauges:
@@ -150,7 +188,13 @@ def calibration(archive: Archive) -> Calibration:
     settings = archive.array("settings", np.float64, shape, finite=True)
     slacks, _, unlike_slacks, _, *sizes, recalls, costs = settings.T
     ceilings = archive.array("ceilings", np.float64, (1 + len(DEPTHS),), finite=True)
-    sound = np.abs(settings) <= _MAX_PARAMETER, np.minimum(slacks, unlike_slacks) >= 0, np.array([*sizes, costs]) > 0
+    sound = (
+        np.abs(settings) <= _MAX_PARAMETER,
+        np.minimum(slacks, unlike_slacks) >= 0,
+        np.array([*sizes, costs]) > 0,
+    )
     shares = np.append(recalls, ceilings)
-    archive.require(all(map(np.all, (*sound, shares >= 0, shares <= 1))), "its calibration is unsound")
+    archive.require(
+        all(map(np.all, (*sound, shares >= 0, shares <= 1))), "its calibration is unsound"
+    )
     return Calibration(rule, settings, ceilings)

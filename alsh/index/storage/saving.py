@@ -60,10 +60,19 @@ def _of_quantizer(quantizer: Quantizer) -> Arrays:
     arrays |= {"origin": space.origin, "gains": space.gains, "basis": quantizer.subspace.basis}
     if isinstance(quantizer, CertifiedQuantizer):
         terms = np.array([getattr(quantizer.proof, name) for name in PROOF_TERMS])
-        return arrays | {"encoder": quantizer.encoder, "dither": quantizer.proof.dither, "proof": terms}
+        return arrays | {
+            "encoder": quantizer.encoder,
+            "dither": quantizer.proof.dither,
+            "proof": terms,
+        }
     assert isinstance(quantizer, FittedQuantizer)
     code, limits = quantizer.code, np.array(quantizer.limits)
-    return arrays | {"code_metric": code.metric, "encoder": code.encoder, "decoder": code.decoder, "limits": limits}
+    return arrays | {
+        "code_metric": code.metric,
+        "encoder": code.encoder,
+        "decoder": code.decoder,
+        "limits": limits,
+    }
 
 
 def _of_router(router: Router) -> Arrays:
@@ -73,14 +82,19 @@ def _of_router(router: Router) -> Arrays:
         ("group", "group_rule", router.centres.groups, router.group_rating),
     ):
         if centres and rating:
-            arrays |= {f"{name}_lengths": centres.lengths, **_of_projection(name, centres.projection)}
+            arrays |= {
+                f"{name}_lengths": centres.lengths,
+                **_of_projection(name, centres.projection),
+            }
             arrays |= {f"{rule}_weights": rating.weights, f"{rule}_ranges": rating.ranges}
     return arrays
 
 
 def _of_blocks(blocks: Blocks) -> Arrays:
     arrays = {"cells": blocks.cells[: blocks.padded], "fingerprints": blocks.fingerprints}
-    arrays |= {name: resized(array, blocks.padded) for name, array in blocks.codes._asdict().items()}
+    arrays |= {
+        name: resized(array, blocks.padded) for name, array in blocks.codes._asdict().items()
+    }
     sketches = blocks.sketches._asdict().items()
     return arrays | {f"sketch_{name}": array[: blocks.count * BLOCK] for name, array in sketches}
 

@@ -120,9 +120,15 @@ class Partition:
         groups = None
         if self.group_cells:
             shares = sizes.reshape(-1, 1, self.group_cells).astype(np.float32)
-            means = shares / shares.sum(axis=2, keepdims=True) @ centres.reshape(*shares.shape[::2], -1)
-            lengths = centre_lengths(training.subspace.reduce(means[:, 0]), code_metric, self.affinity)
-            groups = Centres(self.affinity, narrowest_projection(means[:, 0], queries, deviation), lengths)
+            means = (
+                shares / shares.sum(axis=2, keepdims=True) @ centres.reshape(*shares.shape[::2], -1)
+            )
+            lengths = centre_lengths(
+                training.subspace.reduce(means[:, 0]), code_metric, self.affinity
+            )
+            groups = Centres(
+                self.affinity, narrowest_projection(means[:, 0], queries, deviation), lengths
+            )
         projection = narrowest_projection(centres, queries, deviation)
         return Centres(self.affinity, projection, self.lengths(centres, code_metric), groups)
 
@@ -177,5 +183,10 @@ def _subsample(training: Training, count: int) -> Training:
     rows = np.sort(training.rng.permutation(np.flatnonzero(~training.held_out))[:count])
     vectors = VectorStore(training.vectors.metric, training.vectors.read(rows))
     queries = training.reference.queries[:_TRIAL_QUERIES]
-    reference, held_out = answer(vectors, queries, _TRIAL_DEPTH, training.threads), training.held_out[rows]
-    return replace(training, vectors=vectors, held_out=held_out, reference=reference, depth=_TRIAL_DEPTH)
+    reference, held_out = (
+        answer(vectors, queries, _TRIAL_DEPTH, training.threads),
+        training.held_out[rows],
+    )
+    return replace(
+        training, vectors=vectors, held_out=held_out, reference=reference, depth=_TRIAL_DEPTH
+    )

@@ -90,7 +90,11 @@ def _training(
     settings: Settings, vectors: VectorStore, held_out: Rows, model: Quantizer | None, threads: int
 ) -> tuple[Training, bool]:
     """What the fits share, and whether a walk could find the answers."""
-    rng, count, stored = np.random.default_rng(settings.seed), len(vectors), settings.store.has_vectors
+    rng, count, stored = (
+        np.random.default_rng(settings.seed),
+        len(vectors),
+        settings.store.has_vectors,
+    )
     fitted, held, held_rows = draw_reference(vectors, settings.sample, rng)
     if settings.certified:  # which measures nothing
         fitted, held, held_rows = np.vstack([fitted, held]), held[:0], held_rows[:0]
@@ -124,7 +128,9 @@ def _fit(
     centres, cells = partition.rounded(quantizer.code.metric), partition.cells
     if settings.store.has_vectors:
         rows = np.sort(training.random_rows(JUDGED_ITEMS))
-        quantizer = quantizer.limited(quantizer.residuals(vectors.read(rows), centres, cells[rows])[1])
+        quantizer = quantizer.limited(
+            quantizer.residuals(vectors.read(rows), centres, cells[rows])[1]
+        )
     return quantizer, centres, cells, extras
 
 

@@ -29,7 +29,10 @@ from alsh.kernels.common.counters import BLOCK
 from alsh.support.arrays import Cells, Matrix, Reals
 from alsh.support.metrics import unit_rows
 
-_MAX_CELLS, _ROUNDS = 600, 4  # nearly every block is scanned, so the cells only shorten the residuals
+_MAX_CELLS, _ROUNDS = (
+    600,
+    4,
+)  # nearly every block is scanned, so the cells only shorten the residuals
 _MAX_STRETCH = 50  # of one direction against another, so that rounding stays small in every one
 _FACTOR_ROWS, _FACTOR_ROWS_A_DIMENSION, _FACTOR_STEPS = 3000, 2, 2
 # Without a sample the map gains little, and beyond so many dimensions it takes long to fit.
@@ -38,11 +41,15 @@ _MAX_UNSAMPLED_SIZE = 512
 _MIN_BITS, _MAX_BITS_A_DIMENSION = 256, 4
 
 
-def fit_certified(settings: Settings, training: Training, model: Quantizer | None) -> tuple[Quantizer, Centres, Cells]:
+def fit_certified(
+    settings: Settings, training: Training, model: Quantizer | None
+) -> tuple[Quantizer, Centres, Cells]:
     """The quantizer, unless there is a `model`; the centres; and each item's cell."""
     sampled, size = len(settings.sample) > 0, training.space.size
     affinity = training.moments if sampled else np.eye(training.subspace.rank, dtype=np.float32)
-    partition = Partition.fit(training, affinity, -(-len(training) // (BLOCK * _MAX_CELLS)), _ROUNDS)
+    partition = Partition.fit(
+        training, affinity, -(-len(training) // (BLOCK * _MAX_CELLS)), _ROUNDS
+    )
     means = partition.whole_centres()
     lengths = partition.lengths(means, affinity)
     lengths[:, 0] = 1.001 * lengths_of(means)  # which bounds that of the rounded centre
@@ -53,7 +60,9 @@ def fit_certified(settings: Settings, training: Training, model: Quantizer | Non
             axes, stretches = _max_norm_map(training, means, partition.cells)
         usual = max(size + -size % 16, min(_MIN_BITS, _MAX_BITS_A_DIMENSION * size + -size % 4 * 4))
         bits = max(settings.bits or usual, size)
-        model = CertifiedQuantizer.drawn(training.space, training.subspace, axes, stretches, bits, settings.seed)
+        model = CertifiedQuantizer.drawn(
+            training.space, training.subspace, axes, stretches, bits, settings.seed
+        )
     return model, centres, partition.cells
 
 
@@ -62,10 +71,17 @@ def _max_norm_map(training: Training, means: Matrix, cells: Cells) -> tuple[Matr
     size = training.space.size
     count = max(_FACTOR_ROWS, _FACTOR_ROWS_A_DIMENSION * size)
     rows = np.sort(training.random_rows(count))
-    sides = query_directions(training.space, training.queries[:count]), training.whole_places(rows) - means[cells[rows]]
+    sides = (
+        query_directions(training.space, training.queries[:count]),
+        training.whole_places(rows) - means[cells[rows]],
+    )
     # Rows along every axis, so that no direction is left out, however few the queries.
-    floors = (np.eye(size, dtype=np.float32) * min(np.sqrt(4 / len(side)) + 0.1, 1) for side in sides)
-    queries, residuals = (np.vstack([unit_rows(side), floor]) for side, floor in zip(sides, floors, strict=True))
+    floors = (
+        np.eye(size, dtype=np.float32) * min(np.sqrt(4 / len(side)) + 0.1, 1) for side in sides
+    )
+    queries, residuals = (
+        np.vstack([unit_rows(side), floor]) for side, floor in zip(sides, floors, strict=True)
+    )
     left = product_maps(queries, residuals, tol=0.05, max_steps=_FACTOR_STEPS)[0]
     squares, axes = linalg.eigh(left @ left.T)
     stretches = np.sqrt(np.maximum(squares / max(squares[-1], 1e-300), _MAX_STRETCH**-2))

@@ -63,7 +63,12 @@ def fit_model(
     """The gauges for filled blocks and queries like these and the `others`, and a sketcher unless there is one."""
     assert isinstance(quantizer, FittedQuantizer)
     sketcher = sketcher or fit_sketcher(quantizer.space, query_directions(quantizer.space, queries))
-    return Model(quantizer, router, fit_gauges(quantizer, router.centres, blocks, table, queries, others), sketcher)
+    return Model(
+        quantizer,
+        router,
+        fit_gauges(quantizer, router.centres, blocks, table, queries, others),
+        sketcher,
+    )
 
 
 def fit_scanner(
@@ -145,7 +150,9 @@ def _swept_reference(scanner: Scanner, table: Table, reference: Answered, thread
     for some, depth in (slice(deep), DEPTHS[-1]), (slice(deep, None), DEPTHS[0]):
         queries, barred, *_ = vars(reference.some(some)).values()
         own = Exclusions.of_matrix(np.where(barred < 0, -1, table.ids[barred]))
-        parts.append(replace(_swept(scanner, table, threads, queries, depth, None, own), barred=barred))
+        parts.append(
+            replace(_swept(scanner, table, threads, queries, depth, None, own), barred=barred)
+        )
     return Answered.joined(parts)
 
 
@@ -153,9 +160,13 @@ def _ceilings(true: Answered, swept: Answered) -> Reals:
     """The recall of a scan of every block, for 1 and each of `DEPTHS`, that can be promised."""
     ceilings = []
     for k in (1, *DEPTHS):
-        k = min(k, int((swept.rows >= 0).sum(axis=1).max()), int((true.rows >= 0).sum(axis=1).max()))
+        k = min(
+            k, int((swept.rows >= 0).sum(axis=1).max()), int((true.rows >= 0).sum(axis=1).max())
+        )
         pairs = zip(true.rows[:, :k], swept.rows[:, :k], strict=True)
-        shares = [np.isin(one, other).mean() for one, other in pairs if k and min(one[-1], other[-1]) >= 0]
+        shares = [
+            np.isin(one, other).mean() for one, other in pairs if k and min(one[-1], other[-1]) >= 0
+        ]
         ceilings.append(vouched_recalls([Outcomes(np.array([shares or [1.0]]), max(k, 1))])[0])
     return np.array(ceilings)
 
@@ -171,11 +182,17 @@ def calibrated(
 ) -> State:
     """A state with these blocks, calibrated on its sample, or on its items if it has none."""
     table, seed = state.table, state.settings.seed
-    others, queries, _ = draw_reference(table.store, state.settings.sample, np.random.default_rng(seed))
+    others, queries, _ = draw_reference(
+        table.store, state.settings.sample, np.random.default_rng(seed)
+    )
     with serial_blas(), progress("calibrating"):
         reference = answer_reference(table.store, queries, threads)
-        scanner = fit_scanner(quantizer, centres, blocks, table, reference, others, extras, threads, sketcher)
-        calibration = calibrate(scanner, table, reference, not len(state.settings.sample), seed, threads)
+        scanner = fit_scanner(
+            quantizer, centres, blocks, table, reference, others, extras, threads, sketcher
+        )
+        calibration = calibrate(
+            scanner, table, reference, not len(state.settings.sample), seed, threads
+        )
     return replace(state, scanner=scanner, calibration=calibration)
 
 

@@ -46,13 +46,18 @@ def answers_are_linked(vectors: VectorStore, reference: Answered, threads: int) 
     return bool(linked.any(axis=1).mean() >= _MIN_LINKED)
 
 
-def sketches_of(blocks: Blocks, table: Table, space: Space, sketcher: Sketcher, threads: int) -> SketchArrays:
+def sketches_of(
+    blocks: Blocks, table: Table, space: Space, sketcher: Sketcher, threads: int
+) -> SketchArrays:
     """A sketch of each row, in its slot."""
     count = len(blocks.codes.planes) * BLOCK
     sketches = SketchArrays.blank(count, row_bytes(sketcher), table.store.array)
 
     def fill(start: int, stop: int) -> None:
-        places, slots = item_places(space, table.store.read(slice(start, stop))), blocks.slots[start:stop]
+        places, slots = (
+            item_places(space, table.store.read(slice(start, stop))),
+            blocks.slots[start:stop],
+        )
         sketches.levels[slots], sketches.factors[slots] = sketch(sketcher, places)
 
     map_spans(fill, len(table), _SKETCH_SPAN, threads)
@@ -95,8 +100,13 @@ def _linked(forward: Slots, nearest: Slots, lists: Slots) -> Slots:
     """
     count, own = len(lists), lists[:, :1].copy()
     is_link = forward != own
-    lists[:, : forward.shape[1]] = np.take_along_axis(forward, np.argsort(~is_link, axis=1, kind="stable"), 1)
-    sizes, listed = is_link.sum(axis=1, dtype=np.int32), np.bincount(forward[is_link], minlength=count).astype("i4")
+    lists[:, : forward.shape[1]] = np.take_along_axis(
+        forward, np.argsort(~is_link, axis=1, kind="stable"), 1
+    )
+    sizes, listed = (
+        is_link.sum(axis=1, dtype=np.int32),
+        np.bincount(forward[is_link], minlength=count).astype("i4"),
+    )
     for near, wanted in (forward, count), (nearest, INWARD):
         link_back(near, *near.shape, lists, sizes, listed, wanted)
     return lists

@@ -141,21 +141,28 @@ class Patch(NamedTuple):
         moves = table.delete(leaving)
         rows = table.append(change.vectors, change.ids)
         if state.scanner and placement:
-            blocks, (encoded, slots, new_cells, keys, sketches, candidates) = state.scanner.blocks, placement
+            blocks, (encoded, slots, new_cells, keys, sketches, candidates) = (
+                state.scanner.blocks,
+                placement,
+            )
             freed = blocks.delete(leaving, *moves)
             blocks.insert(rows, slots, new_cells, encoded)
             fingerprints.enter(blocks.fingerprints, keys, slots)
             if sketches:
                 blocks.sketches.levels[slots], blocks.sketches.factors[slots] = sketches
             if candidates is not None:
-                present = np.where(blocks.holds(candidates), candidates, slots[:, None].astype(np.int32))
+                present = np.where(
+                    blocks.holds(candidates), candidates, slots[:, None].astype(np.int32)
+                )
                 forward = pruned(table.items, blocks.codes.rows, slots, present)
                 blocks.sketches.link(slots, forward, blocks.codes.planes)
             state.scanner.refresh(np.append(freed, slots), table)
         return state
 
 
-def prepare(state: State, changes: Sequence[Change], plans: Sequence[Maintenance], threads: int) -> Patch:
+def prepare(
+    state: State, changes: Sequence[Change], plans: Sequence[Maintenance], threads: int
+) -> Patch:
     """The patch that leads to the last of the changes' `plans`. `state` stays as it is.
 
     In place, there must be just one change. The patch takes in only the first few if their misfits
@@ -170,9 +177,16 @@ def prepare(state: State, changes: Sequence[Change], plans: Sequence[Maintenance
     parts, misfits = [], state.misfits
     for change, own in zip(changes, plans, strict=True):
         with serial_blas():
-            parts.append(scanner.model.quantizer.encode(change.vectors, scanner.model.router.centres, threads))
+            parts.append(
+                scanner.model.quantizer.encode(
+                    change.vectors, scanner.model.router.centres, threads
+                )
+            )
         misfits += int(np.count_nonzero(parts[-1].errors >= MISFIT))
-        if misfits > _MISFITS_A_ROOT * max(own.items, MIN_TO_SCAN) ** 0.5 and own.items >= MIN_TO_SCAN:
+        if (
+            misfits > _MISFITS_A_ROOT * max(own.items, MIN_TO_SCAN) ** 0.5
+            and own.items >= MIN_TO_SCAN
+        ):
             after = replace(state, drift=own.drift, next_id=own.next_id)
             return Patch(_refitted(after, changes[: len(parts)], threads), len(parts))
     after = replace(after, misfits=misfits)
@@ -194,7 +208,9 @@ def _refitted(state: State, changes: Sequence[Change], threads: int) -> State:
     return replace(fresh, drift=state.drift, next_id=state.next_id)
 
 
-def _in_place(state: State, scanner: Scanner, change: Change, encoded: Encoded, threads: int) -> Patch:
+def _in_place(
+    state: State, scanner: Scanner, change: Change, encoded: Encoded, threads: int
+) -> Patch:
     table, leaving, model = state.table, state.table.find(change.leaving), scanner.model
     slots, new_cells = scanner.blocks.find_room(encoded, leaving)
     extras, sketches, candidates = Extras.of(scanner.blocks), None, None

@@ -99,7 +99,13 @@ def _is_used(graph: Graph, slot: int) -> bool:
 
 @pointer_kernel
 def link_back(
-    near: Int32Ptr, count: int, size: int, lists: Int32Ptr, sizes: Int32Ptr, listed: Int32Ptr, wanted: int
+    near: Int32Ptr,
+    count: int,
+    size: int,
+    lists: Int32Ptr,
+    sizes: Int32Ptr,
+    listed: Int32Ptr,
+    wanted: int,
 ) -> None:
     """Enter each of `count` slots in the lists of the `size` that are `near` it, nearest first, until
     it is in `wanted`. `sizes` has the length of each slot's list, and `listed` how many have it."""
@@ -130,7 +136,9 @@ def link_new(graph: Graph, slots: Int32Ptr, forward: Int32Ptr, count: int, size:
             other = forward[index]
             links = graph.lists[other * DEGREE :]
             for place in range(DEGREE if other != slot else 0):
-                if not _is_in(links, slot) and (links[place] == other or not _is_used(graph, links[place])):
+                if not _is_in(links, slot) and (
+                    links[place] == other or not _is_used(graph, links[place])
+                ):
                     links[place] = slot
             linked |= other != slot and _is_in(links, slot)
         if not linked:

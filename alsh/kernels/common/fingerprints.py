@@ -6,7 +6,14 @@ names a candidate to score, so one that is out of date does no harm.
 
 import numpy as np
 
-from alsh.kernels.common.lanes import lane_numbers, load_first, reinterpret, splat, total, where_bits
+from alsh.kernels.common.lanes import (
+    lane_numbers,
+    load_first,
+    reinterpret,
+    splat,
+    total,
+    where_bits,
+)
 from alsh.kernels.common.scoring import Lanes
 from alsh.kernels.common.structs import FloatPtr, Int64Ptr, real
 from alsh.kernels.jit import pointer_kernel, stage, step

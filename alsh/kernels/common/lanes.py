@@ -469,8 +469,12 @@ def add_byte_products(typing: Any, sums: Any, levels: Any, weights: Any) -> Any:
         if _has(context, "dotprod"):
             return _by_quads(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", values[0], x, y)
         # Two products fit 16 bits, and the sums of neighbouring lanes are one instruction on ARM.
-        products = builder.mul(*(builder.sext(one, ir.VectorType(_I16, 4 * count)) for one in (x, y)))
-        return builder.add(values[0], _pair_sums(builder, _pair_sums(builder, products, _I16), _I32))
+        products = builder.mul(
+            *(builder.sext(one, ir.VectorType(_I16, 4 * count)) for one in (x, y))
+        )
+        return builder.add(
+            values[0], _pair_sums(builder, _pair_sums(builder, products, _I16), _I32)
+        )
 
     return sums(sums, sums, sums), emit
 
@@ -510,7 +514,10 @@ def load_first(typing: Any, array: Any, index: Any, count: Any, dtype: Any) -> A
             with some:
                 marks = _truths(builder, builder.sub(builder.shl(_I64(1), values[2]), _I64(1)), 16)
                 name = f"llvm.masked.load.v16{'f' if lanes.real else 'i'}{lanes.dtype.bitwidth}.p0"
-                first = _call(builder, name, kind, address, _I32(1), marks, kind(None)), builder.block
+                first = (
+                    _call(builder, name, kind, address, _I32(1), marks, kind(None)),
+                    builder.block,
+                )
             with every:
                 second = builder.load(address, align=1), builder.block
         result = builder.phi(kind)

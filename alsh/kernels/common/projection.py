@@ -112,7 +112,9 @@ def round_query(space: Space, query: FloatPtr, rounded: Int16Ptr) -> tuple[float
         if space.metric == L2:
             origin = values = values - origin
         shifts = shifts + values * origin
-        values = values / maximum(load_first(space.gains, column, left, np.float64), splat(1e-300, 16))
+        values = values / maximum(
+            load_first(space.gains, column, left, np.float64), splat(1e-300, 16)
+        )
         store(lifted, column, values)
         squares = squares + values * values
     shift, factor, square = total(shifts), 1.0, total(squares)

@@ -200,5 +200,7 @@ def multiply_sketches(
         if index >= 0:
             slot, own = slots[index], terms[3 * index - 2 * (index & 15) :]
             levels = sketches.levels[slot * size :]
-            own[0] = _product(levels, size, 4, query) if bits == 4 else _product(levels, size, 2, query)
+            own[0] = (
+                _product(levels, size, 4, query) if bits == 4 else _product(levels, size, 2, query)
+            )
             own[16], own[32] = sketches.factors[2 * slot], sketches.factors[2 * slot + 1]

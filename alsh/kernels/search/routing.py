@@ -79,7 +79,9 @@ def _rate(
         if unlike:
             values = values + (some + offset + load(level.scales, at, 16) * spreads) * sharpness
         empty = lanes_at_least(reals(0), fill)
-        values = where_bits(empty, reals(CLOSED), minimum(maximum(values, reals(OPEN)), reals(-OPEN)))
+        values = where_bits(
+            empty, reals(CLOSED), minimum(maximum(values, reals(OPEN)), reals(-OPEN))
+        )
         store(priorities, place, values)
         store(names, place, load(level.names, at, 16))
         peaks[place >> 4] = largest(values)
@@ -108,7 +110,10 @@ def _add_odds(candidates: Candidates, first: int) -> None:
     sums, reference = reals(0), reals(candidates.reference)
     for at in range(first, candidates.count if candidates.open else 0, 16):
         sums = sums + power_of_two(load(candidates.priorities, at, 16) - reference)
-    candidates.total, candidates.left = candidates.total + total(sums), candidates.left + total(sums)
+    candidates.total, candidates.left = (
+        candidates.total + total(sums),
+        candidates.left + total(sums),
+    )
 
 
 @step
@@ -135,7 +140,10 @@ def take(candidates: Candidates, wanted: int, bar: Real, order: Int32Ptr) -> int
         # Written as a whole word, which the next load can then take straight from the store.
         others = load(peaks, chunk & -16, 16)
         store(peaks, chunk & -16, where_bits(1 << (chunk & 15), reals(largest(values)), others))
-        order[index], candidates.left = 16 * chunk + lane, candidates.left - odds_of(candidates, top)
+        order[index], candidates.left = (
+            16 * chunk + lane,
+            candidates.left - odds_of(candidates, top),
+        )
     if candidates.bound > CLOSED:
         taken += _take_bounded(candidates, bar, order[taken:])
     candidates.taken, candidates.open = candidates.taken + taken, candidates.open - taken
@@ -152,7 +160,9 @@ def _take_bounded(candidates: Candidates, bar: Real, order: Int32Ptr) -> int:
         highs = where_bits(is_open & ~above, maximum(bounds, highs), highs)
         if above:
             store_marked(order, taken, lane_numbers(16) + splat(np.int32(at), 16), above)
-            odds = where_bits(above, odds + power_of_two(values - reals(candidates.reference)), odds)
+            odds = where_bits(
+                above, odds + power_of_two(values - reals(candidates.reference)), odds
+            )
             values, taken = where_bits(above, reals(CLOSED), values), taken + count_ones(above)
             store(candidates.priorities, at, values)
             candidates.peaks[at >> 4] = largest(values)

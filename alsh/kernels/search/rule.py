@@ -37,9 +37,17 @@ def measure_progress(
     layout: Layout, admitted: Admitted, depth: int, width: int, quiet: int, work: Workspace
 ) -> None:
     """Write the `features` after a round."""
-    query, blocks, features, ratios = work.query, work.blocks, work.features, on_stack(np.float32, 16)
+    query, blocks, features, ratios = (
+        work.query,
+        work.blocks,
+        work.features,
+        on_stack(np.float32, 16),
+    )
     lead, deviation = query.best - query.threshold, query.spread * layout.routes.blocks.typical
-    size, scores = abs(query.shift / query.factor + query.threshold) + 1e-12, work.sketching.beam.scores
+    size, scores = (
+        abs(query.shift / query.factor + query.threshold) + 1e-12,
+        work.sketching.beam.scores,
+    )
     drop = scores[0] - scores[width + depth - 1] if layout.sketches.linked else deviation
     ratios[ODDS_LEFT] = share_left(blocks) + share_left(work.groups) + 1e-5
     ratios[NEXT_ODDS] = odds_of(blocks, top_priority(blocks)) / blocks.total + 1e-6
@@ -65,10 +73,17 @@ def is_quiet(taken: int, depth: int) -> bool:
 def predict(rule: Rule, features: FloatPtr) -> Real:
     """log2 of the share of the answers that is missing. `features` are clipped on the way."""
     clipped = on_stack(np.float32, FEATURES)
-    values = minimum(maximum(load(features, 0, 16), load(rule.ranges, 0, 16)), load(rule.ranges, 16, 16))
+    values = minimum(
+        maximum(load(features, 0, 16), load(rule.ranges, 0, 16)), load(rule.ranges, 16, 16)
+    )
     store(clipped, 0, values)
     even, odd = load(rule.hidden, FEATURES * HIDDEN, HIDDEN), reals(0)
     for feature in range(FEATURES):
-        even, odd = odd, even + reals(clipped[feature]) * load(rule.hidden, feature * HIDDEN, HIDDEN)
-    sums = values * load(rule.output, 0, 16) + maximum(even + odd, reals(0)) * load(rule.output, FEATURES, HIDDEN)
+        even, odd = (
+            odd,
+            even + reals(clipped[feature]) * load(rule.hidden, feature * HIDDEN, HIDDEN),
+        )
+    sums = values * load(rule.output, 0, 16) + maximum(even + odd, reals(0)) * load(
+        rule.output, FEATURES, HIDDEN
+    )
     return total(sums) + rule.output[FEATURES + HIDDEN]

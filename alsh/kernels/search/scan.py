@@ -41,11 +41,16 @@ def scan(
         _fetch_slots(codes, admitted, following)
         count_block(codes, block, following, planes, counts)
         unseen = load(work.seen.bits, block * WORDS, WORDS) ^ splat(-1, WORDS)
-        eligible, digits = load(admitted.mask, block * WORDS, WORDS) & unseen, counts[planes.lowest * WORDS :]
+        eligible, digits = (
+            load(admitted.mask, block * WORDS, WORDS) & unseen,
+            counts[planes.lowest * WORDS :],
+        )
         base += layout.proof.base * codes.extremes[4 * block + 3]
         shortlist_block(codes, block, base, digits, eligible, planes, query, shortlist)
         if shortlist.rising > depth // 2 and (
-            start == stop or shortlist.rising * 16 > shortlist.size or shortlist.size + BLOCK > shortlist.room
+            start == stop
+            or shortlist.rising * 16 > shortlist.size
+            or shortlist.size + BLOCK > shortlist.room
         ):
             raise_cutoff(shortlist, depth, query)
     return start

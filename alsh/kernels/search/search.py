@@ -25,9 +25,9 @@ from alsh.kernels.search.weights import round_weights
 from alsh.kernels.search.workspace import (
     MAX_WIDTH,
     MIN_ROOM,
-    ROOM_A_RESULT,
     PROJECT,
     RERANK,
+    ROOM_A_RESULT,
     ROUTE,
     SCAN,
     SKETCH,
@@ -44,7 +44,9 @@ from alsh.kernels.search.workspace import (
 # meets only what it has seen, and the answers that it lacks are then cheaper to find in new blocks.
 GROWTH, WIDTH_GROWTH = 1.6, 1.2
 MAX_EXCLUDED = 256  # ids of one query; more are cheaper as a mask
-_FILTER_POWER = 0.6  # the first round has 1 / share**this times the blocks, where a share is admitted
+_FILTER_POWER = (
+    0.6  # the first round has 1 / share**this times the blocks, where a share is admitted
+)
 _COLUMNS = FEATURES + len(TRACED)
 
 
@@ -106,7 +108,10 @@ def _search_rounds(
     first = -1  # of the blocks
     for number in range(ROUNDS):
         query.round = number
-        wanted, width = max(int(min(planned, 1e9) + 0.5) - query.blocks, 1), int(min(widths, effort.depth + MAX_WIDTH) + 0.5)
+        wanted, width = (
+            max(int(min(planned, 1e9) + 0.5) - query.blocks, 1),
+            int(min(widths, effort.depth + MAX_WIDTH) + 0.5),
+        )
         open_groups(layout, admitted, wanted, work)
         bar = max(query.threshold, OPEN) if query.threshold > -np.inf else np.inf
         count, visited = take(blocks, wanted, bar, work.visits), 0
@@ -150,7 +155,11 @@ def _record(work: Workspace, missing: Real, row: FloatPtr) -> None:
     row[0], row[2], row[3] = missing, query.centres, query.blocks
     row[4], row[5], row[6] = query.sketches, query.lists, query.rows
     doubtful = work.sketching.doubtful  # of which a search that stopped here would score about half
-    row[6] += (count_from(doubtful.ceilings, doubtful.size & -16, query.threshold) + 16) / 2 if query.sketches else 0
+    row[6] += (
+        (count_from(doubtful.ceilings, doubtful.size & -16, query.threshold) + 16) / 2
+        if query.sketches
+        else 0
+    )
 
 
 @pointer_kernel
@@ -180,7 +189,10 @@ def search_blocks(
         clock(trace, RERANK)
         tile = min(TILE, count - first)
         for row in range(tile):
-            vector, given = work.vectors[row * stride :], queries[(first + row) * space.dimensions :]
+            vector, given = (
+                work.vectors[row * stride :],
+                queries[(first + row) * space.dimensions :],
+            )
             if not prepare_query(space.metric, space.dimensions, given, vector):
                 return False
             shifts[row], factors[row] = round_query(space, vector, work.rounded[row * stride :])
@@ -203,7 +215,10 @@ def search_blocks(
             _start(layout, effort, admitted, row, work)
             _search_rounds(layout, effort, admitted, rounds, work)
             for place in range(query.round + 1 if trace.kept else 0):
-                rounds[place * _COLUMNS + FEATURES + 1], results.found[place] = results.found[place], 0
+                rounds[place * _COLUMNS + FEATURES + 1], results.found[place] = (
+                    results.found[place],
+                    0,
+                )
             _forget(layout, work.seen)
             if layout.fingerprint_count:
                 offer_equals(layout, admitted, key, barred, many, work)

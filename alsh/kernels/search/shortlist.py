@@ -52,7 +52,9 @@ def _widened(halves: Uint16Ptr, slot: int) -> Lanes:
 @step
 def _products(counts: BytePtr, group: int, planes: Planes) -> Lanes:
     """Those of 16 items' codes with the weights."""
-    some = convert(convert(load(counts, (group & 7) * 32 + (group >> 3) * 16, 16), np.int32), np.float32)
+    some = convert(
+        convert(load(counts, (group & 7) * 32 + (group >> 3) * 16, 16), np.int32), np.float32
+    )
     return (some - reals(planes.middle)) * reals(planes.unit)
 
 
@@ -92,14 +94,18 @@ def shortlist_block(
     bases, cutoffs, padding = reals(base), reals(query.cutoff), reals(query.padding)
     above, below = reals(query.slack), reals(query.floor_slack)
     for group in range(BLOCK // 16):
-        estimates = bases + _widened(scales, 16 * group) * (_products(counts, group, planes) + padding)
+        estimates = bases + _widened(scales, 16 * group) * (
+            _products(counts, group, planes) + padding
+        )
         marks[group] &= lanes_at_least(estimates + _widened(errors, 16 * group) * above, cutoffs)
     groups = lanes_at_least(load(marks, 0, 16), splat(np.uint16(1), 16))
     size, rising = shortlist.size, shortlist.rising
     while groups:
         group = trailing_zeros(groups)
         groups &= groups - 1
-        estimates = bases + _widened(scales, 16 * group) * (_products(counts, group, planes) + padding)
+        estimates = bases + _widened(scales, 16 * group) * (
+            _products(counts, group, planes) + padding
+        )
         error, passed = _widened(errors, 16 * group), np.int64(marks[group])
         floors = estimates - error * below
         slots = lane_numbers(16) + splat(np.int32(block * BLOCK + 16 * group), 16)

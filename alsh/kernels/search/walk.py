@@ -86,7 +86,10 @@ def _score(layout: Layout, effort: Effort, slots: Int32Ptr, count: int, work: Wo
         estimates = products * units + load(terms, 3 * at + 32, 16) * reals(sketching.along)
         sines = square_root(maximum(reals(1) - cosine * cosine, reals(0)) + reals(_MIN_SINE))
         deviations = sines * units * reals(_DEVIATION * sketching.length)
-        floors, real_ones = estimates - deviations * reals(_FLOOR_SLACK), (1 << min(16, count - at)) - 1
+        floors, real_ones = (
+            estimates - deviations * reals(_FLOOR_SLACK),
+            (1 << min(16, count - at)) - 1,
+        )
         entering = lanes_at_least(floors, reals(beam.scores[beam.size - 1])) & real_ones
         store(terms, 0, floors)
         while entering:
@@ -131,7 +134,10 @@ def walk(layout: Layout, effort: Effort, admitted: Admitted, width: int, work: W
     """Score the admitted neighbours of the beam's best `width`, until each of those is expanded."""
     sketching, seen, query = work.sketching, work.seen, work.query
     beam, bits, mask, taken = sketching.beam, seen.bits, admitted.mask, query.taken
-    fresh, fanout = on_stack(np.int32, _TERMS), min(max(width // _WIDTH_A_LIST, _MIN_FANOUT), _MAX_FANOUT)
+    fresh, fanout = (
+        on_stack(np.int32, _TERMS),
+        min(max(width // _WIDTH_A_LIST, _MIN_FANOUT), _MAX_FANOUT),
+    )
     while True:
         count = expanded = 0
         place = sketching.unexpanded

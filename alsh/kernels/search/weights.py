@@ -82,7 +82,10 @@ def round_weights(weights: FloatPtr, bits: int, proof: Proof, planes: Planes) ->
         else:
             whole = _nearest_powers(values * inverses)
         store(planes.whole, bit, convert(whole, np.int32))
-        products, peaks = products + whole * values, maximum(peaks, maximum(whole, reals(0) - whole))
+        products, peaks = (
+            products + whole * values,
+            maximum(peaks, maximum(whole, reals(0) - whole)),
+        )
     if not proof.certified:  # the estimate of the weights' own direction is then right
         unit = square / total(products) if total(products) > 0 else 0.0
     _list_planes(bits, min(bit_length(np.int64(largest(peaks))), LEVELS), planes)

@@ -2,7 +2,15 @@
 
 from alsh.kernels.common.beam import Beam
 from alsh.kernels.common.lanes import ticks
-from alsh.kernels.common.structs import FloatPtr, Int8Ptr, Int16Ptr, Int32Ptr, Int64Ptr, Real, Struct
+from alsh.kernels.common.structs import (
+    FloatPtr,
+    Int8Ptr,
+    Int16Ptr,
+    Int32Ptr,
+    Int64Ptr,
+    Real,
+    Struct,
+)
 from alsh.kernels.jit import step
 from alsh.kernels.search.layout import STAGES, Trace
 
