@@ -1,1 +1,1 @@
-"""Benchmarks. Run each as `python -m bench.NAME` from the root of the checkout."""
+"""Benchmarks. From the root of the checkout, `python -m bench` lists them."""

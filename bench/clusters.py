@@ -3,7 +3,6 @@
 python -m bench.clusters bounds|planted|movielens|million --data FOLDER
 """
 
-import argparse
 import resource
 import sys
 import time
@@ -18,7 +17,7 @@ from alsh.learn import CoClustering
 from alsh.learn.cluster.graph import known_entries
 from alsh.learn.cluster.solve import RELAXATIONS
 from bench import movielens
-from bench.common import table
+from bench.harness import table
 from bench.labelled import add_learning_options, save_plot
 
 
@@ -141,14 +140,11 @@ EXPERIMENTS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(parser):
     parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
     add_learning_options(parser)
-    options = parser.parse_args()
+
+
+def run(options):
     for name in options.experiments:
         EXPERIMENTS[name](options)
-
-
-if __name__ == "__main__":
-    main()

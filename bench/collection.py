@@ -9,7 +9,6 @@ sqlite-vec, which must be installed. Beyond the set's own size, an item is a mix
 With `--folder`, the stores are kept there, and a later run does not fill them again.
 """
 
-import argparse
 import itertools
 import json
 import multiprocessing
@@ -25,9 +24,9 @@ import numpy as np
 import alsh
 from alsh.evaluation import timed
 from alsh.support.metrics import unit_rows
-from bench import sets
+from bench import harness, sets
 from bench.collection_peers import ENGINES, K
-from bench.common import table, warm_up
+from bench.harness import table, warm_up
 
 BATCH = 10_000
 QUERIES, RECALL = 100, 0.95
@@ -252,19 +251,18 @@ def writer(documents, home):
     return table([f"{documents.count:,} items", *header], rows)
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def arguments(parser):
     parser.add_argument("set", nargs="?", default="minilm-384", help="a set's name, or its file")
     parser.add_argument("--items", type=int, default=100_000, help=f"a multiple of {BATCH:,}")
     parser.add_argument("--parts", nargs="*", choices=["filters", "writer"], default=[])
     parser.add_argument("--peers", nargs="*", choices=list(ENGINES)[1:])
     parser.add_argument("--folder", type=Path, help="in which to keep the stores")
-    options = parser.parse_args()
+
+
+def run(options):
     documents = Documents(sets.load(options.set), options.items)
     warm_up()
-    with tempfile.TemporaryDirectory(dir=sets.cache_folder()) as scratch:
+    with tempfile.TemporaryDirectory(dir=harness.cache_folder()) as scratch:
         (home := options.folder or Path(scratch)).mkdir(exist_ok=True)
         for part in options.parts:
             print(
@@ -274,7 +272,3 @@ def main():
             )
         if options.peers is not None:
             print(peers(documents, home, options.peers))
-
-
-if __name__ == "__main__":
-    main()

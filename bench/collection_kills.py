@@ -7,7 +7,6 @@ of the folder, forks and signals. It is killed at random moments. One reader sta
 and each of its searches must show just what some commit left.
 """
 
-import argparse
 import itertools
 import os
 import shutil
@@ -26,7 +25,7 @@ from unittest import mock
 import numpy as np
 
 import alsh
-from bench.sets import cache_folder
+from bench.harness import cache_folder
 
 WIDTH, FILES, TENANTS = 8, 24, 3
 EVERY = 1000  # a k above the number of items
@@ -341,21 +340,16 @@ def survive_kills(home, kills, seed=0, longest=0.4):
     return counts
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def arguments(parser):
     parser.add_argument("--kills", type=int, default=1000, help="how many (1000)")
     parser.add_argument("--seed", type=int, default=0, help="of the machine (0)")
     parser.add_argument("--folder", help="in which to make the collections (the cache)")
-    options = parser.parse_args()
+
+
+def run(options):
     with tempfile.TemporaryDirectory(dir=options.folder or cache_folder()) as home:
         counts = survive_kills(Path(home), options.kills, options.seed)
     print(
         "{kills:,} kills: all {acknowledged:,} acknowledged writes were kept, and {more} more were "
         "there whole. All {searches:,} searches beside them were right.".format_map(counts)
     )
-
-
-if __name__ == "__main__":
-    main()

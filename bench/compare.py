@@ -1,4 +1,4 @@
-"""This checkout beside another: python -m bench.compare OTHER [SET ...]
+"""This checkout beside another.
 
 Each runs in a process of its own, and they take turns. Three indexes are timed on each set: the
 other's, this one's, and the other's file opened here. The other's files are kept in the cache.
@@ -28,13 +28,13 @@ def _open(label, name, data, path):
     """Load the index at `path`, or build it and save it there. Returns the build's seconds."""
     import alsh
     from alsh.evaluation import Truth, timed
-    from bench import common, sets
+    from bench import harness, sets
 
     workload, receipt = sets.load(name, data), Path(f"{path}.json")
     if path and receipt.exists():
         index, seconds = alsh.Index.load(path), json.loads(receipt.read_text())
     else:
-        common.warm_up()
+        harness.warm_up()
         options = {"queries": workload.sample, "metric": workload.metric, "threads": 1}
         index, seconds = timed(
             lambda: alsh.Index.build(workload.items, **options), time.process_time
@@ -86,7 +86,7 @@ def _rows(name, data, theirs, ours, path):
 
 
 def main():
-    from bench import common, sets
+    from bench import harness, sets
 
     parser = sets.parser_for(__doc__)
     other, *arguments = sys.argv[1:] or ["--help"]
@@ -95,15 +95,11 @@ def main():
     tag, context = Path(checkouts[0]).name, multiprocessing.get_context("spawn")
     rows = []
     for name in options.sets:
-        path = str(sets.cache_folder() / f"{Path(name).stem}.{tag}.alsh")
+        path = str(harness.cache_folder() / f"{Path(name).stem}.{tag}.alsh")
         with (
             ProcessPoolExecutor(1, context, _enter, checkouts[:1]) as theirs,
             ProcessPoolExecutor(1, context, _enter, checkouts[1:]) as ours,
         ):
             rows += _rows(name, options.data, theirs, ours, path)
     header = ["Set", "Recall", "Build time", "Batches", "One a call"]
-    print(common.table([*header, "Its file: batches", "One a call", "Same results"], rows))
-
-
-if __name__ == "__main__":
-    main()
+    print(harness.table([*header, "Its file: batches", "One a call", "Same results"], rows))

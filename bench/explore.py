@@ -1,4 +1,4 @@
-"""Find each peer's best settings and knobs: python -m bench.explore [SET ...] [--budget SECONDS]
+"""Find each peer's best settings and knobs.
 
 Every peer is tried at its starting settings. Those near the lead then move one setting at a time,
 the most promising first, until no neighbour of a best point is untried. A run resumes where the
@@ -14,7 +14,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from alsh.evaluation import Truth
-from bench import sets
+from bench import harness, sets
 from bench.frontier import TARGETS, Walk
 from bench.peers import comparable, discard_index, open_index, peers_for
 
@@ -31,7 +31,7 @@ class Trials:
     """What has been tried on one set: a peer, its settings, and its best point for each target."""
 
     def __init__(self, name):
-        home = Path(__file__).parent if name in sets.NAMES else sets.cache_folder()
+        home = Path(__file__).parent if name in sets.NAMES else harness.cache_folder()
         self.path = home / "points" / f"{name}.json"
         self.all = json.loads(self.path.read_text()) if self.path.exists() else []
 
@@ -156,14 +156,12 @@ def explore(workload, budget=math.inf, only=None):
     return trials
 
 
-def main():
-    parser = sets.parser_for(__doc__)
+def arguments(parser):
+    sets.add_sets(parser)
     parser.add_argument("--budget", type=float, default=math.inf, help="seconds for each set")
     parser.add_argument("--peer", action="append", help="try only this peer (may be repeated)")
-    options = parser.parse_args()
+
+
+def run(options):
     for name in options.sets:
         explore(comparable(sets.load(name, options.data)), options.budget, options.peer)
-
-
-if __name__ == "__main__":
-    main()

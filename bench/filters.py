@@ -1,4 +1,4 @@
-"""One query a call under a filter, beside faiss: python -m bench.filters [SET ...]
+"""One query a call under a filter, beside faiss.
 
 Each side takes the least effort that measures the recall among the admitted items. faiss has a
 prepared bitmap as its selector, or for exact search a list of ids. Its IVF-PQ and HNSW indexes have
@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import alsh
 from alsh.evaluation import Truth, best_time
-from bench import common, sets
+from bench import harness, sets
 from bench.explore import Trials
 from bench.frontier import TARGETS, Walk, least_ask
 from bench.peers import FaissFlat, FaissHNSW, FaissPQ, comparable, open_index
@@ -119,19 +119,17 @@ def run_set(workload, recall, with_peers):
         yield [workload.name, name, f"{own:.0f}", f"{own / unfiltered:.2f}×", beside]
 
 
-def main():
-    parser = sets.parser_for(__doc__)
-    parser.set_defaults(sets=["gowalla-128", "roberta-768", "minilm-384"])
+def arguments(parser):
+    sets.add_sets(parser, ["gowalla-128", "roberta-768", "minilm-384"])
     parser.add_argument("--recall", type=float, default=0.95)
     parser.add_argument("--no-peers", action="store_true", help="time alsh alone")
-    options, rows = parser.parse_args(), []
+
+
+def run(options):
+    rows = []
     for name in options.sets:
         with threadpool_limits(1):
             workload = comparable(sets.load(name, options.data))
             rows += run_set(workload, options.recall, not options.no_peers)
     header = ["Set", "Filter", "µs", "Time over no filter", "Speed over the fastest peer"]
-    print(common.table(header, rows))
-
-
-if __name__ == "__main__":
-    main()
+    print(harness.table(header, rows))

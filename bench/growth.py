@@ -1,4 +1,4 @@
-"""Single adds, from an empty index, beside hnswlib: python -m bench.growth [SET ...]
+"""Single adds, from an empty index, beside hnswlib.
 
 alsh gets its adds as fast as it takes them, while its background refits. hnswlib is filled with
 the same items, and a hundredth of its adds are made and timed one by one.
@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 import alsh
 from alsh.evaluation import Truth, latencies, timed
 from alsh.support.checks import optional
-from bench import common, sets
+from bench import harness, sets
 from bench.frontier import least_ask, searcher
 from bench.peers import comparable
 from bench.search import QUERIES, in_turns, measure_single
@@ -54,12 +54,14 @@ def run_set(workload):
     ]
 
 
-def main():
-    parser = sets.parser_for(__doc__)
-    parser.set_defaults(sets=["gpt2-attn-64", "tokens-384"])
+def arguments(parser):
+    sets.add_sets(parser, ["gpt2-attn-64", "tokens-384"])
     parser.add_argument("--items", type=int, default=200_000, help="at most (200,000)")
-    options, rows = parser.parse_args(), []
-    common.warm_up()
+
+
+def run(options):
+    rows = []
+    harness.warm_up()
     for name in options.sets:
         workload = comparable(sets.load(name, options.data))
         rows.append(
@@ -67,8 +69,4 @@ def main():
         )
     header = ["Set", "Median add, µs (of hnswlib's)", "Worst, ms (of a build)"]
     header += ["Until `wait` returns, in builds", "Speed over a fresh build", f"Recall at {RECALL}"]
-    print(common.table(header, rows))
-
-
-if __name__ == "__main__":
-    main()
+    print(harness.table(header, rows))

@@ -1,10 +1,9 @@
-"""HammingIndex beside faiss's IndexBinaryFlat on random codes: python -m bench.hamming
+"""HammingIndex beside faiss's IndexBinaryFlat on random codes.
 
 One thread each. faiss gets the quickest of its settings for each kind of call. The two take turns,
 so that a noisy machine slows both, and the distances of every timed query are compared.
 """
 
-import argparse
 import itertools
 from functools import partial
 
@@ -59,14 +58,15 @@ def compare(bits, options):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(parser):
     parser.add_argument("--bits", type=int, nargs="+", default=[64, 128, 256, 512, 1024])
     parser.add_argument("--codes", type=int, default=1_000_000)
     parser.add_argument("--queries", type=int, default=256)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("-k", type=int, default=10)
-    options = parser.parse_args()
+
+
+def run(options):
     faiss.omp_set_num_threads(1)
     print(f"faiss {faiss.__version__} ({faiss.get_compile_options().strip()}); ms for each query\n")
     print("| Bits | Batch: alsh | faiss | Ratio | Single: alsh | faiss | Ratio |")
@@ -79,7 +79,3 @@ def main():
         print(f"| {bits:,} | {' | '.join(cells)} |", flush=True)
     batch, single = np.exp(np.log(ratios).mean(axis=0))
     print(f"| Geometric mean | | | {batch:.1f} | | | {single:.1f} |")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-"""Hasher beside Simple-LSH: python -m bench.hasher [SET ...] [--bits 256] [--metric l2]
+"""Hasher beside Simple-LSH.
 
 The figure is the share of the true top 10 among the 100 items with the nearest codes. Simple-LSH
 gets the better of independent and orthogonal hyperplanes. Times are CPU time on one thread.
@@ -62,13 +62,15 @@ def measure(truth, **options):
     return hasher, found, fitting, encoding / len(items)
 
 
-def main():
-    parser = sets.parser_for(__doc__)
+def arguments(parser):
+    sets.add_sets(parser)
     parser.add_argument("--bits", type=int, default=256)
     parser.add_argument("--metric", help="another metric than the set's own")
     parser.add_argument("--queries", type=int, default=1000)
     parser.add_argument("--quick", action="store_true", help="only the default Hasher")
-    options = parser.parse_args()
+
+
+def run(options):
     alsh.Hasher.fit(np.eye(8)).encode_items(np.eye(8))  # compiles
     print(
         "| Set | Simple-LSH | Hasher | `refine=False` | No queries | Fit, s | µs an item | Chosen |"
@@ -93,7 +95,3 @@ def main():
             repr(hasher)[:-1].split(": ")[1],
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

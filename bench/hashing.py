@@ -1,11 +1,10 @@
-"""How good the codes of a matrix are: python -m bench.hashing alpha|error|unseen
+"""How good the codes of a matrix are.
 
 alpha: each rounding against the exact optimum, and mixtures against their certificates.
 error: error against bits on the Dice matrix of MovieLens users, as a table and a plot.
 unseen: the recall of codes for users that the embedding has not seen.
 """
 
-import argparse
 import time
 from functools import partial
 
@@ -15,7 +14,7 @@ from matplotlib.figure import Figure
 import alsh
 from alsh.evaluation import best_time, timed
 from bench import movielens
-from bench.common import table
+from bench.harness import table
 from bench.labelled import add_learning_options, save_plot
 
 BITS = [8, 16, 32, 64, 128, 256]
@@ -124,15 +123,12 @@ def run_error(sim, options):
 EXPERIMENTS = {"alpha": run_alpha, "error": run_error, "unseen": run_unseen}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(parser):
     parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
     add_learning_options(parser)
-    options = parser.parse_args()
+
+
+def run(options):
     sim = movielens.user_similarity(options.data)
     for name in options.experiments:
         EXPERIMENTS[name](sim, options)
-
-
-if __name__ == "__main__":
-    main()

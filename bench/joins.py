@@ -1,4 +1,4 @@
-"""Self-joins beside PyNNDescent and faiss, on one thread: python -m bench.joins SET ...
+"""Self-joins beside PyNNDescent and faiss, on one thread.
 
 The graph: from raw vectors to each item's 15 nearest others at a recall of 0.95, build included.
 The pairs: 0.95 of all pairs within a threshold, beside the range search of faiss's IndexIVFFlat,
@@ -23,8 +23,8 @@ from threadpoolctl import threadpool_limits
 import alsh
 from alsh.formats import read_vectors
 from alsh.support.metrics import ExactSearch, true_scores, unit_rows
-from bench.common import add_results_option, save, table
-from bench.sets import locate, parser_for
+from bench.harness import save, table
+from bench.sets import add_sets, locate
 
 K, RECALL, TIMED = 15, 0.95, 20_000
 FORK = multiprocessing.get_context("fork")
@@ -209,9 +209,8 @@ def show(rows):
     print(table(header, [line(*row) for row in rows.items()]), end="\n\n", flush=True)
 
 
-def main():
-    parser = parser_for(__doc__)
-    parser.set_defaults(sets=["roberta-768", "resnet18-128"])
+def arguments(parser):
+    add_sets(parser, ["roberta-768", "resnet18-128"])
     add = parser.add_argument
     add("--items", type=int, help="take only the first so many")
     add("--tasks", nargs="+", choices=["graph", "pairs"], default=["graph", "pairs"])
@@ -233,8 +232,10 @@ def main():
     add("--cells", type=float, nargs="+", default=[1, 4], help="IVF's cells, in units of √n")
     add("--paired", type=float, default=0.1, help="the share of the items that are near-duplicates")
     add("--threshold", type=float, help="a cosine, in place of --paired")
-    add_results_option(parser)
-    options = parser.parse_args()
+
+
+def run(options):
+    threadpool_limits(1)
     faiss.cvar.distance_compute_blas_threshold = 20
     numba.config.THREADING_LAYER = "workqueue"  # `limited` forks, which OpenMP does not survive
     for name in options.sets:
@@ -252,8 +253,3 @@ def main():
         if "graph" in options.tasks:
             show(result.setdefault("graph", graph_rows(index, build, truth, small, options)))
         save(options.results / "joins" / f"{path.stem}.json", result)
-
-
-if __name__ == "__main__":
-    with threadpool_limits(1):
-        main()

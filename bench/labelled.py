@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +16,6 @@ class Split(NamedTuple):
 
 
 def add_learning_options(parser):
-    parser.add_argument(
-        "--data",
-        type=Path,
-        default=os.environ.get("ALSH_DATA", "."),
-        help="the folder of data sets (default: $ALSH_DATA)",
-    )
     parser.add_argument(
         "--plots",
         type=Path,

@@ -1,4 +1,4 @@
-"""A mapped index under a cap on memory: python -m bench.mapped [--items N] [--dimensions D]
+"""A mapped index under a cap on memory.
 
 A process whose own memory (Linux's RLIMIT_DATA) is capped at a quarter of the vectors' bytes builds
 from a mapped array, saves, loads, searches, writes until the index repacks, and saves again. Pages
@@ -6,7 +6,6 @@ that the system caches for files are not its own, and can be dropped at any time
 HNSW indexes get the same array under the same cap.
 """
 
-import argparse
 import os
 import resource
 import tempfile
@@ -18,7 +17,7 @@ import alsh
 from alsh.evaluation import latencies, timed
 from alsh.support.checks import optional
 from alsh.support.metrics import unit_rows
-from bench import common, sets
+from bench import harness
 
 FACTOR, RANK, TOPICS, SPAN = 4, 48, 2000, 2000
 
@@ -75,23 +74,20 @@ def run_faiss(folder, layout):
     return [f"faiss {layout}", "built"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(parser):
     parser.add_argument("--items", type=int, default=700_000)
     parser.add_argument("--dimensions", type=int, default=1536)
-    options = parser.parse_args()
-    common.warm_up()
+
+
+def run(options):
+    harness.warm_up()
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # each reserves a buffer
-    with tempfile.TemporaryDirectory(dir=sets.cache_folder()) as name:
+    with tempfile.TemporaryDirectory(dir=harness.cache_folder()) as name:
         folder, shape = Path(name), (options.items, options.dimensions)
         items = np.lib.format.open_memmap(folder / "items.npy", "w+", np.float32, shape)
         for start in range(0, len(items), SPAN):
             items[start : start + SPAN] = draw(min(SPAN, len(items) - start), shape[1], start)
         items.flush()
-        rows = [["cap", f"{items.nbytes // FACTOR / 1e9:.2f} GB"], *common.apart(run_alsh, folder)]
-        rows += [common.apart(run_faiss, folder, one) for one in ("IVF32,Flat", "HNSW16,Flat")]
-    print(common.table([f"{shape[0]:,} × {shape[1]:,}", ""], rows))
-
-
-if __name__ == "__main__":
-    main()
+        rows = [["cap", f"{items.nbytes // FACTOR / 1e9:.2f} GB"], *harness.apart(run_alsh, folder)]
+        rows += [harness.apart(run_faiss, folder, one) for one in ("IVF32,Flat", "HNSW16,Flat")]
+    print(harness.table([f"{shape[0]:,} × {shape[1]:,}", ""], rows))

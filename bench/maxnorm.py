@@ -1,9 +1,8 @@
-"""The max-norm solver against SCS and against the SVD: python -m bench.maxnorm [PART ...]
+"""The max-norm solver against SCS and against the SVD.
 
 Everything runs on one thread. An SVD is numpy.linalg.svd(matrix, full_matrices=False).
 """
 
-import argparse
 import tracemalloc
 from functools import partial
 
@@ -93,8 +92,7 @@ PARTS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(parser):
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
     parser.add_argument(
         "--iterations",
@@ -104,14 +102,12 @@ def main():
         help="the numbers of iterations to try SCS with",
     )
     add_learning_options(parser)
-    options = parser.parse_args()
+
+
+def run(options):
     if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"no part is called {', '.join(unknown)}")
+        raise SystemExit(f"no part is called {', '.join(unknown)}")
     with serial_blas():
         alsh.factorize(np.eye(3), solver="cvxpy")  # imports are not part of any timing
         for part in options.parts or PARTS:
             PARTS[part](options)
-
-
-if __name__ == "__main__":
-    main()

@@ -3,7 +3,6 @@
 python -m bench.metric vote|rings|mnist|hidden|settling|width|tsne|codes|penalties --data FOLDER
 """
 
-import argparse
 import json
 
 import numpy as np
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from alsh.codes.hyperplanes import hyperplanes
 from alsh.index.hamming import HammingIndex
 from alsh.learn import MetricEmbedding
-from bench.common import add_results_option, save, table
+from bench.harness import save, table
 from bench.labelled import Split, add_learning_options, mnist, newsgroups, save_plot
 
 PAPER = {"same_weight": 9, "same_margin": 0, "different_margin": 0.5}
@@ -252,16 +251,12 @@ EXPERIMENTS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(parser):
     parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
     parser.add_argument("--resume", action="store_true", help="keep the widths already measured")
     add_learning_options(parser)
-    add_results_option(parser)
-    options = parser.parse_args()
+
+
+def run(options):
     for name in options.experiments:
         EXPERIMENTS[name](options)
-
-
-if __name__ == "__main__":
-    main()

@@ -18,7 +18,7 @@ import numpy as np
 from alsh.evaluation import ExactSearch, timed
 from alsh.support.checks import optional
 from alsh.support.metrics import unit_rows
-from bench.sets import cache_folder
+from bench.harness import cache_folder
 
 # Multiples of √n.
 CELLS = [0.125, 0.25, 0.5, 1, 2, 4, 8, 16]

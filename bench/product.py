@@ -1,4 +1,4 @@
-"""factorize_product on each set's sample queries × items: python -m bench.product [SET ...]"""
+"""factorize_product on each set's sample queries × items."""
 
 import time
 
@@ -7,7 +7,7 @@ import numpy as np
 import alsh
 from alsh.evaluation import timed
 from bench import sets
-from bench.common import table
+from bench.harness import table
 
 
 def recomputed_gap(queries, items, factors):
@@ -47,13 +47,11 @@ def measure(workload, tol):
     ]
 
 
-def main():
-    parser = sets.parser_for(__doc__)
+def arguments(parser):
+    sets.add_sets(parser)
     parser.add_argument("--tol", type=float, default=0.01)
-    options = parser.parse_args()
+
+
+def run(options):
     rows = [measure(sets.load(name, options.data), options.tol) for name in options.sets]
     print(table(["Set", "Product", "Norm", "Gap", "Error of U Vᵀ / norm", "CPU seconds"], rows))
-
-
-if __name__ == "__main__":
-    main()

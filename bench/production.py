@@ -1,4 +1,4 @@
-"""Recall and speed in service: python -m bench.production [SET ...] [--parts PART ...]
+"""Recall and speed in service.
 
 - filters: filters that work against the queries, and thresholds, beside their exact search.
 - stores: what float16 and int8 cost, against the original vectors.
@@ -22,8 +22,8 @@ import scipy.sparse
 
 import alsh
 from alsh.evaluation import TIE, ExactSearch, Workload, best_time, true_scores
-from bench import recipes, sets
-from bench.common import add_results_option, save, table, warm_up
+from bench import harness, recipes, sets
+from bench.harness import save, table, warm_up
 
 K = 10
 RECALLS = (0.9, 0.95, 0.99)
@@ -111,7 +111,7 @@ def checkins(workload, data):
     if not workload.name.startswith("gowalla"):
         return FILTER_COLUMNS, []
     seen = scipy.sparse.load_npz(data / "gowalla-checkins.npz").tocsr()
-    cached = sets.cache_folder() / "gowalla-factors.npz"
+    cached = harness.cache_folder() / "gowalla-factors.npz"
     if not cached.exists():
         np.savez(cached, *recipes.gowalla(data))
     with np.load(cached) as factors:
@@ -192,12 +192,12 @@ def costs(workload, data):
 PARTS = {part.__name__: part for part in (filters, checkins, stores, removal, costs)}
 
 
-def main():
-    parser = sets.parser_for(__doc__)
-    parser.set_defaults(sets=["gowalla-128", "gpt2-attn-64"])
+def arguments(parser):
+    sets.add_sets(parser, ["gowalla-128", "gpt2-attn-64"])
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    add_results_option(parser)
-    options = parser.parse_args()
+
+
+def run(options):
     data = Path(options.data or os.environ.get("ALSH_DATA") or ".")
     warm_up()
     for name in options.sets:
@@ -209,7 +209,3 @@ def main():
                 print(f"{workload.name}: {part}\n\n{table(header, rows)}\n", flush=True)
                 path = options.results / "production" / f"{workload.name}.{part}.json"
                 save(path, {"header": header, "rows": rows})
-
-
-if __name__ == "__main__":
-    main()

@@ -1,17 +1,17 @@
-"""Where a lone query's time goes: python -m bench.profile [SET ...]
+"""Where a lone query's time goes.
 
 The kernel counts what it reads, and the processor's ticks in each stage. These figures are the
 source of the prices in alsh/index/search/costs.py.
 """
 
 import numpy as np
+from alsh.index.search.requests import plain_request
 
 import alsh
 from alsh.evaluation import best_time
-from alsh.index.search.requests import plain_request
 from alsh.kernels.search.workspace import COUNTS, STAGES
 from alsh.support.checks import readonly
-from bench import common, sets
+from bench import harness, sets
 
 HEADER = ["Set", "µs", *(name.capitalize() for name in (*STAGES, *COUNTS))]
 
@@ -61,18 +61,17 @@ def python_cost(index, query):
         index._state.lone_searches.clear()
 
 
-def main():
-    parser = sets.parser_for(__doc__)
+def arguments(parser):
+    sets.add_sets(parser)
     parser.add_argument("--recall", type=float, default=0.9)
-    options, rows = parser.parse_args(), []
+
+
+def run(options):
+    rows = []
     for name in options.sets:
         workload = sets.load(name, options.data)
         index = alsh.Index.build(workload.items, queries=workload.sample, metric=workload.metric)
         if profile := stages(index, workload.queries[:1000], options.recall):
             cost = python_cost(index, workload.queries[0].astype(np.float32))
             rows.append([*row(workload.name, profile), f"{cost:.1f}"])
-    print(common.table([*HEADER, "Python, µs"], rows))
-
-
-if __name__ == "__main__":
-    main()
+    print(harness.table([*HEADER, "Python, µs"], rows))

@@ -1,4 +1,4 @@
-"""Delivered against asked recall: python -m bench.promise [SET ...] [--seeds N]
+"""Delivered against asked recall.
 
 Each set is built with its whole sample of queries, with 200 of them, with none, and with a sample
 of the wrong kind, and searched with test queries that no build has seen. The build without a sample
@@ -10,11 +10,11 @@ import itertools
 from functools import partial
 
 import numpy as np
+from alsh.index.recall.validation import higher_is_better, measured_recall
 
 import alsh
 from alsh.evaluation import Truth, best_time
-from alsh.index.recall.validation import higher_is_better, measured_recall
-from bench import common, sets
+from bench import harness, sets
 
 RECALLS = [0.8, 0.9, 0.95, 0.99]
 KS = [1, 10, 100]
@@ -128,22 +128,19 @@ def summary(result):
     return [*row, f"{np.mean(usual):.3f}" if usual else "–", *ratios]
 
 
-def main():
-    parser = sets.parser_for(__doc__)
+def arguments(parser):
+    sets.add_sets(parser)
     parser.add_argument("--seeds", type=int, default=5, help="builds of each kind (5)")
     parser.add_argument("--samples", nargs="+", choices=SAMPLES, default=SAMPLES)
     parser.add_argument("--queries", type=int, default=2000, help="test queries at most (2000)")
     parser.add_argument("--filtered", type=int, default=500, help="of those, for filters (500)")
-    common.add_results_option(parser)
-    options = parser.parse_args()
+
+
+def run(options):
     rows = []
     for name in options.sets:
         result = run_set(sets.load(name, options.data), options)
-        common.save(options.results / "promise" / f"{result['set']}.json", result)
+        harness.save(options.results / "promise" / f"{result['set']}.json", result)
         rows.append(summary(result))
     header = ["Set", "Large sample", "200", "None", "Wrong kind", "Filters", "Thresholds"]
-    print(common.table([*header, "0.9 gives", "No sample: speed", "Over exact"], rows))
-
-
-if __name__ == "__main__":
-    main()
+    print(harness.table([*header, "0.9 gives", "No sample: speed", "Over exact"], rows))

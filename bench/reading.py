@@ -1,4 +1,4 @@
-"""Reading files: python -m bench.reading [csv] [shards] [--against CHECKOUT]
+"""Reading files.
 
 `csv` times a million rows beside pandas, and beside another checkout of alsh. `shards` gives the
 most memory of its own (Linux's RssAnon) that a build takes, from shards and from a mapped array.
@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from bench import common, sets
+from bench import harness
 from bench.mapped import draw
 
 HERE = Path(__file__).parent.parent
@@ -55,7 +55,7 @@ def time_csv(folder, options):
         rows.append(
             [layout, f"{ours:.1f} s", *(f"{one:.1f} s, {one / ours:.2g}×" for one in others)]
         )
-    print(common.table([f"{len(values):,} rows of an id, a name and 16 numbers", *readers], rows))
+    print(harness.table([f"{len(values):,} rows of an id, a name and 16 numbers", *readers], rows))
 
 
 def own_memory(*arguments):
@@ -81,7 +81,7 @@ def weigh_shards(folder, options):
         vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), shape[1])
         parquet.write_table(pa.table({"embedding": vectors}), folder / f"part-{part}.parquet")
     whole.flush()
-    common.warm_up()
+    harness.warm_up()
     mapped = own_memory("-c", MAPPED, folder / "whole.npy", folder / "index")
     rows = [["a mapped array", f"{mapped / 1e6:,.0f} MB"]]
     for suffix in "npy", "parquet":
@@ -89,7 +89,7 @@ def weigh_shards(folder, options):
             "-m", "alsh", "build", folder / f"part-*.{suffix}", "-qo", folder / "index"
         )
         rows.append([f"ten .{suffix} shards", f"{peak / 1e6:,.0f} MB, {peak / mapped:.2f}×"])
-    print(common.table([f"{shape[0]:,} × {shape[1]}, {whole.nbytes / 1e6:,.0f} MB", "peak"], rows))
+    print(harness.table([f"{shape[0]:,} × {shape[1]}, {whole.nbytes / 1e6:,.0f} MB", "peak"], rows))
 
 
 def main():
@@ -102,9 +102,5 @@ def main():
     parser.add_argument("--dimensions", type=int, default=768)
     options = parser.parse_args()
     for part in options.parts:
-        with tempfile.TemporaryDirectory(dir=sets.cache_folder()) as folder:
+        with tempfile.TemporaryDirectory(dir=harness.cache_folder()) as folder:
             parts[part](Path(folder), options)
-
-
-if __name__ == "__main__":
-    main()

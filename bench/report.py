@@ -1,6 +1,5 @@
-"""Tables and a plot of what bench.search measured: python -m bench.report [--plot FILE.png]"""
+"""Tables and a plot of what bench.search measured."""
 
-import argparse
 import json
 import math
 from pathlib import Path
@@ -8,8 +7,8 @@ from statistics import geometric_mean
 
 from alsh.support.checks import optional
 from bench import profile
-from bench.common import add_results_option, table
 from bench.frontier import TARGETS, pareto
+from bench.harness import table
 from bench.peers import PEERS
 from bench.sets import NAMES
 
@@ -202,11 +201,11 @@ def plot(results, path):
     figure.savefig(path, dpi=80)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(parser):
     parser.add_argument("--plot", type=Path, help="where to write the recall/speed plot")
-    add_results_option(parser)
-    options = parser.parse_args()
+
+
+def run(options):
     files = sorted((options.results / "search").glob("*.json"))
     if not files:
         raise SystemExit(f"{options.results} has no results: run python -m bench.search")
@@ -216,7 +215,3 @@ def main():
     print(tables(results))
     if options.plot:
         plot(results, options.plot)
-
-
-if __name__ == "__main__":
-    main()

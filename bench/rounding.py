@@ -1,4 +1,4 @@
-"""`round_factors` at millions of rows, and on real sets: python -m bench.rounding speed|SET ...
+"""`round_factors` at millions of rows, and on real sets.
 
 The peer is the same rounding in NumPy, by float32 BLAS products on pieces that stay in the cache.
 """
@@ -11,7 +11,7 @@ import numpy as np
 import alsh
 from alsh.evaluation import timed
 from alsh.support.threads import serial_blas
-from bench.common import table
+from bench.harness import table
 from bench.sets import load
 
 TESTED = 200  # unseen queries
@@ -79,7 +79,3 @@ def main():
         speed()
     if rows := [quality(name) for name in parts if name != "speed"]:
         print(table(["Set", "Plain lengths over max-norm", "Headroom", "Coverage", "Recall"], rows))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,17 +1,16 @@
-"""Time and memory as the items grow: python -m bench.scaling [--sizes N ...]
+"""Time and memory as the items grow.
 
 Builds an index of each size on synthetic 128-d items, each in a process of its own so that its
 peak memory can be read, and then one for each other `store` at the smallest size.
 """
 
-import argparse
 import resource
 import sys
 
 import alsh
 from alsh.evaluation import Truth, best_time, timed
 from alsh.synthetic import synthetic_workload
-from bench import common
+from bench import harness
 
 WIDTH = 128
 RECALL = 0.95
@@ -24,7 +23,7 @@ def peak_bytes():
 
 
 def measure(count, store, threads):
-    common.warm_up(store=store)
+    harness.warm_up(store=store)
     workload = synthetic_workload(count, WIDTH, queries=500)
     index, seconds = timed(
         lambda: alsh.Index.build(
@@ -59,22 +58,18 @@ def row(run, first):
     ]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(parser):
     parser.add_argument("--sizes", type=int, nargs="+", default=[500_000, 5_000_000])
     parser.add_argument("--threads", type=int, help="for the builds (default: every core)")
     parser.add_argument("--no-stores", action="store_true", help="leave out float16 and None")
-    common.add_results_option(parser)
-    options = parser.parse_args()
+
+
+def run(options):
     cases = [(size, "float32") for size in sorted(options.sizes)]
     if not options.no_stores:
         cases += [(min(options.sizes), store) for store in ("float16", None)]
-    runs = [common.apart(measure, size, store, options.threads) for size, store in cases]
-    common.save(options.results / "scaling.json", {"runs": runs})
+    runs = [harness.apart(measure, size, store, options.threads) for size, store in cases]
+    harness.save(options.results / "scaling.json", {"runs": runs})
     header = ["Items", "`store`", "Bits", "Build, s", "Query, µs", "Recall (expected)"]
     header += ["Peak GB (limit)", "Vector bytes an item", "Other bytes an item (limit)"]
-    print(common.table(header, [row(run, runs[0]) for run in runs]))
-
-
-if __name__ == "__main__":
-    main()
+    print(harness.table(header, [row(run, runs[0]) for run in runs]))

@@ -13,7 +13,7 @@ import numba
 import numpy as np
 
 from bench import movielens
-from bench.sets import cache_folder
+from bench.harness import cache_folder
 
 
 class Scorer(NamedTuple):

@@ -1,4 +1,4 @@
-"""alsh beside its peers: python -m bench.search [SET ...] [--quick]
+"""alsh beside its peers.
 
 Times batches, single queries, two threads and the build, writes SET.json to the results folder,
 and prints the tables of bench.report. Peers first go through bench.explore; with --quick only
@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import alsh
 from alsh.evaluation import Truth, best_time, latencies, timed
-from bench import common, profile, report, sets
+from bench import harness, profile, report, sets
 from bench.explore import CONTENDING, QUERIES, Trials, explore, speed, walk
 from bench.frontier import TARGETS, least_ask, searcher
 from bench.peers import RabitqlibGraph, Scann, comparable, index_folder, open_index, peers_for
@@ -202,8 +202,8 @@ def run_set(workload, trials, within, parts):
     return result
 
 
-def main():
-    parser = sets.parser_for(__doc__)
+def arguments(parser):
+    sets.add_sets(parser)
     parser.add_argument("--quick", action="store_true", help="time only the recorded best points")
     parser.add_argument(
         "--within",
@@ -213,9 +213,10 @@ def main():
         help="time only peers that were within this factor of the fastest",
     )
     parser.add_argument("--skip", nargs="+", choices=PARTS, default=[], help="parts to leave out")
-    common.add_results_option(parser)
-    options = parser.parse_args()
-    common.warm_up()
+
+
+def run(options):
+    harness.warm_up()
     results = []
     for name in options.sets:
         workload = comparable(sets.load(name, options.data))
@@ -223,9 +224,5 @@ def main():
         if not trials.all:
             raise SystemExit(f"no points are recorded for {workload.name}: run without --quick")
         results.append(run_set(workload, trials, options.within, set(PARTS) - set(options.skip)))
-        common.save(options.results / "search" / f"{workload.name}.json", results[-1])
+        harness.save(options.results / "search" / f"{workload.name}.json", results[-1])
     print(report.tables(results))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,11 +1,9 @@
-"""Build the benchmark sets into a cache: python -m bench.sets [NAME ...] [--data FOLDER]
+"""Build the benchmark sets into a cache.
 
 The cache is $ALSH_CACHE, or ~/.cache/alsh. The data folder, $ALSH_DATA by default, holds the
 sources that bench/recipes.py lists; a ready-made NAME.hdf5 there is used as it is.
 """
 
-import argparse
-import os
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +12,7 @@ import numpy as np
 from alsh.evaluation import Workload
 from alsh.formats.hdf5 import read_set, write_set
 from bench import recipes
+from bench.harness import cache_folder, data_folder
 
 RECIPES = {
     "gowalla-128": recipes.gowalla,
@@ -35,12 +34,6 @@ NAMES = list(RECIPES)
 TEST_QUERIES = 5000
 
 
-def cache_folder():
-    folder = Path(os.environ.get("ALSH_CACHE") or "~/.cache/alsh").expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
 def locate(name, data=None):
     """The file of a set, given its name or path. A set that is missing is built first."""
     if name not in RECIPES:
@@ -50,7 +43,7 @@ def locate(name, data=None):
     path = cache_folder() / f"{name}.hdf5"
     if path.exists():
         return path
-    sources = Path(data or os.environ.get("ALSH_DATA") or ".")
+    sources = Path(data or data_folder())
     if (sources / path.name).exists():
         return sources / path.name
     print(f"building {path}", flush=True)
@@ -69,21 +62,14 @@ def load(name, data=None):
     return read_set(locate(name, data))
 
 
-def parser_for(description):
-    """A command line that takes sets, all ten by default, and the data folder."""
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("sets", nargs="*", default=NAMES, help="names of sets, or HDF5 files")
-    parser.add_argument("--data", help="the folder of sources (default: $ALSH_DATA)")
-    return parser
+def add_sets(parser, default=NAMES):
+    parser.add_argument("sets", nargs="*", default=default, help="names of sets, or HDF5 files")
 
 
-def main():
-    options = parser_for(__doc__).parse_args()
+def arguments(parser):
+    add_sets(parser)
+
+
+def run(options):
     for name in options.sets:
-        print(locate(name, options.data))
-
-
-if __name__ == "__main__":
-    main()
+        print(locate(name))

@@ -1,4 +1,4 @@
-"""ShardedIndex on two worker processes of one thread: python -m bench.shards COMMAND
+"""ShardedIndex on two worker processes of one thread.
 
 recall [SET ...]   answers against one index's, and the cost of more shards
 build FOLDER       the client's memory and the cost of a shard, on synthetic 128-d items
@@ -7,7 +7,6 @@ serve FOLDER       speed, and recovery from a killed worker, for the largest ind
 Costs are the workers' CPU time, Dask's own included. Only serve reads the wall clock.
 """
 
-import argparse
 import os
 import signal
 import tempfile
@@ -26,7 +25,7 @@ from alsh.dask.cluster import LOOPBACK
 from alsh.evaluation import Truth, best_time, latencies, timed
 from alsh.index.sharding import NO_FILTER
 from alsh.synthetic import synthetic_workload
-from bench import common, sets
+from bench import harness, sets
 from bench.scaling import RECALL, WIDTH, peak_bytes
 
 QUERIES = 4000
@@ -39,7 +38,7 @@ def two_workers(builds=True):
         Client(cluster) as client,
     ):
         if builds:
-            client.submit(common.warm_up, pure=False).result()  # compiles, if that is still to do
+            client.submit(harness.warm_up, pure=False).result()  # compiles, if that is still to do
             client.gather([client.submit(warm_up, w, workers=w) for w in client.nthreads()])
         yield client
 
@@ -102,11 +101,11 @@ def measured(client, index, truth):
 
 def recall(options):
     header = ["Set", "Shards", "Same at 1.0", "Recall@1", "@10", "@100", "Asked of a shard"]
-    print(common.table([*header, "CPU µs a query", "If asked for 0.95"], []))
+    print(harness.table([*header, "CPU µs a query", "If asked for 0.95"], []))
     with two_workers() as client:
         for name in options.sets:
             for row in recall_rows(client, sets.load(name, options.data), options.shards):
-                print(common.table(row, []).splitlines()[0], flush=True)
+                print(harness.table(row, []).splitlines()[0], flush=True)
 
 
 def write_items(folder, count):
@@ -148,11 +147,11 @@ def build(options):
     rows = []
     for count in sorted(options.sizes):
         with tempfile.TemporaryDirectory() as source:
-            common.apart(write_items, source, count)
-            rows.append(common.apart(build_row, source, options.folder))
+            harness.apart(write_items, source, count)
+            rows.append(harness.apart(build_row, source, options.folder))
     header = ["Items", "Client before, MB", "Client's peak, MB", "A worker's peak, MB"]
     header += ["Saved bytes an item", "Build, CPU s a shard", "Query, CPU µs a shard", "Recall"]
-    print(common.table(header, rows))
+    print(harness.table(header, rows))
 
 
 def serve(options):
@@ -177,26 +176,22 @@ def serve(options):
             raise SystemExit("the search ended before the worker was lost")
         outcome = "the same answers" if same(results, expected) else "OTHER ANSWERS"
         rows.append(["The call with a worker killed", f"{recovery:.1f} s, {outcome}"])
-    print(common.table(["Measure", "Value"], rows))
+    print(harness.table(["Measure", "Value"], rows))
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def arguments(parser):
     commands = parser.add_subparsers(required=True)
-    on_sets = commands.add_parser("recall", parents=[sets.parser_for(None)], add_help=False)
+    on_sets = commands.add_parser("recall", help="on real sets")
+    sets.add_sets(on_sets)
     on_sets.add_argument("--shards", type=int, nargs="+", default=[2, 8])
-    on_sets.set_defaults(run=recall)
+    on_sets.set_defaults(part=recall)
     for run in (build, serve):
         command = commands.add_parser(run.__name__)
         command.add_argument("folder", type=Path, help="for the saved index")
-        command.set_defaults(run=run)
+        command.set_defaults(part=run)
         if run is build:
             command.add_argument("--sizes", type=int, nargs="+", default=[200_000, 2_000_000])
-    options = parser.parse_args()
-    options.run(options)
 
 
-if __name__ == "__main__":
-    main()
+def run(options):
+    options.part(options)

@@ -1,10 +1,9 @@
-"""`SimilarityIndex` against reranking a proxy: python -m bench.similarity [SCORER ...]
+"""`SimilarityIndex` against reranking a proxy.
 
 The proxy's calls are the fewest that reach the index's measured recall on the test queries, which
 it is thus tuned on. An item that ties with the tenth best counts as right.
 """
 
-import argparse
 import time
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 import alsh
 from alsh.evaluation import timed
 from bench import scorers
-from bench.common import table
+from bench.harness import table
 from bench.labelled import add_learning_options
 
 K = 10
@@ -46,12 +45,13 @@ def measure(name, scores, proxies, sample):
         yield [name, f"{sample} × {items:,}", asked, f"{recall:.3f}", used, rival, repaid, *times]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(parser):
     names = list(scorers.SCORERS)
     parser.add_argument("scorers", nargs="*", default=names[:3], help=", ".join(names))
     add_learning_options(parser)
-    options = parser.parse_args()
+
+
+def run(options):
     rows = [row for n in options.scorers for row in measure(n, *scorers.load(n, options.data))]
     header = [
         "Score",
@@ -63,7 +63,3 @@ def main():
         "Repaid after",
     ]
     print(table([*header, "Build, s", "Search, ms"], rows))
-
-
-if __name__ == "__main__":
-    main()

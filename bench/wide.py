@@ -1,4 +1,4 @@
-"""Building on few, wide vectors, beside faiss's HNSW: python -m bench.wide
+"""Building on few, wide vectors, beside faiss's HNSW.
 
 A vector joins the states of several random tokens of tokens-384, so it is harder to index than an
 embedding of that width, whose variance falls off faster. There is no sample of queries.
@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import alsh
 from alsh.evaluation import Truth, Workload, timed
 from alsh.support.metrics import unit_rows
-from bench import common, sets
+from bench import harness, sets
 from bench.peers import FaissHNSW
 from bench.search import QUERIES, measure_single
 
@@ -38,10 +38,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="the folder of sources (default: $ALSH_DATA)")
     tokens = np.ascontiguousarray(sets.load("tokens-384", parser.parse_args().data).items)
-    common.warm_up()
+    harness.warm_up()
     header = ["Shape", "alsh, s", "HNSW, s", "Ratio", "Query at 0.95, µs", "Recall@10"]
-    print(common.table(header, [run(tokens, *shape) for shape in SHAPES]))
-
-
-if __name__ == "__main__":
-    main()
+    print(harness.table(header, [run(tokens, *shape) for shape in SHAPES]))
