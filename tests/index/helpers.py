@@ -1,20 +1,17 @@
 """What the tests of `Index` share: data, a brute-force reference, and ways to reach the scan."""
 
 import copy
-from collections import defaultdict
 from contextlib import contextmanager
 from functools import cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytest
 
 import alsh
-from alsh.index.recall.policy import RecallPolicy
-from alsh.index.search import costs
-from alsh.index.search.scan import Scanner
-from alsh.index.state import State
+from alsh.index.search import costs, searcher
 from alsh.index.train import autotune_cells, build
-from alsh.index.write import changes as updates
+from alsh.index.write import changes
 from alsh.synthetic import synthetic_workload
 
 DIMENSIONS = 12
@@ -37,26 +34,36 @@ def shared(metric="ip", store="float32", sampled=True):
 
 
 @contextmanager
-def scanning(fewest=None):
-    """Scan wherever the recall allows it, though exact search would be as fast at these sizes.
+def counting_scans():
+    """Yields a list that grows with each search of the codes. Every search takes its usual path."""
+    scans, plans = [], WeakKeyDictionary()
 
-    Yields a list that grows with each scan. `fewest` lowers the size at which codes are fitted.
-    """
-    scans, search = [], Scanner.search
+    class CountedScan(searcher.Scan):
+        def run(self, queries, *arguments):
+            scans.append(len(np.atleast_2d(queries)))
+            return super().run(queries, *arguments)
 
-    def counted(self, request, *arguments, **options):
-        scans.append(len(request.queries))
-        return search(self, request, *arguments, **options)
-
+    # Plans that are made meanwhile are kept apart from the others.
+    apart = property(
+        lambda self: plans.setdefault(self, {}), lambda self, none: vars(self).update(_plans=none)
+    )
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(searcher, "Scan", CountedScan)
+        patch.setattr(searcher.Searcher, "_plans", apart, raising=False)
+        yield scans
+
+
+@contextmanager
+def scanning(fewest=None):
+    """`counting_scans`, with exact search as dear as it is among many more items.
+
+    `fewest` lowers the size at which codes are fitted.
+    """
+    with counting_scans() as scans, pytest.MonkeyPatch.context() as patch:
         patch.setattr(costs, "exact", lambda *_: np.inf)
-        plans = defaultdict(dict)  # apart from those chosen at the true costs
-        patch.setattr(RecallPolicy, "_plans", property(plans.__getitem__))
-        patch.setattr(State, "lone_searches", property(lambda _: {}))
-        patch.setattr(Scanner, "search", counted)
         if fewest:
             patch.setattr(build, "MIN_TO_SCAN", fewest)
-            patch.setattr(updates, "MIN_TO_SCAN", fewest)
+            patch.setattr(changes, "MIN_TO_SCAN", fewest)
         yield scans
 
 
@@ -77,6 +84,15 @@ def scanned(method, *arguments, **options):
         result = method(*arguments, **options)
     assert scans, "the search was exact"
     return result
+
+
+def topic(seed, count, dimensions=96, rank=10):
+    """Clusters in a subspace of the seed's own, with a little noise in every direction."""
+    rng = np.random.default_rng(seed)
+    basis, centres = rng.standard_normal((rank, dimensions)), rng.standard_normal((12, rank))
+    points = rng.choice(centres, count) + rng.standard_normal((count, rank))
+    noise = 0.05 * rng.standard_normal((count, dimensions))
+    return (points @ basis / np.sqrt(rank) + noise).astype(np.float32)
 
 
 def goodness(items, queries, metric="ip"):

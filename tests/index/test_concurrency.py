@@ -11,7 +11,7 @@ import pytest
 import alsh
 from alsh.index.model.quantizer import Quantizer
 from alsh.index.search import exact
-from alsh.index.search.scan import Scanner
+from alsh.index.search.scan import Scan
 from alsh.index.write import background as writes
 from alsh.index.write import changes as updates
 from tests.index.helpers import DIMENSIONS, ITEMS, QUERIES, SAMPLE, assert_same, scanning, shared
@@ -113,7 +113,7 @@ def interrupt_at_first(monkeypatch, owner, name):
 @pytest.mark.parametrize("recall", [0.9, 1.0])
 def test_ctrl_c_stops_a_long_search(monkeypatch, threads, recall):
     index, queries = shared(), np.tile(QUERIES, (250, 1))
-    kernel = (exact, "finish_rankings") if recall == 1 else (Scanner, "_run")
+    kernel = (exact, "_search_span") if recall == 1 else (Scan, "_search")
     calls = interrupt_at_first(monkeypatch, *kernel)
     with scanning(), pytest.raises(KeyboardInterrupt):
         index.search(queries, recall=recall, threads=threads)

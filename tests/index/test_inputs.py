@@ -7,7 +7,8 @@ import pytest
 import scipy.sparse
 
 import alsh
-from alsh.index import answers, limits
+from alsh.index import limits
+from alsh.index.search import searcher
 from tests.index.helpers import DIMENSIONS, ITEMS, QUERIES, assert_same, scanned, shared
 
 FEW, ASKED = ITEMS[:30], QUERIES[:4]
@@ -115,7 +116,7 @@ def test_a_limit_is_refused_before_anything_is_allocated(call, message):
 
 def test_the_limits_that_depend_on_the_results(monkeypatch):
     monkeypatch.setattr(limits, "MAX_RESULTS", 10_000)
-    monkeypatch.setattr(answers, "MAX_K_WITHOUT_VECTORS", 100)
+    monkeypatch.setattr(searcher, "MAX_K_WITHOUT_VECTORS", 100)
     assert len(shared().search_within(QUERIES[0], -np.inf)[2]) == 6000
     with pytest.raises(ValueError, match="more than 10,000 results"):
         shared().search_within(QUERIES[:2], -np.inf)

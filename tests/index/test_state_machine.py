@@ -13,13 +13,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 import alsh
-from alsh.index.recall.curves import EVERY_BLOCK
-from alsh.index.search.scan import Method, Scanner
-from alsh.kernels.search.workspace import SearchParams
-from alsh.support.threads import is_assisting
+from alsh.index.search.efforts import Calibration, Setting
 from tests.index.helpers import goodness, scanning, walking
 
 START, DIMENSIONS = 280, 3  # a little over one block
+THOROUGH = Setting.uniform(slack=1e4, limit=0, blocks=np.inf, width=20)
 seeds = st.integers(0, 999).map(np.random.default_rng)
 sizes = st.sampled_from([1, 2, 7, 0, 30, 150, 400])
 
@@ -131,15 +129,9 @@ class Machine(RuleBasedStateMachine):
         if not index.store:
             return
         exact = index.search(queries, k, recall=1.0, **options)
-        scan, everything = Scanner.search, SearchParams(EVERY_BLOCK, 0.0, 1e4, EVERY_BLOCK, 20)
-
-        def searches_everything(scanner, request, k, method, *others, **named):
-            method = method if is_assisting() else Method(everything)
-            return scan(scanner, request, k, method, *others, **named)
-
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Scanner, "search", searches_everything)
-            thorough = index.search(queries, k, recall=0.3, **options)
+            patch.setattr(Calibration, "setting", lambda *_: THOROUGH)
+            thorough = index.search(queries, k, recall=0.31, **options)  # a plan of its own
         for number, ids in enumerate(map(sorted, eligible)):
             vectors = np.reshape([self.model[id] for id in ids], (-1, DIMENSIONS))
             good = goodness(vectors, queries[number, None], index.metric)[0]

@@ -14,7 +14,7 @@ from alsh.index.write import background as writes
 from alsh.index.write import changes as updates
 from alsh.support.background import Background
 from alsh.support.threads import checkpoint
-from tests.index.helpers import ITEMS, QUERIES, SAMPLE, assert_same, gaussian, scanning, shared
+from tests.index.helpers import ITEMS, QUERIES, SAMPLE, assert_same, counting_scans, gaussian, scanning, shared
 from tests.support.processes import PATIENCE, forking, run_python, succeeds_in_a_fork
 
 
@@ -72,10 +72,11 @@ def test_one_query_a_call_is_answered_as_in_a_batch_while_writes_are_pending(idl
     churn(index, 8)
     half, few = index.filter(range(0, 40_000, 2)), index.filter(range(0, 40_000, 99))
     for only in {}, {"allow": half}, {"allow": few}, {"allow": half, "exclude": few.ids}:
-        scores, ids = index.search(QUERIES[:60], recall=0.7, **only)
+        with counting_scans() as scans:
+            scores, ids = index.search(QUERIES[:60], recall=0.7, **only)
+        assert scans or only["allow"] is few
         for row, query in enumerate(QUERIES[:60]):
             assert_same(index.search(query, recall=0.7, **only), (scores[row], ids[row]))
-    assert index._state.policy.plan(10, 0.7).scanner and len(index._state.lone_searches) >= 3
 
 
 def test_a_write_keeps_no_reference_to_the_callers_array(idle):

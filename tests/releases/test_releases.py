@@ -10,7 +10,7 @@ import pytest
 
 import alsh
 from alsh.dask import ShardedIndex
-from alsh.index.train.build import Extras
+from alsh.index.train.finish import Extras
 from alsh.support.metrics import unit_rows
 from tests.cli.running import rows
 from tests.dask.conftest import client as client

@@ -1,6 +1,6 @@
 """Seeded damage to saved files, for the tests of every class that loads them.
 
-`split` and `join` follow docs/file-format.md and share no code with the loader.
+`split` and `join` follow docs/file-format.md and share no logic with the loader.
 """
 
 import json
@@ -10,6 +10,8 @@ import zlib
 
 import numpy as np
 import pytest
+
+from alsh.support.archive import VERSION
 
 ODD_VALUES = [
     None,
@@ -43,14 +45,14 @@ def split(data):
     return header, parts
 
 
-def seal(text, body=b"", version=2):
+def seal(text, body=b"", version=VERSION):
     """A file with any text for a header, and the right checksum for it."""
     text = bytes(text) + b" " * (-(20 + len(text)) % 64)
     preamble = b"\x89ALSH\r\n\x1a" + struct.pack("<III", version, len(text), zlib.crc32(text))
     return preamble + text + body
 
 
-def join(header, parts, version=2):
+def join(header, parts, version=VERSION):
     """The inverse of `split`, with every checksum computed afresh."""
     padded = [bytes(part) + bytes(-len(part) % 64) for part in parts]
     for entry, part in zip(header["arrays"], padded, strict=True):
@@ -86,7 +88,7 @@ def damage(data, rng):
 
 def miswrite(data, rng):
     """The file as a faulty writer might make it: wrong in one place, with right checksums."""
-    header, parts = split(data)
+    (header, parts), (version,) = split(data), struct.unpack_from("<I", data, 8)
     fields, how = header["fields"], rng.integers(8)
     which = int(rng.integers(len(parts)))
     entry, odd = header["arrays"][which], ODD_VALUES[rng.integers(len(ODD_VALUES))]
@@ -110,11 +112,11 @@ def miswrite(data, rng):
         (length,) = struct.unpack_from("<I", data, 12)
         text = bytearray(data[20 : 20 + length])
         text[rng.integers(length)] = rng.choice(list(b'0123456789-e."[]{},\xff'))
-        return seal(text, data[20 + length :])
+        return seal(text, data[20 + length :], version)
     elif parts[which]:
         for _ in range(rng.choice([1, 1, 20])):
             _overwrite(parts[which], rng)
-    return join(header, parts)
+    return join(header, parts, version)
 
 
 def fuzz_loader(path, load, use, *, rounds=300, seed=0):

@@ -8,8 +8,8 @@ import pytest
 import scipy.sparse
 
 import alsh
-from alsh.index import answers
 from alsh.index.data.filter import IdMask
+from alsh.index.search import run
 from alsh.support.checks import METRICS
 from tests.index.helpers import (
     ITEMS,
@@ -182,7 +182,7 @@ def test_a_range_search_finds_what_is_beyond_the_threshold(metric, results):
 
 @pytest.mark.parametrize("recall", [0.95, 1.0])
 def test_a_range_search_takes_filters_over_several_rounds(recall, monkeypatch):
-    monkeypatch.setattr(answers, "_RESULTS_AT_ONCE", 2000)
+    monkeypatch.setattr(run, "_RESULTS_AT_ONCE", 2000)
     queries = QUERIES[:24] * np.tile([1, 0, 1e4], 8)[:, None]
     excluded = np.arange(24 * 100).reshape(24, 100)
     with scanning():

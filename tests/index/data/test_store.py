@@ -75,7 +75,7 @@ def mapped_items(folder, items):
 
 def bulk(index):
     sketches = index._state.scanner.blocks.sketches
-    return index._state.table.store.array, sketches.values, sketches.lists
+    return index._state.table.store.array, sketches.levels, sketches.lists
 
 
 @pytest.mark.parametrize(("dtype", "store"), [("f4", "float32"), ("f8", "float16"), ("f2", "int8")])
