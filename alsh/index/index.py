@@ -308,7 +308,10 @@ class Index(Saveable, Sealed):
             settings = state.settings._replace(sample=shuffled_sample(sample, state.settings.seed))
             state, threads = replace(state, settings=settings), thread_count(self._writes.threads)
             if settings.certified:
-                fresh = fit_index(settings, state.table.store, state.table.ids, threads)
+                # The rows' order follows the codes, and no fit may depend on their rotation.
+                order = np.argsort(state.table.ids)
+                vectors = settings.store.gather(state.table.store, order)
+                fresh = fit_index(settings, vectors, state.table.ids[order], threads)
                 tuned = replace(fresh, drift=state.drift, next_id=state.next_id)
             else:
                 tuned = recalibrated(state, Extras(False, False), threads)

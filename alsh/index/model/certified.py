@@ -10,18 +10,21 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from alsh.index.data.blocks import MAX_SCALE, MIN_SCALE, MISFIT
+from alsh.index.data.blocks import MIN_SCALE, MISFIT, lengthen, shorten_upwards
 from alsh.index.model.projection import pack_projection, projection_columns
 from alsh.index.model.quantizer import Quantizer, lengths_of
 from alsh.index.model.subspace import Subspace
 from alsh.kernels.common.projection import LARGEST_PLACE, LENGTH, Space
 from alsh.kernels.search.layout import Proof
-from alsh.kernels.search.weights import DITHERED_UNIT
+from alsh.kernels.search.proof import SCALE_EXCESS
+from alsh.kernels.search.weights import DITHERED_UNIT, SURE_SHARE
 from alsh.support.arrays import Matrix, Packed, Reals, Vectors
 
-_SCALE_ROUNDING = 2.0**-8  # the most by which a 16-bit scale is off, as a share of itself
 _ROTATION_STREAM = 0x526F7461  # which no fit draws from
-_MAX_LENGTH = min(LARGEST_PLACE, MAX_SCALE) / 10  # beyond it a place may have been clipped
+_MAX_LENGTH = (
+    LARGEST_PLACE / 10
+)  # of a residual or a centre; beyond it a place may have been clipped
+_UPWARDS = 1 + 1e-4  # outweighs the float32 arithmetic on a scale or an error
 
 
 @dataclass(frozen=True)
@@ -43,19 +46,15 @@ class CertifiedQuantizer(Quantizer):
         projection = pack_projection(decoder)
         rounding = projection_columns(projection, np.arange(bits), size) - decoder
         worst = linalg.eigvalsh(rounding.T @ rounding, subset_by_index=[size - 1] * 2)[0]
-        # A rounded query has a length under `longest`, and is within `off` of the true one.
-        off = np.sqrt(size) / 2 + 1
-        longest = LENGTH + off
-        proof = Proof(
-            certified=True,
-            dither=np.pad(rng.random(bits, np.float32), (0, -bits % 16)),
-            length=2 * longest * off / LENGTH * np.linalg.norm(stretches),
-            product=_SCALE_ROUNDING * np.sqrt(bits) * (1 + DITHERED_UNIT),
-            padding=1.01 * np.sqrt(bits) * (off * stretches.max() + longest * np.sqrt(abs(worst))),
-            radius=off * stretches.max(),
-            base=off,
-            centre=off / ((LENGTH - off) * stretches.min()),
-        )
+        score = (space.dimensions / 16 + 16) * 2.0**-23
+        # A query has the length LENGTH, and rounding moves it by half a unit in each coordinate. The
+        # rest stands for float32 in places, weights, estimates and scores.
+        moved = 1.01 * np.sqrt(size) / 2 + 1 + score * LENGTH
+        length = moved * stretches.max() + (LENGTH + moved) * np.sqrt(abs(worst))
+        shortest = LENGTH * stretches.min()
+        assert length <= (1 - SURE_SHARE) * (shortest - length)
+        dither = np.pad(rng.random(bits, np.float32), (0, -bits % 16))
+        proof = Proof(True, dither, length, np.sqrt(bits) * length, moved, moved / shortest, score)
         encoder = np.ascontiguousarray((axes / stretches) @ rotation, np.float32)
         return cls(space, subspace, projection, encoder, proof)
 
@@ -75,18 +74,17 @@ class CertifiedQuantizer(Quantizer):
         """An error is the deviation of an estimate, from the rotation and the dither, for |u| = 1."""
         rotated, bits = residuals @ self.encoder, self.bits
         squares = np.einsum("ij,ij->i", rotated, rotated, dtype=np.float64)
-        scales = squares / np.maximum(np.abs(rotated).sum(axis=1, dtype=np.float64), 1e-300)
-        variances = np.maximum(bits * scales**2 - squares, 0) / max(bits - 1, 1)
-        errors = np.sqrt(variances + (DITHERED_UNIT * scales / 2) ** 2)
-        unbounded = np.maximum(lengths_of(residuals), np.sqrt(squares)) > _MAX_LENGTH
-        errors = np.where(scales < MIN_SCALE, MIN_SCALE * bits, errors)
+        exact = squares / np.maximum(np.abs(rotated).sum(axis=1, dtype=np.float64), 1e-300)
+        scales = lengthen(shorten_upwards(_UPWARDS * exact))
+        across = np.maximum(bits - squares / np.maximum(exact**2, 1e-300), 0) / max(bits - 1, 1)
+        errors = _UPWARDS * scales * np.sqrt(across + DITHERED_UNIT**2 / 4)
+        unbounded = lengths_of(residuals) > _MAX_LENGTH  # by no chance, since misfits bring refits
         return np.packbits(rotated > 0, axis=1), scales, np.where(unbounded, MISFIT, errors)
 
-    def radii(self, scales: Matrix, errors: Matrix) -> Matrix:
-        """Bounds on |v|, which follows from the scale and the error before they were rounded."""
-        bits, squares = self.bits, (scales * (1 + 2 * _SCALE_ROUNDING)).astype(float) ** 2
-        variances = (errors * (1 - 4 * _SCALE_ROUNDING)).astype(
-            float
-        ) ** 2 - DITHERED_UNIT**2 / 4 * squares
-        lengths = np.sqrt(np.maximum(bits * squares - (bits - 1) * np.maximum(variances, 0), 0))
-        return np.where(errors >= MISFIT, MISFIT, np.maximum(lengths, MIN_SCALE * bits))
+    def radii(self, scales: Matrix, errors: Matrix, centres: Reals) -> Matrix:
+        """Bounds on |v|, which follows from the scale and the error; infinite where a place is lost."""
+        across = (errors.astype(float) / np.maximum(scales, MIN_SCALE) / (1 + SCALE_EXCESS)) ** 2
+        across = np.clip(across - DITHERED_UNIT**2 / 4, 0, 1)
+        lengths = scales * np.sqrt(self.bits - (self.bits - 1) * across)
+        unbounded = (errors >= MISFIT) | (centres > _MAX_LENGTH)
+        return np.where(unbounded, np.inf, lengths + self.terms.centre * centres)

@@ -27,7 +27,7 @@ _MISFIT_POWER, _MISFIT_FACTORS, _MISFIT_LENGTHS = 4, (1.6, 4.0), 2.0
 # Items that are coded worse than usual share their errors with their topic, and so with the queries
 # that seek them. From the upper decile on an error counts more, up to this much for a near-misfit.
 _WORST_WEIGHT = 3
-_NO_PROOF = Proof(False, np.empty(0, np.float32), 0, 0, 0, 0, 0, 0)
+_NO_PROOF = Proof(False, np.empty(0, np.float32), 0, 0, 0, 0, 0)
 
 
 class Limits(NamedTuple):
@@ -71,8 +71,11 @@ class Quantizer(ABC):
         """The codes, scales and errors of some residuals."""
 
     @abstractmethod
-    def radii(self, scales: Matrix, errors: Matrix) -> Matrix:
-        """For items whose scores must be bounded, a bound on their residual's length; else -inf."""
+    def radii(self, scales: Matrix, errors: Matrix, centres: Reals) -> Matrix:
+        """For items whose scores must be bounded, a bound on their residual's length; else -inf.
+
+        `centres` has the length of each one's centre.
+        """
 
     def bases(self, queries: Vectors, centres: Centres) -> Matrix:
         """Queries' products with the centres, in lengths of their weights."""
@@ -171,5 +174,5 @@ class FittedQuantizer(Quantizer):
         limits = min(high[0], misfit[0] / 1.4), misfit[0], max(misfit[1], _MISFIT_LENGTHS)
         return replace(self, limits=Limits(*map(float, limits)))
 
-    def radii(self, scales: Matrix, errors: Matrix) -> Matrix:
+    def radii(self, scales: Matrix, errors: Matrix, centres: Reals) -> Matrix:
         return np.where(errors >= MISFIT, scales * (1 + 2**-7), -np.inf)

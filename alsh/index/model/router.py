@@ -109,11 +109,8 @@ class RouteTable:
         )
         self._terms[:, changed] = self._router.rating.terms(block_traits(summary, lengths))
         used, scales, errors = blocks.used(changed), blocks.scales(changed), blocks.errors(changed)
-        radii, proof = (
-            np.where(used, quantizer.radii(scales, errors), -np.inf).max(axis=1),
-            quantizer.proof,
-        )
-        self._radii[changed] = radii + proof.centre * lengths[:, 0]
+        radii = quantizer.radii(scales, errors, lengths[:, :1])
+        self._radii[changed] = np.where(used, radii, -np.inf).max(axis=1)
         ratios = np.where(used, errors / np.maximum(scales, MIN_SCALE).astype(float), 0).max(axis=1)
         ratios = np.where(ratios < _MAX_RATIO, ratios, np.inf)
         self.extremes[changed] = np.column_stack([*summary[1:3], ratios, lengths[:, 0]])

@@ -9,6 +9,7 @@ from alsh.kernels.common.structs import FloatPtr, Real, real
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.layout import Effort, Gauges, Layout
 from alsh.kernels.search.ordering import log_two, reals
+from alsh.kernels.search.proof import prove
 from alsh.kernels.search.weights import ROUNDING
 from alsh.kernels.search.workspace import Planes, Query
 
@@ -40,14 +41,9 @@ def _unlikeness(gauges: Gauges, products: FloatPtr) -> Real:
 @stage
 def gauge(layout: Layout, effort: Effort, products: FloatPtr, planes: Planes, query: Query) -> None:
     """Set a query's deviations and slacks, from its products with the gauges."""
-    gauges, proof, decoded = layout.gauges, layout.proof, products[PANEL:]
-    if proof.certified:  # nothing is fitted to its queries, and its errors are proven
-        length = max(query.length + proof.length, _TINY)
-        query.spread = query.noise = length
-        query.slack, query.floor_slack, query.unlikeness = effort.like.slack * length, np.inf, 1
-        query.limit = effort.like.limit
-        query.padding = proof.product * length + proof.padding + planes.unit / 2
-        query.radius = length + proof.radius
+    gauges, decoded = layout.gauges, products[PANEL:]
+    if layout.proof.certified:  # nothing is fitted to its queries, and its errors are proven
+        prove(layout, effort, planes, query)
         return
     true, cross = _dot(products, products), _dot(products, decoded)
     query.spread = max(np.sqrt(true / PANEL) * gauges.error_ratio, _TINY)

@@ -89,20 +89,19 @@ class Gauges(Struct):
 class Proof(Struct):
     """What a certified index adds to its bounds for rounding; docs/certified.md derives them.
 
-    `dither` has a number from 0 to 1 for each bit. A query's weights may be `length` shorter than it is.
-    For each unit of an item's scale it is allowed `product` times its length, and `padding`; `radius`
-    for each unit of a radius; and `base` for each unit of a centre's length, which is no more than
-    `centre` times its radius.
+    `dither` has a number from 0 to 1 for each bit. A query's weights are within `length` of the exact
+    ones. An estimate gets `padding` for each unit of the item's scale, and `base` for each unit of its
+    centre's length, which also adds `centre` to a block's radius. A float32 score errs by at most the
+    share `score` of the sizes of its terms.
     """
 
     certified: bool
     dither: FloatPtr
     length: Real
-    product: Real
     padding: Real
-    radius: Real
     base: Real
     centre: Real
+    score: Real
 
 
 class Layout(Struct):

@@ -14,12 +14,13 @@ from alsh.kernels.search.ordering import select
 from alsh.kernels.search.workspace import Query, Shortlist, Workspace
 
 _TIE = 1e-6  # an item that beats the last by this share, or less, is no progress
+_MAX_ESTIMATE = 1e30  # so that no threshold rules out a block whose bound is infinite
 _AHEAD = 8  # rows that are on their way from memory
 
 
 @step
 def as_estimate(query: Query, score: Real) -> Real:
-    return real((score - query.shift) / query.factor)
+    return real(min((score - query.shift) / query.factor, _MAX_ESTIMATE))
 
 
 @stage

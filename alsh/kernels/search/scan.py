@@ -7,6 +7,7 @@ from alsh.kernels.common.lanes import load, prefetch, splat
 from alsh.kernels.common.structs import on_stack
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.layout import Admitted, Codes, Layout
+from alsh.kernels.search.proof import proven_base
 from alsh.kernels.search.shortlist import raise_cutoff, shortlist_block
 from alsh.kernels.search.weights import DIGITS, count_block
 from alsh.kernels.search.workspace import Workspace
@@ -35,17 +36,24 @@ def scan(
         prefetch(codes.planes, word, 1)
     _fetch_slots(codes, admitted, following)
     while start < stop and shortlist.size + BLOCK <= shortlist.room:
-        block, base = following, work.blocks.bases[visits[start]]
+        block, base, bound = (
+            following,
+            work.blocks.bases[visits[start]],
+            work.blocks.bounds[visits[start]],
+        )
         start += 1
         following = names[visits[min(start, stop - 1)]]
         _fetch_slots(codes, admitted, following)
+        if layout.proof.certified:
+            if bound < query.cutoff:
+                continue
+            base = proven_base(layout, block, base, bound, query)
         count_block(codes, block, following, planes, counts)
         unseen = load(work.seen.bits, block * WORDS, WORDS) ^ splat(-1, WORDS)
         eligible, digits = (
             load(admitted.mask, block * WORDS, WORDS) & unseen,
             counts[planes.lowest * WORDS :],
         )
-        base += layout.proof.base * codes.extremes[4 * block + 3]
         shortlist_block(codes, block, base, digits, eligible, planes, query, shortlist)
         if shortlist.rising > depth // 2 and (
             start == stop

@@ -46,6 +46,7 @@ DIGITS = 24  # of a count: enough for the sum of the weights, and for a window a
 UNIT, DEAD_ZONE = 0.8, 0.5
 ROUNDING = 0.045  # the share of their square that weights lose by this rounding
 DITHERED_UNIT = 0.6  # what weight 1 stands for under a proof
+SURE_SHARE = 0.75  # of their length, at least, is not rounding; so they fit their digits
 _MAX_POWER = 32
 
 
@@ -71,7 +72,9 @@ def round_weights(weights: FloatPtr, bits: int, proof: Proof, planes: Planes) ->
     """
     square, peak = square_and_peak(weights, bits)
     typical = np.sqrt(square / bits)
-    unit = DITHERED_UNIT * typical if proof.certified else max(UNIT * typical, peak / _MAX_POWER)
+    unit = max(UNIT * typical, peak / _MAX_POWER)
+    if proof.certified:  # from a length that the exact weights are sure to have
+        unit = DITHERED_UNIT * max(typical - proof.length / np.sqrt(bits), SURE_SHARE * typical)
     inverses, products, peaks = reals(1 / max(unit, 1e-30)), reals(0), reals(0)
     for bit in range(0, bits, 16):
         values = load(weights, bit, 16)
