@@ -60,9 +60,10 @@ class Truth:
                 f"{self.scores.shape[1]} ids"
             )
         rows = np.sort(found.astype(np.int64), axis=1)
-        hits = np.zeros(rows.shape, bool)
-        for rank in range(k):
-            hits |= rows == self.neighbors[:, rank, None]
+        # Each query's rows get a range of numbers to themselves, so that one lookup serves all.
+        count = len(self.workload.items)
+        starts = (count + 2) * np.arange(len(rows))[:, None]
+        hits = np.isin(rows.clip(-1, count) + starts, self.neighbors[:, :k] + starts)
         query, place = np.nonzero(~hits)
         scores = true_scores(
             self.workload.items, self.queries[query], rows[query, place, None], self.workload.metric

@@ -2,9 +2,12 @@
 
 import math
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
-from alsh.evaluation import timed
+import numpy as np
+
+from alsh.evaluation import Truth, timed
 
 # Knobs move on a ladder with this many rungs to a doubling.
 RUNGS = 8
@@ -27,6 +30,21 @@ class Point(NamedTuple):
     knobs: dict
     recall: float
     qps: float
+
+
+class TruthAmong:
+    """`Truth` for some ascending `rows` of the items. Any other row among the found is an error."""
+
+    def __init__(self, workload, rows, depth, count):
+        if len(rows) < len(workload.items):
+            workload = replace(workload, items=workload.items[rows], neighbors=None)
+        self._truth, self._rows = Truth(workload, depth, count, threads=1), rows
+        self.queries, self.neighbors = self._truth.queries, rows[self._truth.neighbors]
+
+    def recall(self, found):
+        if not np.isin(found[found >= 0], self._rows).all():
+            raise AssertionError("an item was returned that is barred or was removed")
+        return self._truth.recall(np.where(found >= 0, np.searchsorted(self._rows, found), -1))
 
 
 def pareto(points):

@@ -1,146 +1,177 @@
-"""Delivered against asked recall.
+"""Delivered against asked recall, on the sets as they are and on live data.
 
-Each set is built with its whole sample of queries, with 200 of them, with none, and with a sample
-of the wrong kind, and searched with test queries that no build has seen. The build without a sample
-is also searched under filters and by thresholds. The promise is a shortfall of at most 0.015 in 95%
-of the checks.
+Each scenario is searched at each k for recalls of 0.8 to 0.99, with queries that no build has seen.
+A check passes if it is at most 0.015 short. Speeds are of batches at 0.95 and k = 10.
+
+  plain       the set as it is
+  filters     50%, 10% or 1% allowed: at random, by length, by cluster, or against the queries'
+              mean; and each query's own best 50 excluded
+  thresholds  `search_within`, at scores that a tenth of the queries reach with their k-th best
+  deleted     a cluster is removed, and its queries still come
+  popular     the items that are found most often are removed
+  copies      each item is stored twice
+  unseen      queries of a cluster that the items and the sample lack
+  added       that cluster is added after the build
+  rare        it is a hundredth of the items from the start
+  ordered     an empty index is filled cluster by cluster, and asked about the last
+
+The first five share one build, which is cached, and `unseen` and `added` share another. `ordered`
+costs several. With 1,000 queries, a check at k = 1 has a standard error of up to 0.013.
 """
 
 import itertools
-from functools import partial
+from functools import cache, partial
+from operator import itemgetter
+from statistics import fmean
 
 import numpy as np
-from alsh.index.recall.validation import higher_is_better, measured_recall
 
-import alsh
-from alsh.evaluation import Truth, best_time
-from bench import harness, sets
+from bench import harness, indexes, sets
+from bench.frontier import TruthAmong
+from bench.scenarios import Scenarios, Topic, cluster_labels
 
-RECALLS = [0.8, 0.9, 0.95, 0.99]
-KS = [1, 10, 100]
-SAMPLES = ["large", "200", "none", "wrong"]
-SHARES = [0.5, 0.1, 0.01]
-ALLOWED = 0.015
-OTHER_HEAD = {"gpt2-attn-64": "gpt2-attn2-64", "gpt2-attn2-64": "gpt2-attn-64"}
-
-
-def sample_of(kind, workload, seed):
-    """The wrong kind is another head's queries for attention keys, and otherwise the items."""
-    rng = np.random.default_rng(seed)
-    if kind == "wrong" and workload.name in OTHER_HEAD:
-        return sets.load(OTHER_HEAD[workload.name]).sample
-    if kind == "wrong":
-        return workload.items[rng.choice(len(workload.items), 4000, replace=False)]
-    if kind == "200":
-        return rng.permutation(workload.sample)[:200]
-    return workload.sample if kind == "large" else None
+RECALLS = (0.8, 0.9, 0.95, 0.99)
+SHARES = (0.5, 0.1, 0.01)
+OWN_BEST = 50
+TOLERANCE = 0.015
+TIMED_QUERIES = 256
+SCENARIOS = [*Scenarios.NAMES, "filters", "thresholds"]
 
 
-def check_plain(index, truth):
-    for k, recall in itertools.product(KS, RECALLS):
-        found = index.search(truth.queries, k, recall=recall)[1]
-        yield {"case": f"k={k}", "asked": recall, "delivered": truth.recall(found)}
+def check(case, k, asked, delivered):
+    return {"case": case, "k": k, "asked": asked, "delivered": float(delivered)}
+
+
+def gap(one):
+    return one["delivered"] - one["asked"]
+
+
+class Checker:
+    """Checks the indexes of one set. Exact answers are found once for each scenario."""
+
+    def __init__(self, ks, queries):
+        self.ks, self.queries, self._truths = ks, queries, {}
+
+    def truth(self, name, workload, rows, k):
+        """A recall at a large k varies little between queries, so a quarter of them will do."""
+        deep = max(*self.ks, OWN_BEST + 10), self.queries // 4
+        depth, count = (10, self.queries) if k <= 10 else deep
+        if (name, depth) not in self._truths:
+            self._truths[name, depth] = TruthAmong(workload, rows, depth, count)
+        return self._truths[name, depth]
+
+    def searches(self, name, index, workload, rows, **only):
+        for k, recall in itertools.product(self.ks, RECALLS):
+            truth = self.truth(name, workload, rows, k)
+            found = index.search(truth.queries, k, recall=recall, threads=1, **only)[1]
+            yield check(name, k, recall, truth.recall(found))
+
+    def filters(self, index, workload, rows):
+        for (name, keys), share in itertools.product(rankings(workload), SHARES):
+            allowed = np.sort(np.argsort(keys, kind="stable")[: int(share * len(keys))])
+            yield from self.searches(f"{name} {share:.0%}", index, workload, allowed, allow=allowed)
+        truth = self.truth("plain", workload, rows, OWN_BEST + 10)
+        best = truth.neighbors[:, :OWN_BEST]
+        for recall in RECALLS:
+            found = index.search(truth.queries, 10, recall=recall, exclude=best, threads=1)[1]
+            hits = truth.recall(np.hstack([best, found])) * (OWN_BEST + 10) - OWN_BEST
+            yield check("own best excluded", 10, recall, hits / 10)
+
+    def thresholds(self, index, workload, rows):
+        queries, ks = workload.queries[: self.queries], [k for k in self.ks if k <= 100]
+        best = index.search(queries, 100, recall=1.0, threads=1)[0]
+        for k in ks:
+            threshold = np.quantile(best[:, k - 1], 0.1 if index.metric == "l2" else 0.9)
+            search = partial(index.search_within, queries, float(threshold), threads=1)
+            true = np.diff(search(recall=1.0)[0])
+            for recall in RECALLS:
+                found = np.diff(search(recall=recall)[0])
+                yield check("by query", k, recall, np.mean(found[true > 0] / true[true > 0]))
+                yield check("by pair", k, recall, found.sum() / true.sum())
 
 
 def rankings(workload):
     """Orders of the items, of which a filter admits the first."""
-    items, rng = workload.items, np.random.default_rng(0)
-    centres = items[rng.choice(len(items), 200, replace=False)]
-    halves = np.einsum("ij,ij->i", centres, centres) / 2
-    spans = np.array_split(items, len(items) // 20_000 + 1)
-    yield "random", rng.random(len(items))
-    yield "norm", np.einsum("ij,ij->i", items, items)
-    yield "cluster", np.concatenate([np.argmax(s @ centres.T - halves, axis=1) for s in spans])
+    items = workload.items
+    yield "random", np.random.default_rng(0).random(len(items))
+    yield "shortest", np.einsum("ij,ij->i", items, items)
+    yield "clusters", cluster_labels(items, 200)
     yield "against the mean", items @ workload.queries.mean(axis=0)
 
 
-def check_filters(index, workload, queries):
-    """`exclude` must give what `allow` gives for the same items, so it has the same recall."""
-    for (name, keys), share in itertools.product(rankings(workload), SHARES):
-        allow, exclude = np.split(np.argsort(keys, kind="stable"), [int(share * len(keys))])
-        search = partial(index.search, queries)
-        exact = search(max(KS), recall=1.0, allow=allow)
-        if not np.array_equal(search(allow=allow)[1], search(exclude=exclude)[1]):
-            raise AssertionError(f"allow and exclude differ for {name}, {share}")
-        for k, recall in itertools.product(KS, RECALLS):
-            found = search(k, recall=recall, allow=allow)
-            delivered = measured_recall(index.metric, found, [part[:, :k] for part in exact])
-            yield {"case": f"{name} {share:.0%}, k={k}", "asked": recall, "delivered": delivered}
-
-
-def check_thresholds(index, queries):
-    """Thresholds that nine queries in ten miss with their best 1, 10 or 100, as others do not."""
-    best = index.search(queries, max(KS), recall=1.0)[0]
-    for k in KS:
-        good = np.quantile(higher_is_better(index.metric, best[:, k - 1]), 0.9)
-        search = partial(index.search_within, queries, higher_is_better(index.metric, good))
-        true = np.diff(search(recall=1.0)[0])
-        for recall in RECALLS:
-            found = np.diff(search(recall=recall)[0])
-            shares = {
-                "query": np.mean(found[true > 0] / true[true > 0]),
-                "pair": found.sum() / true.sum(),
-            }
-            for name, share in shares.items():
-                yield {"case": f"rank {k}, by {name}", "asked": recall, "delivered": float(share)}
-
-
-def speeds(indexes, queries):
-    """Batches at 0.95 with no sample, as multiples of that with one and of exact search."""
-    calls = [(indexes["none"], 0.95), (indexes["large"], 0.95), (indexes["none"], 1.0)]
-    own, *others = (
-        best_time(partial(index.search, queries, recall=recall, threads=1), 3 if recall < 1 else 1)
-        for index, recall in calls
-    )
-    return [other / own for other in others]
+def speed(index, queries):
+    """The microseconds of a query in a batch, and of one in an exact search."""
+    search = partial(index.search, queries := queries[:TIMED_QUERIES], threads=1)
+    seconds = harness.in_turns({"usual": search, "exact": partial(search, recall=1.0)}, 2)
+    return {name: 1e6 * spent / len(queries) for name, spent in seconds.items()}
 
 
 def run_set(workload, options):
-    truth, checks, indexes = Truth(workload, max(KS), options.queries), {}, {}
-    for kind, seed in itertools.product(options.samples, range(options.seeds)):
-        if workload.sample is None and kind in ("large", "200"):
-            continue
-        sample = sample_of(kind, workload, seed)
-        index = alsh.Index.build(workload.items, queries=sample, metric=workload.metric, seed=seed)
-        checks.setdefault(kind, []).extend(check_plain(index, truth))
-        if kind in ("large", "none"):
-            indexes[kind] = index
-    result = {"set": workload.name, "queries": len(truth.queries), "checks": checks}
-    if "none" in indexes:
-        some = truth.queries[: options.filtered]
-        checks["filters"] = list(check_filters(indexes["none"], workload, some))
-        checks["thresholds"] = list(check_thresholds(indexes["none"], truth.queries))
-    if len(indexes) == 2:
-        result["speeds"] = speeds(indexes, truth.queries[:500])
-    return result
+    checker, topic = Checker(options.k, options.queries), cache(partial(Topic.of, workload))
+    for sample, seed in itertools.product(options.samples, range(options.seeds)):
+        # Defaults are left out, so that the other benchmarks' cached builds serve here too.
+        chosen = {"seed": seed, "certified": options.certified}
+        chosen = {name: value for name, value in chosen.items() if value}
+        scenarios = Scenarios(workload, topic, sample, **chosen)
+        for name in options.scenarios:
+            result = {"set": workload.name, "sample": sample, "seed": seed, "scenario": name}
+            if name in Scenarios.NAMES:
+                case = getattr(scenarios, name)()
+                checks = checker.searches(name, *case)
+                result["us"] = speed(case.index, case.workload.queries)
+            else:
+                case = scenarios.plain()
+                checks = getattr(checker, name)(*case)
+            result |= {"items": len(case.rows), "checks": list(checks)}
+            yield result | {"queries": len(case.workload.queries[: options.queries])}
 
 
-def summary(result):
-    """A row with the checks of each kind that passed, and the worst difference."""
-    row = [result["set"]]
-    for kind in (*SAMPLES, "filters", "thresholds"):
-        gaps = np.array([one["delivered"] - one["asked"] for one in result["checks"].get(kind, [])])
-        passed = f"{np.sum(gaps >= -ALLOWED - 1e-9)}/{len(gaps)}"
-        row.append(f"{passed}, {gaps.min():+.3f}" if len(gaps) else "–")
-    large = result["checks"].get("large", [])
-    usual = [one["delivered"] for one in large if (one["case"], one["asked"]) == ("k=10", 0.9)]
-    ratios = [f"{ratio:.2f}×" for ratio in result.get("speeds", [])] or ["–", "–"]
-    return [*row, f"{np.mean(usual):.3f}" if usual else "–", *ratios]
+def cells(results):
+    """The checks that passed, the worst, what 0.90 gives at k = 10, and the slowest search."""
+    checks = [one for result in results for one in result["checks"]]
+    passed, worst = sum(gap(one) >= -TOLERANCE - 1e-9 for one in checks), min(checks, key=gap)
+    usual = [one["delivered"] for one in checks if (one["k"], one["asked"]) == (10, 0.9)]
+    speeds = [result["us"] for result in results if "us" in result]
+    slowest = min(speeds, key=lambda us: us["exact"] / us["usual"], default=None)
+    return [
+        f"{passed}/{len(checks)} ({passed / len(checks):.1%})",
+        f"{gap(worst):+.3f} ({worst['case']}, k={worst['k']}, {worst['asked']})",
+        f"{fmean(usual):.3f}" if usual else "–",
+        f"{slowest['exact'] / slowest['usual']:.1f}× ({slowest['usual']:.0f} µs)"
+        if speeds
+        else "–",
+    ]
 
 
 def arguments(parser):
     sets.add_sets(parser)
-    parser.add_argument("--seeds", type=int, default=5, help="builds of each kind (5)")
-    parser.add_argument("--samples", nargs="+", choices=SAMPLES, default=SAMPLES)
-    parser.add_argument("--queries", type=int, default=2000, help="test queries at most (2000)")
-    parser.add_argument("--filtered", type=int, default=500, help="of those, for filters (500)")
+    sets.add_cap(parser)
+    indexes.add_samples(parser, ["whole", "none"])
+    add = parser.add_argument
+    add("--scenarios", nargs="+", choices=SCENARIOS, default=SCENARIOS, metavar="NAME")
+    add("-k", type=int, nargs="+", default=[1, 10, 100, 1000])
+    add("--certified", action="store_true", help="build with certified=True")
+    add("--seeds", type=int, default=1, help="builds of each kind (1)")
+    add("--queries", type=int, default=1000, help="at most; a quarter for k over 10 (1000)")
 
 
 def run(options):
-    rows = []
-    for name in options.sets:
-        result = run_set(sets.load(name, options.data), options)
-        harness.save(options.results / "promise" / f"{result['set']}.json", result)
-        rows.append(summary(result))
-    header = ["Set", "Large sample", "200", "None", "Wrong kind", "Filters", "Thresholds"]
-    print(harness.table([*header, "0.9 gives", "No sample: speed", "Over exact"], rows))
+    results, keys = [], ("set", "sample", "scenario", "queries")
+
+    def rows():
+        for workload in sets.each(options):
+            for result in run_set(workload, options):
+                results.append(result)
+                harness.save(options.results / "promise.json", {"results": results})
+                yield [*itemgetter(*keys)(result), *cells([result])]
+
+    header = [f"Within {TOLERANCE}", "Worst", "0.90 gives", "Least speed over exact"]
+    harness.show("Every scenario", [*map(str.capitalize, keys), *header], rows())
+    for key in keys[:3]:
+        groups = {}
+        for result in results:
+            groups.setdefault(result[key], []).append(result)
+        if len(groups) > 1:
+            summary = ([name, *cells(group)] for name, group in groups.items())
+            harness.show(f"By {key}", [key.capitalize(), *header], summary)
+    harness.show("In all", header, [cells(results)])

@@ -107,6 +107,16 @@ def tokens(sources, count=1_000_000):
     return _like_items(states.reshape(-1, states.shape[-1]), count)
 
 
+def layers(sources, count=100_000, pool=POOL):
+    """Wide text vectors: WordNet's entries, as MiniLM's pooled states of three layers side by side.
+
+    Some are held out as queries.
+    """
+    entries = np.random.default_rng(0).permutation(np.array(_wordnet(), object))
+    vectors = _sentences(entries[: int(1.02 * (count + pool))].tolist(), layers=(2, 4, 6))
+    return _like_items(vectors, count, pool)
+
+
 def patches(sources, name, stage, count, sides):
     """The cells of a ResNet's feature map, on photographs scaled to each of the longer `sides`."""
     torch, model = optional("torch", "sets"), _model(name)
@@ -136,14 +146,14 @@ def _photographs(sides):
                 yield (np.asarray(picture.convert("RGB"), np.float32) - 115) / 58
 
 
-def _like_items(vectors, count):
-    """`count` distinct rows at unit length, in random order, and `POOL` more as queries."""
+def _like_items(vectors, count, pool=POOL):
+    """`count` distinct rows at unit length, in random order, and `pool` more as queries."""
     rng = np.random.default_rng(0)
     fingerprints = vectors @ rng.standard_normal((vectors.shape[1], 2), np.float32)
     distinct = np.unique(fingerprints.view(np.int64), return_index=True)[1]
-    if len(distinct) < count + POOL:
-        raise ValueError(f"the source gave {len(distinct):,} vectors; expected {count + POOL:,}")
-    chosen = unit_rows(vectors[rng.permutation(distinct)[: count + POOL]])
+    if len(distinct) < count + pool:
+        raise ValueError(f"the source gave {len(distinct):,} vectors; expected {count + pool:,}")
+    chosen = unit_rows(vectors[rng.permutation(distinct)[: count + pool]])
     return chosen[:count], chosen[count:]
 
 
@@ -188,8 +198,8 @@ def _pieces(documents, length, count, model=GPT2):
     return np.random.default_rng(0).permutation(np.array(pieces))[:count]
 
 
-def _states(model, pieces):
-    """The model's output for equally long pieces, a batch at a time.
+def _states(model, pieces, layers=None):
+    """The model's output for equally long pieces, or that of some `layers` joined, a batch at a time.
 
     Many tokens run in bfloat16 where the processor has it, which is several times as fast.
     """
@@ -198,18 +208,27 @@ def _states(model, pieces):
     step = max(1, 1024 // pieces.shape[1])
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=quick):
         for start in range(0, len(pieces), step):
-            output = model(torch.from_numpy(pieces[start : start + step]))
-            yield output.last_hidden_state.float().numpy()
+            output = model(
+                torch.from_numpy(pieces[start : start + step]), output_hidden_states=bool(layers)
+            )
+            states = [output.hidden_states[n] for n in layers] if layers else [output[0]]
+            yield torch.cat(states, dim=-1).float().numpy()
 
 
-def _sentences(texts):
-    """Unit-length mean states of each text's first 20 tokens, grouped so that none is padded."""
+def _sentences(texts, layers=None):
+    """Unit-length mean states of each text's first 20 tokens, grouped so that none is padded.
+
+    Several `layers` count alike, whatever the lengths of their states.
+    """
     model = _model(MINILM)
     tokens = _tokenizer(MINILM)(texts, truncation=True, max_length=20)["input_ids"]
     lengths = np.array([len(row) for row in tokens])
-    vectors = np.empty((len(texts), model.config.hidden_size), np.float32)
+    width = model.config.hidden_size
+    vectors = np.empty((len(texts), width * len(layers or [-1])), np.float32)
     for length in np.unique(lengths):
         rows = np.flatnonzero(lengths == length)
         pieces = np.array([tokens[row] for row in rows])
-        vectors[rows] = np.concatenate([states.mean(axis=1) for states in _states(model, pieces)])
+        vectors[rows] = np.concatenate([s.mean(axis=1) for s in _states(model, pieces, layers)])
+    if layers:
+        vectors = unit_rows(vectors.reshape(-1, width)).reshape(vectors.shape)
     return unit_rows(vectors)

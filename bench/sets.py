@@ -4,6 +4,7 @@ The cache is $ALSH_CACHE, or ~/.cache/alsh. The data folder, $ALSH_DATA by defau
 sources that bench/recipes.py lists; a ready-made NAME.hdf5 there is used as it is.
 """
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +30,7 @@ RECIPES = {
     "resnet50-2048": partial(
         recipes.patches, name=recipes.RESNET50, stage=4, count=100_000, sides=(1600, 1000, 640)
     ),
+    "layers-1152": recipes.layers,
 }
 NAMES = list(RECIPES)
 TEST_QUERIES = 5000
@@ -64,6 +66,22 @@ def load(name, data=None):
 
 def add_sets(parser, default=NAMES):
     parser.add_argument("sets", nargs="*", default=default, help="names of sets, or HDF5 files")
+
+
+def add_cap(parser, default=None):
+    parser.add_argument("--items", type=int, default=default, help="keep so many, drawn at random")
+
+
+def each(options):
+    """The sets of a command line that has `add_sets` and `add_cap`."""
+    return (capped(load(name), options.items) for name in options.sets)
+
+
+def capped(workload, count):
+    if count is None or count >= len(workload.items):
+        return workload
+    rows = np.sort(np.random.default_rng(0).permutation(len(workload.items))[:count])
+    return replace(workload, items=workload.items[rows], neighbors=None)
 
 
 def arguments(parser):
