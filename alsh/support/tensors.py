@@ -10,7 +10,7 @@ _NARROW_FLOATS = ("bfloat16", "float8", "float6", "float4")  # float32 holds eac
 
 
 def to_numpy(value: Any) -> Array:
-    """`numpy.asarray`, also for tensors that need gradients, alone or in nested lists.
+    """`numpy.asarray`, also for tensors on a GPU or with gradients, alone or in nested lists.
 
     Floats that NumPy lacks become float32.
     """
@@ -27,6 +27,6 @@ def to_numpy(value: Any) -> Array:
 def _detached(value: Any) -> Any:
     if not hasattr(value, "detach"):
         return value
-    tensor = value.detach()
+    tensor = value.detach().cpu() if getattr(value, "is_cuda", False) else value.detach()
     is_narrow = str(tensor.dtype).removeprefix("torch.").startswith(_NARROW_FLOATS)
     return tensor.float() if is_narrow else tensor

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from typing import TypeVar
 
 from alsh.support.blas import is_serial
@@ -118,10 +119,10 @@ def checkpoint() -> None:
 def _start(work: Callable[[], None]) -> Future[None] | None:
     """Hand `work` to the pool, unless that has closed, as it does when the main thread ends.
 
-    If the caller holds BLAS to one thread, so does the work.
+    If the caller holds BLAS to one thread, so does the work. It has the caller's context variables.
     """
     try:
-        return _pool.submit(serial_blas()(work) if is_serial() else work)
+        return _pool.submit(copy_context().run, serial_blas()(work) if is_serial() else work)
     except RuntimeError as error:
         if "shutdown" not in str(error):
             raise

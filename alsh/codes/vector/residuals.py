@@ -16,6 +16,7 @@ from alsh.kernels.build.flips import flip_bits
 from alsh.support.checks import Array
 from alsh.support.lazy import cached_property
 from alsh.support.metrics import unit_rows
+from alsh.support.products import product
 from alsh.support.threads import map_spans
 
 _SPAN = 1024
@@ -47,7 +48,7 @@ class ResidualCode:
         return np.array_equal(self.metric, np.eye(len(self.metric)))
 
     def _weighted(self, vectors: Array) -> Array:
-        return vectors if self._is_plain else vectors @ self.metric
+        return vectors if self._is_plain else product(vectors, self.metric)
 
     @classmethod
     def fit(
@@ -70,7 +71,7 @@ class ResidualCode:
         kept = np.minimum(lengths, np.quantile(lengths, 0.99) or lengths.max())
         shrunk = (kept / np.where(lengths > 0, lengths, 1))[:, None]
         vectors, weighted = vectors * shrunk, weighted * shrunk
-        signs = _signs(vectors @ encoder)
+        signs = _signs(product(vectors, encoder))
         scales = kept / np.float32(np.sqrt(bits))
         code = cls(metric, encoder, _regress(signs * scales[:, None], vectors, threads))
         for _ in range(rounds):
@@ -83,14 +84,14 @@ class ResidualCode:
         return code
 
     def _refine(self, signs: Array, weighted: Array) -> tuple[Array, Array]:
-        targets = weighted @ self.decoder.T
-        return flip_bits(signs, targets, signs @ self.gram, self.gram, 3), targets
+        targets = product(weighted, self.decoder.T)
+        return flip_bits(signs, targets, product(signs, self.gram), self.gram, 3), targets
 
     def encode(self, vectors: Array) -> tuple[Array, Array]:
         """Signs and scales. The scales are not those of least squares, which would shrink the
         largest products, but leave the error orthogonal to the vector."""
         weighted = self._weighted(vectors)
-        signs = _signs(vectors @ self.encoder)
+        signs = _signs(product(vectors, self.encoder))
         _, targets = self._refine(signs, weighted)
         squares = np.maximum(np.einsum("ij,ij->i", weighted, vectors), 0)
         # Where the code all but misses a vector, the scale stops at ten times a faithful code's.
@@ -108,7 +109,7 @@ def _regress(inputs: Array, outputs: Array, threads: int) -> Array:
 
     def moments(start: int, stop: int) -> Array:
         part = inputs[start:stop]
-        return np.hstack([part.T @ part, part.T @ outputs[start:stop]])
+        return np.hstack([product(part.T, part), product(part.T, outputs[start:stop])])
 
     width = inputs.shape[1]
     sums = np.array(map_spans(moments, len(inputs), 4 * _SPAN, threads)).sum(axis=0, dtype="f8")

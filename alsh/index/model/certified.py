@@ -19,6 +19,7 @@ from alsh.kernels.search.layout import Proof
 from alsh.kernels.search.proof import SCALE_EXCESS
 from alsh.kernels.search.weights import DITHERED_UNIT, SURE_SHARE
 from alsh.support.arrays import Matrix, Packed, Reals, Vectors
+from alsh.support.products import product
 
 _ROTATION_STREAM = 0x526F7461  # which no fit draws from
 _MAX_LENGTH = (
@@ -72,7 +73,7 @@ class CertifiedQuantizer(Quantizer):
 
     def _code(self, residuals: Vectors) -> tuple[Packed, Reals, Reals]:
         """An error is the deviation of an estimate, from the rotation and the dither, for |u| = 1."""
-        rotated, bits = residuals @ self.encoder, self.bits
+        rotated, bits = product(residuals, self.encoder), self.bits
         squares = np.einsum("ij,ij->i", rotated, rotated, dtype=np.float64)
         exact = squares / np.maximum(np.abs(rotated).sum(axis=1, dtype=np.float64), 1e-300)
         scales = lengthen(shorten_upwards(_UPWARDS * exact))

@@ -17,6 +17,7 @@ from alsh.kernels.common.projection import Projection, Space
 from alsh.kernels.search.layout import Proof
 from alsh.kernels.search.routing import MIN_LENGTH, MIN_LENGTH_SHARE
 from alsh.support.arrays import Cells, Matrix, Packed, Reals, Vectors
+from alsh.support.products import product
 from alsh.support.threads import map_spans
 
 _SPAN = 1024  # items encoded at a time, whose products then stay in cache
@@ -150,7 +151,7 @@ class FittedQuantizer(Quantizer):
         self, residuals: Vectors, reduced: Vectors, signs: Matrix, scales: Reals
     ) -> tuple[Reals, Reals]:
         lengths = lengths_of(residuals)
-        errors = lengths_of(reduced - scales[:, None] * (signs @ self.code.decoder))
+        errors = lengths_of(reduced - scales[:, None] * product(signs, self.code.decoder))
         if self.subspace.basis.size:
             errors = np.sqrt(errors**2 + np.maximum(lengths**2 - lengths_of(reduced) ** 2, 0))
         high, misfit, length = self.limits

@@ -11,6 +11,7 @@ from scipy import linalg
 
 from alsh.support.arrays import Matrix, Vectors
 from alsh.support.metrics import unit_rows
+from alsh.support.products import product
 
 # So many directions for each root of the number of items make the fit cost about as much as the
 # passes over the items do.
@@ -49,7 +50,7 @@ class Subspace(NamedTuple):
 
     def reduce(self, rows: Vectors) -> Vectors:
         """The coordinates of rows along the directions."""
-        return rows @ self.basis if self.basis.size else rows
+        return product(rows, self.basis) if self.basis.size else rows
 
     def expand(self, rows: Vectors) -> Vectors:
         """The vectors of the whole space that have these coordinates."""

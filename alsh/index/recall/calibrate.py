@@ -8,7 +8,7 @@ from alsh.calibration.calibrator import Outcomes, cheapest, vouched_recalls
 from alsh.index.data.table import Table
 from alsh.index.recall.kinds import Kind
 from alsh.index.recall.rule import fit_rule
-from alsh.index.recall.traces import Rounds, Trial
+from alsh.index.recall.traces import Rounds, Tracer, Trial
 from alsh.index.search.efforts import DEPTHS, MISSES, Setting, linear_rule
 from alsh.index.search.scan import Scanner
 from alsh.kernels.search.layout import Rule
@@ -42,11 +42,18 @@ class Start(NamedTuple):
 
 
 class Calibrator:
-    """Runs the search of a scanner on kinds of query. The first kind is the reference."""
+    """Runs the search of a scanner, or a `tracer`, on kinds of query. The first is the reference."""
 
-    def __init__(self, scanner: Scanner, table: Table, kinds: list[Kind], threads: int) -> None:
+    def __init__(
+        self,
+        scanner: Scanner,
+        table: Table,
+        kinds: list[Kind],
+        threads: int,
+        tracer: Tracer | None = None,
+    ) -> None:
         self._scanner, self._table, self._kinds, self._threads = scanner, table, kinds, threads
-        self._stored = table.store.has_vectors
+        self._stored, self._tracer = table.store.has_vectors, tracer
 
     def calibrate(self, rng: np.random.Generator) -> tuple[Rule, Matrix]:
         """The rule, and under it a `Setting` for each of `DEPTHS` and `MISSES`."""
@@ -91,6 +98,8 @@ class Calibrator:
         effort = Setting.uniform(slack * self._stored, limit, *start).effort(
             trial.depth, trial.depth, rule
         )
+        if self._tracer:
+            return self._tracer(trial, effort)
         return trial.run(self._scanner, effort, self._threads)
 
     def _pilot(self, depth: int, start: Start, recall: float) -> tuple[float, float]:
@@ -106,7 +115,7 @@ class Calibrator:
 
     def _balance(self) -> float:
         """The blocks for each list that is followed, at the least depth. 0 if there are no lists."""
-        if not self._scanner.layout.sketches.linked:
+        if self._tracer or not self._scanner.layout.sketches.linked:
             return 0.0
         return min(
             _BLOCKS_A_WIDTH,

@@ -4,6 +4,7 @@ A search takes the same rounds whatever its limit, which only says where it stop
 strict limit shows exactly what the search delivers, and costs, at every looser one.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -87,3 +88,7 @@ class Trial(NamedTuple):
         sizes = layout.items.dimensions, layout.codes.bits, 256 * layout.codes.blocks
         cost = costs.search(*sizes, rows[:, :, _COUNTS:]) + costs.ROUND * rounds
         return Rounds(rows[:, :, :FEATURES], found, cost, rows[:, :, _PREDICTED], counts)
+
+
+# Runs a trial by another search of the same blocks, which has no walk: that of a GPU.
+Tracer = Callable[[Trial, Effort], Rounds]

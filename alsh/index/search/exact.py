@@ -14,6 +14,7 @@ from alsh.kernels.search.exact import Listing, offer_rows
 from alsh.support.arrays import Reals, Rows, Vectors
 from alsh.support.checks import readonly
 from alsh.support.metrics import unit_rows
+from alsh.support.products import product
 from alsh.support.threads import checkpoint, map_spans, serial_blas
 
 MIN_FOR_BLAS = 8  # queries; for fewer, preparing a product costs more than it saves
@@ -109,7 +110,8 @@ class Screen:
         terms = np.zeros((3, len(rows) + 15), np.float32)
         gains, offsets, errors = terms[:, : len(rows)]
         with np.errstate(all="ignore"):  # a damaged mapped file may hold anything
-            products, squares = self._queries @ vectors.T, np.einsum("ij,ij->i", vectors, vectors)
+            products = product(self._queries, vectors.T)
+            squares = np.einsum("ij,ij->i", vectors, vectors)
             lengths = np.sqrt(np.maximum(squares, _MIN_SQUARE))
             gains[:], errors[:] = 1 + (self._metric == L2), self._slack * lengths
             if self._metric == COSINE:

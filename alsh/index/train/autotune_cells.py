@@ -18,6 +18,7 @@ from alsh.kernels.common.counters import BLOCK
 from alsh.support.arrays import Matrix, Vectors
 from alsh.support.checks import Array
 from alsh.support.lazy import cached_property
+from alsh.support.products import product
 from alsh.support.threads import map_spans
 
 _ROUNDS, _TRIAL_ROUNDS = 8, 4  # of k-means; a trial only has to rank the metrics
@@ -67,7 +68,8 @@ class Partition:
         training, moments = self.training, self.training.moments
 
         def lengths(residuals: Array) -> Array:
-            return np.sqrt(np.maximum(np.einsum("ij,ij->i", residuals @ moments, residuals), 0))
+            squares = np.einsum("ij,ij->i", product(residuals, moments), residuals)
+            return np.sqrt(np.maximum(squares, 0))
 
         def distances(start: int, stop: int) -> Array:
             return lengths(self.residuals(np.arange(start, stop)))

@@ -26,6 +26,7 @@ from alsh.index.recall.held_out import (
     draw_reference,
 )
 from alsh.index.recall.kinds import Kind, made_up_kinds
+from alsh.index.recall.traces import Tracer
 from alsh.index.search.efforts import DEPTHS, Calibration, Setting
 from alsh.index.search.exclusions import NO_EXCLUSIONS, Exclusions
 from alsh.index.search.merging import higher_is_better
@@ -108,6 +109,7 @@ def calibrate(
     seed: int,
     threads: int,
     ceilings: Reals | None = None,
+    tracer: Tracer | None = None,
 ) -> Calibration:
     """Measure a scanner. Without vectors, the `ceilings` are measured too, unless they are given."""
     rng = np.random.default_rng([seed, len(table)])
@@ -121,7 +123,7 @@ def calibrate(
         true, reference = reference, _swept_reference(scanner, table, reference, threads)
         ceilings = _ceilings(true, reference) if ceilings is None else ceilings
     kinds = made_up_kinds(table, scanner.blocks, reference, of_items, oracle, rng)
-    calibrator = Calibrator(scanner, table, [Kind("reference", reference), *kinds], threads)
+    calibrator = Calibrator(scanner, table, [Kind("reference", reference), *kinds], threads, tracer)
     return Calibration(*calibrator.calibrate(rng), ceilings)
 
 
@@ -194,6 +196,18 @@ def calibrated(
             scanner, table, reference, not len(state.settings.sample), seed, threads
         )
     return replace(state, scanner=scanner, calibration=calibration)
+
+
+def calibrate_tracer(state: State, tracer: Tracer, threads: int) -> Calibration:
+    """Measure another search of a state's blocks, as `calibrated` measures its own."""
+    assert state.scanner
+    table, sample, seed = state.table, state.settings.sample, state.settings.seed
+    queries = draw_reference(table.store, sample, np.random.default_rng(seed))[1]
+    with serial_blas(), progress("calibrating"):
+        reference = answer_reference(table.store, queries, threads)
+        return calibrate(
+            state.scanner, table, reference, not len(sample), seed, threads, tracer=tracer
+        )
 
 
 def recalibrated(state: State, extras: Extras, threads: int) -> State:

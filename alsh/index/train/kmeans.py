@@ -12,6 +12,7 @@ import numpy as np
 from alsh.kernels.build.assignment import auction, best_columns, cell_sums
 from alsh.kernels.common.projection import PANEL
 from alsh.support.checks import Array
+from alsh.support.products import product
 from alsh.support.threads import map_spans
 
 _FILL = 0.97  # of a cell on average. Fuller ones push too many items into their second choice.
@@ -136,7 +137,7 @@ class Clusterer:
     ) -> tuple[Array, Array]:
         def nearest(start: int, stop: int) -> tuple[Array, Array]:
             some = slice(start, stop) if len(waiting) == total else waiting[start:stop]
-            return best_columns(places(some) @ pulls.T, offsets, min(_CHOICES, len(pulls)))
+            return best_columns(product(places(some), pulls.T), offsets, min(_CHOICES, len(pulls)))
 
         values, choices = zip(*map_spans(nearest, len(waiting), _SPAN, self.threads), strict=True)
         return np.concatenate(values), np.concatenate(choices)
