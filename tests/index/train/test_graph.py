@@ -3,17 +3,15 @@
 import copy
 import pickle
 from functools import cache
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import alsh
-from alsh.index.model.space import query_lengths
-from alsh.index.recall.calibration import _beam_axis
-from alsh.index.search.scan import Method
-from alsh.index.train.build import Extras
-from alsh.kernels.search.workspace import SearchParams
+from alsh.index.search.efforts import Setting
+from alsh.index.search.exclusions import NO_EXCLUSIONS
+from alsh.index.search.scan import Scan
+from alsh.index.train.finish import Extras
 from alsh.support.checks import METRICS
 from alsh.support.metrics import unit_rows
 from tests.index.helpers import assert_same, gaussian, goodness, recall_of, scanned, walking
@@ -22,7 +20,7 @@ ITEMS, MORE, QUERIES = np.split(unit_rows(gaussian(21_500, 20)), [18_000, 21_000
 
 
 @cache
-def _linked(metric, threads=None):
+def _linked(metric, threads=1):
     with walking():
         return alsh.Index.build(ITEMS, metric=metric, bits=64, threads=threads)
 
@@ -35,8 +33,8 @@ def recall_now(index, **options):
 
 def walk_alone(index, queries, k=10):
     """The ids that a wide walk finds from a single block."""
-    search = index._state.scanner.lone(k, Method(SearchParams(0, -1e9, 0, 0, 100)))
-    return np.array([search(query, index._state.everything)[1] for query in queries])
+    scanner, effort = index._state.scanner, Setting.uniform(2, 0, 1, 100).effort(k, 10)
+    return Scan(scanner.layout, effort).run(queries, scanner.admitted(), NO_EXCLUSIONS, 1)[1]
 
 
 def test_lists_are_built_only_where_answers_are_each_others_neighbours():
@@ -53,21 +51,8 @@ def test_the_recall_is_delivered(metric):
     assert recall_of(walk_alone(_linked(metric), QUERIES), goodness(ITEMS, QUERIES, metric)) > 0.97
 
 
-@pytest.mark.parametrize("metric", METRICS)
-def test_a_walk_has_the_reach_for_about_as_many_items_as_its_beam(metric):
-    state, good = _linked(metric)._state, -np.sort(-goodness(ITEMS, QUERIES, metric))
-    validation = SimpleNamespace(queries=QUERIES, scores=good[:, :100])
-    lengths = query_lengths(state.scanner.quantizer.space, QUERIES)
-    steps = [step for step in _beam_axis(state.scanner, validation, 10) if step["reach"]]
-    for step, beam in zip(steps, (12, 18, 27, 40, 60, 90, 135), strict=False):
-        least = good[:, 9] - step["reach"] * (step["perfect"] * lengths - good[:, 9])
-        within = np.median(np.sum(good >= least[:, None], axis=1))
-        assert within == pytest.approx(beam, rel=0.25) and step["beam"] > within
-    assert len(steps) >= 7
-
-
 def test_a_seed_gives_the_same_lists_whatever_the_threads():
-    assert pickle.dumps(_linked("ip", 1)) == pickle.dumps(_linked("ip", 3))
+    assert pickle.dumps(_linked("ip")) == pickle.dumps(_linked("ip", 3))
 
 
 def test_lists_stay_right_through_changes_and_saving(tmp_path):
@@ -102,7 +87,7 @@ def test_a_walk_returns_nothing_that_a_filter_bars():
 
 
 @pytest.mark.parametrize("share", [0.97, 0.5, 0.2])
-def test_a_walk_passes_through_what_a_random_filter_bars(share):
+def test_a_walk_under_a_random_filter_gets_its_recall_and_not_far_more(share):
     index, good = _linked("ip"), goodness(ITEMS, QUERIES)
     barred = np.random.default_rng(0).random(len(ITEMS)) > share
     good[:, barred], allowed = -np.inf, index.filter(np.flatnonzero(~barred))
@@ -117,7 +102,7 @@ def test_wide_vectors_are_coded_in_a_subspace_and_scored_whole(metric, store):
     index, queries = alsh.Index.build(rows[:4900], metric=metric, store=store), rows[5000:]
     index.add(rows[4900:5000])
     index = pickle.loads(pickle.dumps(index))
-    assert index._state.scanner.quantizer.subspace.rank == 256
+    assert index._state.scanner.model.quantizer.subspace.rank == 256
     (scores, ids), good = index.search(queries), goodness(index.get(range(5000)), queries, metric)
     assert 0.95 - 0.015 <= recall_of(ids, good) < 1
     np.testing.assert_allclose(np.abs(scores), np.abs(np.take_along_axis(good, ids, 1)), rtol=1e-4)
@@ -129,7 +114,6 @@ def test_one_query_a_call_is_answered_as_in_a_batch_and_checked_as_ever():
     for given in query, query, query.astype("f8"), query.astype(">f4"), np.repeat(query, 2)[::2]:
         assert_same(index.search(given, recall=0.8), [part[3] for part in whole])
     assert_same(index.search(query[None], recall=0.8), [part[3:4] for part in whole])
-    assert len(index._state.lone_searches) == 1
     for bad, error, message in (
         (
             {"queries": np.append(query[1:], np.float32("nan"))},

@@ -1,19 +1,14 @@
-"""The recall at a size where the policy itself prefers the scan."""
+"""The recall with a sample, at a size where the index itself prefers its codes to exact search."""
 
-import copy
 from functools import cache
 
 import numpy as np
 import pytest
 
 import alsh
-from alsh.index.recall.curves import BOUND, ROWS, RecallCurves
-from alsh.index.recall.policy import RecallPolicy, stopping_for
-from alsh.index.search.requests import plain_request
-from alsh.kernels.search.search import UNLIKE
-from alsh.support.checks import METRICS, readonly
+from alsh.support.checks import METRICS
 from alsh.synthetic import synthetic_workload
-from tests.index.helpers import assert_same, goodness, recall_of
+from tests.index.helpers import assert_same, counting_scans, goodness, recall_of
 
 LARGE = synthetic_workload(60_000, 32, queries=500, sample=2000)
 MANY = synthetic_workload(1, 32, queries=5000, sample=0).queries
@@ -53,14 +48,14 @@ def test_exact_search_is_chosen_for_a_few_allowed_items():
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("share", [0.99, 0.5, 0.12])
-def test_a_random_filter_gets_a_calibrated_search_that_delivers(metric, share):
+def test_a_random_filter_gets_its_recall(metric, share):
     index, rng = large(metric)[0], np.random.default_rng(0)
     allowed = index.filter(np.flatnonzero(rng.random(len(index)) < share))
-    grade = index._state.everything.under(allowed, None, None).grade
-    assert share < 0.5 or index._state.policy.plans(10, 0.8, grade)[0].method.max_barred >= 0
     for k, recall in (1, 0.9), (10, 0.8), (10, 0.95):
         queries = MANY[: 5000 // k]  # so that chance errs by about 0.005
-        assert index.measure_recall(queries, k, recall=recall, allow=allowed) >= recall - 0.015
+        with counting_scans() as scans:
+            assert index.measure_recall(queries, k, recall=recall, allow=allowed) >= recall - 0.015
+        assert scans or share < 0.5
 
 
 @pytest.mark.parametrize("depth", [1, 3, 8, 30])
@@ -81,35 +76,3 @@ def test_the_recall_holds_at_every_stage_of_a_drift_from_the_sample():
     for power in 1, 0.8, 0.6, 0.4, 0.2, 0:
         queries = scales**power * rng.standard_normal((1000, 24))
         assert 0.9 - 0.015 <= index.measure_recall(queries, recall=0.9) < 1, power
-
-
-@pytest.mark.parametrize("k", [10, 150])
-def test_a_shard_s_stopping_rule_aims_at_the_caller_s_recall(k):
-    policy = large("ip")[0]._state.policy
-    last = policy.plans(k, 0.5, 0, 0.8)[-1]
-    assert last.method.stopping == stopping_for(0.8) != stopping_for(0.5)
-
-
-def test_a_crowded_query_at_the_edge_of_the_sample_gets_the_stopping_rule(monkeypatch):
-    monkeypatch.setattr("alsh.index.recall.policy._CROWDED", 1.2)  # so that some of these are
-    index = copy.deepcopy(large("ip")[0])
-    request, everything = plain_request(readonly(MANY)), index._state.everything
-    first, second, rule = index._state.policy.plans(10, 0.8)
-    unpriced = second._replace(method=second.method._replace(prices=(0.0, 0.0, 0.0)))
-    at_edge, left, beyond = (
-        plan.run(request, everything, 1)[1][:, 0] == UNLIKE for plan in (first, second, unpriced)
-    )
-    crowded = at_edge & left & ~beyond
-    assert 0.02 < crowded.sum() / at_edge.sum() < 0.5
-    expected = [part[crowded] for part in rule.run(request, everything, 1)]
-    assert_same(index.search(MANY[crowded], recall=0.8), expected)
-
-
-def test_the_rule_stands_in_for_a_second_plan_that_would_cost_far_more():
-    state = large("ip")[0]._state
-    steep = [curve.copy() for curve in state.calibration.curves.each]
-    for curve in steep:
-        curve[curve[:, BOUND] > 0.85, ROWS] = 2000
-    policy = RecallPolicy(state.table, state.scanner, RecallCurves(tuple(steep)), state.drift)
-    first, _, rule = (plan.method for plan in state.policy.plans(10, 0.7))
-    assert [plan.method for plan in policy.plans(10, 0.7)] == [first, rule]

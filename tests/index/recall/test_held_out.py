@@ -5,7 +5,7 @@ import pytest
 
 import alsh
 from alsh.index.data.store import VectorStore
-from alsh.index.recall.validation import DEPTH, HeldOut, ValidationQueries
+from alsh.index.recall.held_out import answer, shuffled_sample
 from alsh.kernels.common.scoring import L2
 from alsh.support.checks import METRICS
 from alsh.support.metrics import unit_rows
@@ -27,15 +27,19 @@ def test_items_as_the_sample_leave_other_queries_their_recall(metric):
     assert_delivered(index, metric)
     index.tune(ITEMS[-2000:] + NOISE)
     assert_delivered(index, metric)
-    assert not index._state.calibration.of_items
 
 
 def test_only_a_copy_loses_its_answer_however_far_the_origin():
     items = ITEMS + 100
     queries = np.vstack([items[5:8] + NOISE[:3], QUERIES[:4] + 100])
-    held = ValidationQueries.without_copies(VectorStore(L2, items), HeldOut.foreign(queries), 1)
-    assert held.own.ravel().tolist() == [5, 6, 7, -1, -1, -1, -1]
+    held = answer(VectorStore(L2, items), queries, 10, 1)
+    assert held.barred.ravel().tolist() == [5, 6, 7, -1, -1, -1, -1]
     order = np.argsort(-goodness(items, queries, "l2"))
-    assert np.array_equal(held.rows[:3], order[:3, 1 : DEPTH + 1])
-    assert np.array_equal(held.rows[3:], order[3:, :DEPTH])
-    assert held.renumbered(np.arange(8000)[::-1]).own[2:4].tolist() == [[7992], [-1]]
+    assert np.array_equal(held.rows[:3, :10], order[:3, 1:11])
+    assert np.array_equal(held.rows[3:, :10], order[3:, :10])
+    assert held.renumbered(np.arange(8000)[::-1]).barred[2:4].tolist() == [[7992], [-1]]
+
+
+def test_a_query_that_a_sample_repeats_counts_once():
+    kept = shuffled_sample(np.repeat(QUERIES[:50], 6, axis=0), seed=0)
+    assert sorted(map(tuple, kept)) == sorted(map(tuple, QUERIES[:50]))

@@ -1,4 +1,4 @@
-"""The recall where calibration says nothing: no sample, the wrong one, filters and thresholds."""
+"""The recall of searches that no sample showed: other queries, filters and thresholds."""
 
 from functools import cache
 from pathlib import Path
@@ -9,11 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import alsh
-from alsh.index import answers, limits
-from alsh.index.search.requests import plain_request
-from alsh.kernels.search.search import UNLIKE
-from alsh.support.checks import METRICS, readonly
-from tests.index.helpers import assert_same, gaussian, goodness, recall_of, scanned, scanning
+from alsh.index import limits
+from alsh.index.search import run
+from alsh.support.checks import METRICS
+from tests.index.helpers import assert_same, counting_scans, gaussian, goodness, recall_of, scanned, scanning
 
 SLACK, COUNT, DIMENSIONS = 0.015, 20_000, 24
 few = settings(max_examples=6)
@@ -83,26 +82,20 @@ def test_each_query_is_judged_by_itself():
         assert_same(index.search(query, recall=0.8), [part[number] for part in whole])
 
 
-def test_near_copies_that_the_sample_has_keep_the_calibrated_plan(tmp_path):
+def test_a_clump_of_near_copies_keeps_the_recall():
     rows = gaussian(33_000, 32) + 1
     rows[::25] = -1 + 0.02 * gaussian(len(rows[::25]), 32, seed=1)
     items, sample, queries = np.split(rows, [30_000, 32_000])
-    alsh.Index.build(items, queries=sample, metric="cosine").save(tmp_path / "index")
-    index = alsh.Index.load(tmp_path / "index")
-    with scanning():
-        state = index._state
-        method = state.policy.plan(10, 0.9).method
-    for some, left_out in (queries[::25], False), (queries[::25] + gaussian(40, 32, seed=2), True):
-        ids = state.scanner.search(plain_request(readonly(some)), 10, method, 1)[1]
-        assert ((ids[:, 0] == UNLIKE) == left_out).all()
+    index = alsh.Index.build(items, queries=sample, metric="cosine")
     found = scanned(index.search, queries, recall=0.9)[1]
     assert recall_of(found, goodness(items, queries, "cosine")) >= 0.9 - SLACK
 
 
 def test_a_small_sample_is_no_reason_to_search_exactly():
     index = alsh.Index.build(gaussian(60_000, 16), queries=gaussian(200, 16, seed=1))
-    assert index._state.policy.plan(10, 0.99).scanner
-    assert index.measure_recall(gaussian(500, 16, seed=2), recall=0.99) >= 0.99 - SLACK
+    with counting_scans() as scans:
+        assert index.measure_recall(gaussian(500, 16, seed=2), recall=0.99) >= 0.99 - SLACK
+    assert scans
 
 
 @pytest.mark.parametrize("store", ["float32", "float16"])
@@ -113,13 +106,16 @@ def test_a_query_finds_the_item_that_it_equals(metric, store, tmp_path):
     index.add(items[6000:])
     index.remove([3])
     index.save(tmp_path / "index")
-    with scanning():
+    with scanning() as scans:
         for one in index, alsh.Index.load(tmp_path / "index", mmap=True):
             found = one.search(items, 1, recall=0.01)[1].ravel()
             assert np.flatnonzero(found != np.arange(6500)).tolist() == [3]
         assert 5 not in index.search(items[5], recall=0.01, exclude=[5])[1]
         assert 5 not in index.search(items[5:7], recall=0.01, exclude=[[5], []])[1]
         assert index.search_within(index.get(5), int(metric == "cosine"), recall=0.01)[2] == [5]
+        for id in 5, 6400:
+            assert index.search(items[id], 1, recall=0.01)[1] == id
+    assert len(scans) >= 7
 
 
 def test_measure_recall_is_that_against_brute_force():
@@ -141,25 +137,22 @@ def test_expected_recall_says_when_it_was_not_measured_on_a_sample():
     with scanning(), pytest.warns(UserWarning, match="no sample.*measure_recall") as caught:
         built("ip")[0].expected_recall(recall=0.9)
     assert caught[0].filename == __file__
-    with scanning(), pytest.warns(UserWarning, match="does not cover this search"):
-        assert built("ip")[0].expected_recall(500, recall=0.9) == 0.9
 
 
-def test_a_file_of_version_1_has_the_rule_on_loading_and_finds_its_items_after_tuning():
+def test_a_file_of_version_1_keeps_the_promise_on_loading():
     from tests.releases.record import IDS, ITEMS, QUERIES
 
     index = alsh.Index.load(Path(__file__).parents[2] / "releases/863ecdc/index-float16.alsh")
     queries = QUERIES * [0.1, 5, 0.1, 0.1] + 200
     found = scanned(index.search, queries)[1] - IDS[20]
     assert recall_of(found, goodness(ITEMS[20:], queries, "l2")) >= 0.95 - SLACK
-    index.tune(QUERIES)
     assert not scanned(index.search, ITEMS[20:], 1, recall=0.01)[0].any()
 
 
 def test_a_large_answer_is_counted_before_it_is_kept(monkeypatch):
     index, queries = alsh.Index.build(gaussian(500)), gaussian(40, seed=1)
     expected = index.search_within(queries, 2.0)
-    monkeypatch.setattr(answers, "_MAX_UNCOUNTED", 100)
+    monkeypatch.setattr(run, "_MAX_UNCOUNTED", 100)
     monkeypatch.setattr(limits, "MAX_RESULTS", len(expected[1]))
     assert_same(index.search_within(queries, 2.0), expected)
     with pytest.raises(ValueError, match="admits more than"):

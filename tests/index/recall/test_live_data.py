@@ -1,0 +1,117 @@
+"""The named recall on data as it comes: with copies, with topics that come and go, and filtered."""
+
+import copy
+from functools import cache
+
+import numpy as np
+import pytest
+
+import alsh
+from alsh.support.checks import METRICS
+from tests.index.helpers import assert_same, counting_scans, goodness, recall_of, topic
+
+SLACK, QUERIES = 0.015, 400
+COMMON, OTHER, RARE, NEW = range(4)
+SIZES = {COMMON: 6000, OTHER: 2000, RARE: 150}
+
+
+class Store:
+    """An index beside its items, the topic of each, and which of them it holds."""
+
+    def __init__(self, metric, copies):
+        self.topics = np.repeat([*SIZES], [*SIZES.values()])
+        self.items = np.vstack([topic(seed, size + QUERIES)[QUERIES:] for seed, size in SIZES.items()])
+        if copies:
+            half = np.arange(len(self.items)) // 2 * 2
+            self.items = self.items[half]
+        self.held = np.ones(len(self.items), bool)
+        self.index = alsh.Index.build(self.items, metric=metric)
+
+    def add(self, vectors, topics):
+        self.index.add(vectors)
+        self.items, self.topics = np.vstack([self.items, vectors]), np.append(self.topics, topics)
+        self.held = np.append(self.held, np.ones(len(vectors), bool))
+
+    def remove(self, gone):
+        self.index.remove(np.flatnonzero(gone & self.held))
+        self.held &= ~gone
+
+
+@cache
+def built(metric, copies):
+    return Store(metric, copies)
+
+
+def add_a_topic(store, rng):
+    vectors = topic(NEW, QUERIES + rng.choice([60, 300, 1200]))[QUERIES:]
+    store.add(vectors, [NEW] * len(vectors))
+    return NEW
+
+
+def add_copies(store, rng):
+    rows = np.repeat(rng.permutation(np.flatnonzero(store.held))[:150], 5)
+    store.add(store.items[rows], store.topics[rows])
+    return rng.choice([COMMON, RARE])
+
+
+def delete_a_topic(store, rng):
+    store.remove(store.topics == (gone := rng.choice([OTHER, RARE])))
+    return gone
+
+
+def remove_at_random(store, rng):
+    store.remove(rng.random(len(store.held)) < rng.choice([0.05, 0.2]))
+    return rng.choice([COMMON, RARE])
+
+
+def some_filter(store, rng, asked):
+    """None, a random share, or all but the topic that is asked for."""
+    draws = rng.random(len(store.held))
+    return [None, draws < 0.6, store.topics != asked][rng.integers(3 - (asked == COMMON))]
+
+
+def queries_of(name):
+    """Points of a topic that are none of its items."""
+    return topic(name, QUERIES + SIZES.get(name, 0))[:QUERIES]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_recall_holds_through_any_life(seed):
+    rng = np.random.default_rng(seed)
+    store = copy.deepcopy(built(METRICS[seed % 3], seed % 4 == 3))
+    changes = add_a_topic, add_copies, delete_a_topic, remove_at_random
+    checks = []
+
+    def check(asked, event):
+        queries, allowed = queries_of(asked), some_filter(store, rng, asked)
+        k, recall = rng.choice([1, 10, 30]).item(), rng.choice([0.8, 0.9, 0.95]).item()
+        allow = None if allowed is None else np.flatnonzero(allowed)
+        with counting_scans() as scans:
+            found = store.index.search(queries, k, recall=recall, allow=allow)[1]
+        good = goodness(store.items, queries, store.index.metric)
+        good[:, ~store.held if allowed is None else ~(store.held & allowed)] = -np.inf
+        assert recall_of(found, good) >= recall - SLACK, (event, asked, k, recall, allow is None)
+        checks.append(bool(scans))
+
+    check(RARE, "built")
+    for change in rng.permutation(changes)[:3]:
+        asked = change(store, rng)
+        store.index.wait()
+        check(asked, change.__name__)
+    assert sum(checks) >= 3, "the searches were exact"
+
+
+@pytest.mark.parametrize("count", [40, 1000], ids=["kept as misfits", "taken in by a refit"])
+def test_a_new_topic_is_found_alone_as_in_any_batch(count):
+    store = copy.deepcopy(built("cosine", False))
+    store.add(topic(NEW, QUERIES + count)[QUERIES:], [NEW] * count)
+    store.index.wait()
+    assert bool(store.index._state.misfits) == (count == 40)
+    queries = np.vstack([queries_of(NEW)[:100], queries_of(COMMON)[:30]])
+    with counting_scans() as scans:
+        whole = store.index.search(queries, threads=1)
+        assert_same(store.index.search(queries, threads=3), whole)
+        for number, query in enumerate(queries):
+            assert_same(store.index.search(query), [part[number] for part in whole])
+    assert len(scans) == 2 + len(queries)
+    assert recall_of(whole[1][:100], goodness(store.items, queries[:100], "cosine")) >= 0.95 - SLACK
