@@ -1,11 +1,4 @@
-"""`CoClustering` beside scikit-learn's, and the bounds of its relaxations beside each other.
-
-python -m bench.clusters bounds|planted|movielens|million --data FOLDER
-"""
-
-import resource
-import sys
-import time
+"""`CoClustering` beside scikit-learn's, and its relaxations' bounds."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,9 +9,9 @@ from sklearn.metrics import adjusted_rand_score
 from alsh.learn import CoClustering
 from alsh.learn.cluster.graph import known_entries
 from alsh.learn.cluster.solve import RELAXATIONS
-from bench import movielens
-from bench.harness import table
+from bench import harness, movielens
 from bench.labelled import add_learning_options, save_plot
+from bench.scaling import peak_bytes
 
 
 def planted(shape, k, flipped, rng):
@@ -82,7 +75,9 @@ def run_bounds(options):
                 best = max(fit.objective_ for fit in fits)
                 ratios.append([*(fit.bound_ / best for fit in fits), np.nansum(abs(sim)) / best])
             rows.append([kind, k, *(f"{ratio:.2f}" for ratio in np.mean(ratios, axis=0))])
-    print(table(["Matrix", "k", *RELAXATIONS, "sum of sizes"], rows))
+    harness.show(
+        "Bounds over the best objective", ["Matrix", "k", *RELAXATIONS, "sum of sizes"], rows
+    )
 
 
 def run_planted(options):
@@ -97,7 +92,11 @@ def run_planted(options):
             gaps.append(model.bound_ / model.objective_ - 1)
             counts.add(model.n_clusters_)
         rows.append([k, sorted(counts), f"{min(scores):.3f}", f"{max(gaps):.3%}"])
-    print(table(["n_clusters", "Clusters found", "Least adjusted Rand", "Widest gap"], rows))
+    harness.show(
+        "Planted biclusters",
+        ["n_clusters", "Clusters found", "Least adjusted Rand", "Widest gap"],
+        rows,
+    )
     before, after = figure.subplots(1, 2)
     before.imshow(sim, cmap="RdBu_r", aspect="auto", interpolation="nearest")
     before.set(xlabel="columns, as given", ylabel="rows, as given")
@@ -110,7 +109,7 @@ def run_movielens(options):
     for k in (2, 4, 8):
         model, peer = against_spectral(ratings, k)
         rows.append([k, *(f"{v:,.0f}" for v in (model.objective_, model.bound_, peer))])
-    print(table(["k", "objective_", "bound_", "SpectralCoclustering"], rows))
+    harness.show("MovieLens", ["k", "objective_", "bound_", "SpectralCoclustering"], rows)
 
 
 def run_million(options):
@@ -118,21 +117,22 @@ def run_million(options):
     rows = []
     for side, k in ((20_000, 2), (20_000, 4), (1_000_000, 4)):
         sim, *truth = planted_sparse(side, 1_000_000, k, 0.1, np.random.default_rng(0))
-        start = time.process_time()
-        model = CoClustering(k, random_state=0).fit(sim)
-        seconds = time.process_time() - start
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        peak *= 1 if sys.platform == "darwin" else 1024
+        model, seconds = harness.cpu_timed(CoClustering(k, random_state=0).fit, sim)
+        peak = peak_bytes()
         scores = (
             f"{model.objective_:,.0f}",
             f"{model.bound_:,.0f}",
             f"{recovery(model, *truth):.3f}",
         )
         rows.append([f"{side:,}²", k, *scores, f"{seconds:.0f} s", f"{peak / 1e9:.2f} GB"])
-    print(table(["Shape", "k", "objective_", "bound_", "Adjusted Rand", "CPU", "Peak"], rows))
+    harness.show(
+        "A million entries",
+        ["Shape", "k", "objective_", "bound_", "Adjusted Rand", "CPU", "Peak"],
+        rows,
+    )
 
 
-EXPERIMENTS = {
+PARTS = {
     "bounds": run_bounds,
     "planted": run_planted,
     "movielens": run_movielens,
@@ -141,10 +141,10 @@ EXPERIMENTS = {
 
 
 def arguments(parser):
-    parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
+    harness.add_parts(parser, PARTS)
     add_learning_options(parser)
 
 
 def run(options):
-    for name in options.experiments:
-        EXPERIMENTS[name](options)
+    for name in options.parts:
+        PARTS[name](options)

@@ -1,7 +1,5 @@
 """A `Collection` as a store of documents with ten fields, one query a call.
 
-    python -m bench.collection [SET] [--items N] [--parts filters writer] [--peers NAME ...]
-
 `filters` times a search under a new `where` against exact search, and `writer` times searches
 beside a writer. `--peers` times filling, opening and searching beside LanceDB, Chroma or
 sqlite-vec, which must be installed. Beyond the set's own size, an item is a mixture of two.
@@ -22,11 +20,10 @@ from unittest import mock
 import numpy as np
 
 import alsh
-from alsh.evaluation import timed
 from alsh.support.metrics import unit_rows
 from bench import harness, sets
 from bench.collection_peers import ENGINES, K
-from bench.harness import table, warm_up
+from bench.harness import timed, warm_up
 
 BATCH = 10_000
 QUERIES, RECALL = 100, 0.95
@@ -176,7 +173,7 @@ def peers(documents, home, names):
             for (seconds, recall), (ours, _) in zip(trials, own, strict=True)
         ]
     rows = zip(["fill", "open", *wheres], *columns.values(), strict=True)
-    return table([f"{documents.count:,} items", *columns], rows)
+    harness.show("Beside the peers", [f"{documents.count:,} items", *columns], rows)
 
 
 def filters(documents, home):
@@ -194,7 +191,7 @@ def filters(documents, home):
             )
     rows.append(["exact", f"{1e3 * exact:.2f} ms", 1, 1])
     rows.append(["a key's first use", f"{1e3 * first:.0f} ms", f"{first / exact:.0f}", ""])
-    return table([f"{documents.count:,} items", "Time", "Of exact", "Recall"], rows)
+    harness.show("Filters", [f"{documents.count:,} items", "Time", "Of exact", "Recall"], rows)
 
 
 def write_batches(docs, batches):
@@ -248,13 +245,13 @@ def writer(documents, home):
         figures = [f"{one:.2f} ms" for one in (idle, median, tail, times.max())]
         rows.append([f"{place}, {kind}", len(times), *figures, f"{tail / median:.1f}×"])
     header = ["Searches", "Idle", "Median", "p99.9", "Worst", "Ratio"]
-    return table([f"{documents.count:,} items", *header], rows)
+    harness.show("Searches beside a writer", [f"{documents.count:,} items", *header], rows)
 
 
 def arguments(parser):
     parser.add_argument("set", nargs="?", default="minilm-384", help="a set's name, or its file")
     parser.add_argument("--items", type=int, default=100_000, help=f"a multiple of {BATCH:,}")
-    parser.add_argument("--parts", nargs="*", choices=["filters", "writer"], default=[])
+    parser.add_argument("--parts", nargs="*", choices=["filters", "writer"], default=["filters"])
     parser.add_argument("--peers", nargs="*", choices=list(ENGINES)[1:])
     parser.add_argument("--folder", type=Path, help="in which to keep the stores")
 
@@ -265,10 +262,6 @@ def run(options):
     with tempfile.TemporaryDirectory(dir=harness.cache_folder()) as scratch:
         (home := options.folder or Path(scratch)).mkdir(exist_ok=True)
         for part in options.parts:
-            print(
-                {"filters": filters, "writer": writer}[part](documents, home),
-                end="\n\n",
-                flush=True,
-            )
+            {"filters": filters, "writer": writer}[part](documents, home)
         if options.peers is not None:
-            print(peers(documents, home, options.peers))
+            peers(documents, home, options.peers)

@@ -1,6 +1,4 @@
-"""Whether a `Collection` keeps every write that it acknowledged, and bars what a `where` bars.
-
-    python -m bench.collection_kills [--kills 1000] [--seed 0] [--folder FOLDER]
+"""Whether a `Collection` that is killed keeps every write that it acknowledged.
 
 A seeded machine makes writes and transactions amid second writers, readers, copies, backups, swaps
 of the folder, forks and signals. It is killed at random moments. One reader stays open throughout,

@@ -1,105 +1,117 @@
-"""This checkout beside another.
+"""This checkout beside another, such as the last release.
 
-Each runs in a process of its own, and they take turns. Three indexes are timed on each set: the
-other's, this one's, and the other's file opened here. The other's files are kept in the cache.
+Each runs in a process of its own, and they take turns. Speeds are this checkout's over the other's:
+at the least `recall=` that delivers 0.90 or 0.99 on each side, and with both asked for 0.95.
+Indexes are cached, so `--prepare` can build them beforehand on a busy machine.
 """
 
-import hashlib
-import json
 import multiprocessing
-import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 
-RECALLS, QUERIES, TURNS = (0.9, 0.99), 1000, 7
-_held = {}
+import alsh
+from alsh.evaluation import Truth
+from bench import harness, indexes, sets
+from bench.frontier import least_ask, searcher
+
+CASES = {
+    "delivering 0.90": (0.9, True),
+    "delivering 0.99": (0.99, True),
+    "asking 0.95": (0.95, False),
+}
+QUERIES, TURNS = 1000, 7
 
 
-# These run in the two processes. Each imports alsh only once its checkout leads the path, and only
-# those modules of bench that use no more of alsh than every release has.
-def _enter(checkout):
-    sys.path.insert(0, checkout)
+class Side:
+    """What one checkout's process holds. This module and its imports must work with either."""
 
+    index = truth = calls = None
 
-def _open(label, name, data, path):
-    """Load the index at `path`, or build it and save it there. Returns the build's seconds."""
-    import alsh
-    from alsh.evaluation import Truth, timed
-    from bench import harness, sets
-
-    workload, receipt = sets.load(name, data), Path(f"{path}.json")
-    if path and receipt.exists():
-        index, seconds = alsh.Index.load(path), json.loads(receipt.read_text())
-    else:
-        harness.warm_up()
-        options = {"queries": workload.sample, "metric": workload.metric, "threads": 1}
-        index, seconds = timed(
-            lambda: alsh.Index.build(workload.items, **options), time.process_time
+    @classmethod
+    def open(cls, name, items, sample, k):
+        workload = sets.capped(sets.load(name), items)
+        (cls.index, seconds), cls.truth = (
+            indexes.cached(workload, sample),
+            Truth(workload, k, QUERIES),
         )
-        if path:
-            index.save(path)
-            receipt.write_text(json.dumps(seconds))
-    _held[label] = index, Truth(workload, 10, QUERIES)
-    return seconds
+        return seconds, Path(alsh.__file__).parent.parent
 
+    @classmethod
+    def aim(cls, k, recall, least):
+        """Choose the search to time. Returns the recall that it delivers."""
+        queries = cls.truth.queries
+        search = searcher(
+            cls.index, k, least_ask(cls.index, k, cls.truth, recall) if least else recall
+        )
+        cls.calls = {
+            "alone": harness.one_by_one(search, queries),
+            "batch": partial(search, queries),
+        }
+        return cls.truth.recall(search(queries))
 
-def _least_ask(label, recall):
-    from bench.frontier import least_ask
-
-    index, truth = _held[label]
-    return least_ask(index, 10, truth, recall)
-
-
-def _time(label, ask):
-    """A digest of the results, and the seconds of a batch and of one query a call."""
-    (index, truth), clock = _held[label], time.process_time
-    scores, ids = index.search(truth.queries, recall=ask, threads=1)
-    start = clock()
-    index.search(truth.queries, recall=ask, threads=1)
-    middle = clock()
-    for query in truth.queries:
-        index.search(query, recall=ask)
-    seconds = middle - start, clock() - middle
-    return hashlib.sha256(scores.tobytes() + ids.tobytes()).hexdigest(), seconds
-
-
-def _rows(name, data, theirs, ours, path):
-    sides = {"theirs": (theirs, path), "ours": (ours, ""), "opened": (ours, path)}
-
-    def each(task, arguments):
+    @classmethod
+    def time(cls):
         return [
-            pool.submit(task, label, *given).result()
-            for (label, (pool, _)), given in zip(sides.items(), arguments, strict=True)
+            seconds / len(cls.truth.queries) for seconds in harness.in_turns(cls.calls, 2).values()
         ]
 
-    builds = each(_open, [(name, data, file) for _, file in sides.values()])
-    for recall in RECALLS:
-        asks = each(_least_ask, [[recall]] * len(sides))
-        turns = [each(_time, [[ask] for ask in asks]) for _ in range(TURNS)]
-        seconds = np.min([[times for _, times in turn] for turn in turns], axis=0)
-        ratios = (f"{ratio:.2f}×" for ratio in (seconds[0] / seconds[1:]).ravel())
-        same = "yes" if len({digest for digest, _ in turns[0]}) == 1 else "no"
-        yield [name, recall, f"{builds[1] / builds[0]:.2f}×", *ratios, same]
+
+def process_on(checkout):
+    """A process that takes alsh from `checkout`, and the benchmarks from here."""
+    start = f"import sys; sys.path.insert(0, {str(checkout)!r}); import alsh; sys.path.pop(0)"
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), exec, (start, {}))
 
 
-def main():
-    from bench import harness, sets
+def rows(options, checkouts, processes, ratios):
+    def both(task, *given):
+        return [process.submit(task, *given).result() for process in processes]
 
-    parser = sets.parser_for(__doc__)
-    other, *arguments = sys.argv[1:] or ["--help"]
-    options = parser.parse_args([other] if other.startswith("-") else arguments)
-    checkouts = [str(Path(path).resolve()) for path in (other, Path(__file__).parent.parent)]
-    tag, context = Path(checkouts[0]).name, multiprocessing.get_context("spawn")
-    rows = []
     for name in options.sets:
-        path = str(harness.cache_folder() / f"{Path(name).stem}.{tag}.alsh")
-        with (
-            ProcessPoolExecutor(1, context, _enter, checkouts[:1]) as theirs,
-            ProcessPoolExecutor(1, context, _enter, checkouts[1:]) as ours,
-        ):
-            rows += _rows(name, options.data, theirs, ours, path)
-    header = ["Set", "Recall", "Build time", "Batches", "One a call"]
-    print(harness.table([*header, "Its file: batches", "One a call", "Same results"], rows))
+        for sample in options.samples:
+            builds, found = zip(
+                *both(Side.open, name, options.items, sample, options.k), strict=True
+            )
+            if list(found) != checkouts:
+                raise SystemExit(f"alsh was found in {found[0]}; expected it in {checkouts[0]}")
+            for case, aim in {} if options.prepare else CASES.items():
+                recalls = " / ".join(f"{one:.3f}" for one in both(Side.aim, options.k, *aim))
+                theirs, ours = np.min([both(Side.time) for _ in range(TURNS)], axis=0)
+                ratios.setdefault((sample, case), []).append(theirs / ours)
+                speeds = map(harness.times, (*theirs / ours, builds[1] / builds[0]))
+                yield [name, sample, case, recalls, f"{1e6 * ours[0]:.1f}", *speeds]
+
+
+def arguments(parser):
+    parser.add_argument("other", type=Path, help="the other checkout's folder")
+    sets.add_sets(parser)
+    sets.add_cap(parser)
+    indexes.add_samples(parser, ["whole", "none"])
+    parser.add_argument("-k", type=int, default=10)
+    parser.add_argument(
+        "--prepare", action="store_true", help="build the indexes, and time nothing"
+    )
+
+
+def run(options):
+    checkouts, ratios = [options.other.resolve(), Path(__file__).resolve().parent.parent], {}
+    header = ["Set", "Sample", "Case", "Recall: other / this", "Alone, µs", "Alone", "Batch"]
+    with process_on(checkouts[0]) as theirs, process_on(checkouts[1]) as ours:
+        measured = rows(options, checkouts, (theirs, ours), ratios)
+        harness.show(f"Speed over {checkouts[0].name}", [*header, "Build time"], measured)
+    means = (
+        [
+            *key,
+            *(
+                harness.times(of(column))
+                for of in (geometric_mean, min)
+                for column in np.transpose(values)
+            ),
+        ]
+        for key, values in ratios.items()
+    )
+    header = ["Sample", "Case", "Alone", "Batch", "Least alone", "Least in batches"]
+    harness.show("Geometric means over the sets", header, means)

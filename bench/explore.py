@@ -2,7 +2,7 @@
 
 Every peer is tried at its starting settings. Those near the lead then move one setting at a time,
 the most promising first, until no neighbour of a best point is untried. A run resumes where the
-last one stopped. Trials on the ten sets are kept in bench/points/, others in the cache.
+last one stopped. Trials on the named sets are kept in bench/points/, others in the cache.
 """
 
 import json
@@ -135,7 +135,7 @@ def explore(workload, budget=math.inf, only=None):
     stop = time.process_time() + budget
     trials = Trials(workload.name)
     peers = peers_for(workload)
-    chosen = {name: peer for name, peer in peers.items() if only is None or name in only}
+    chosen = {name: peer for name, peer in peers.items() if peer.is_among(only)}
     truth = Truth(workload, max(target.k for target in TARGETS), QUERIES)
     while (waiting := trials.untried(chosen)) and time.process_time() < stop:
         start = time.process_time()
@@ -159,9 +159,11 @@ def explore(workload, budget=math.inf, only=None):
 def arguments(parser):
     sets.add_sets(parser)
     parser.add_argument("--budget", type=float, default=math.inf, help="seconds for each set")
-    parser.add_argument("--peer", action="append", help="try only this peer (may be repeated)")
+    parser.add_argument(
+        "--peers", nargs="+", metavar="WORD", help="only those with such a word in their name"
+    )
 
 
 def run(options):
     for name in options.sets:
-        explore(comparable(sets.load(name, options.data)), options.budget, options.peer)
+        explore(comparable(sets.load(name)), options.budget, options.peers)

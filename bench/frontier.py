@@ -1,13 +1,13 @@
 """Find the quickest knobs at which a search reaches a recall, without running a full grid."""
 
 import math
-import time
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from alsh.evaluation import Truth, timed
+from alsh.evaluation import Truth
+from bench.harness import cpu_timed
 
 # Knobs move on a ladder with this many rungs to a doubling.
 RUNGS = 8
@@ -77,7 +77,7 @@ class Walk:
         key = tuple(knobs.values())
         if again or key not in self.seen:
             search = self.searcher(**knobs)
-            found, seconds = timed(lambda: search(self.truth.queries), time.process_time)
+            found, seconds = cpu_timed(search, self.truth.queries)
             old = self.seen.get(key) or Point(knobs, self.truth.recall(found), 0)
             self.seen[key] = old._replace(qps=max(old.qps, len(found) / max(seconds, 1e-6)))
         return self.seen[key]
@@ -153,16 +153,18 @@ def _worth(here, there, recall):
     return (0, gain / max(math.log(here.qps / there.qps), 0.1))
 
 
-def searcher(index, k, recall):
-    return lambda queries: index.search(queries, k, recall=recall, threads=1)[1]
+def searcher(index, k, recall, allow=None, exclude=None):
+    return lambda queries: index.search(
+        queries, k, recall=recall, allow=allow, exclude=exclude, threads=1
+    )[1]
 
 
-def least_ask(index, k, truth, recall):
+def least_ask(index, k, truth, recall, **only):
     """The least `recall=` that measures `recall` on these queries, as the peers' knobs do."""
     low, high = -1, len(ASKS)
     while high - low > 1:
         middle = (low + high) // 2
-        if truth.recall(searcher(index, k, ASKS[middle])(truth.queries)) >= recall:
+        if truth.recall(searcher(index, k, ASKS[middle], **only)(truth.queries)) >= recall:
             high = middle
         else:
             low = middle

@@ -4,21 +4,19 @@ alsh gets its adds as fast as it takes them, while its background refits. hnswli
 the same items, and a hundredth of its adds are made and timed one by one.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 import alsh
-from alsh.evaluation import Truth, latencies, timed
+from alsh.evaluation import Truth, latencies
 from alsh.support.checks import optional
 from bench import harness, sets
 from bench.frontier import least_ask, searcher
 from bench.peers import comparable
-from bench.search import QUERIES, in_turns, measure_single
 
-RECALL = 0.95
+RECALL, QUERIES = 0.95, 500
 RUN, TIMED = 1000, 10  # of each run of hnswlib's adds, so many are single
 
 
@@ -38,35 +36,32 @@ def run_set(workload):
     build = partial(alsh.Index.build, queries=workload.sample, metric=workload.metric)
     grown = build(workload.items[:0])
     seconds = latencies(grown.add, workload.items)
-    waited = timed(grown.wait)[1]
-    fresh, whole = timed(partial(build, workload.items))
+    waited = harness.timed(grown.wait)[1]
+    fresh, whole = harness.timed(build, workload.items)
     peer, truth = np.median(hnswlib_adds(workload)), Truth(workload, 10, QUERIES)
     with threadpool_limits(1):
         searches = [searcher(one, 10, least_ask(one, 10, truth, RECALL)) for one in (grown, fresh)]
-        old, new = in_turns([partial(measure_single, one, truth.queries) for one in searches])
+        old, new = harness.in_turns(
+            {one: harness.one_by_one(one, truth.queries) for one in searches}
+        ).values()
     return [
         f"{workload.name}, {len(grown):,}",
         f"{1e6 * np.median(seconds):.0f} ({np.median(seconds) / peer:.2f}×)",
         f"{1e3 * seconds.max():.0f} ({seconds.max() / whole:.2%})",
         f"{(seconds.sum() + waited) / whole:.1f}",
-        f"{old['qps'] / new['qps']:.2f}×",
+        harness.times(new / old),
         f"{truth.recall(grown.search(truth.queries, recall=RECALL)[1]):.3f}",
     ]
 
 
 def arguments(parser):
     sets.add_sets(parser, ["gpt2-attn-64", "tokens-384"])
-    parser.add_argument("--items", type=int, default=200_000, help="at most (200,000)")
+    sets.add_cap(parser, 200_000)
 
 
 def run(options):
-    rows = []
     harness.warm_up()
-    for name in options.sets:
-        workload = comparable(sets.load(name, options.data))
-        rows.append(
-            run_set(replace(workload, items=workload.items[: options.items], neighbors=None))
-        )
+    rows = (run_set(comparable(workload)) for workload in sets.each(options))
     header = ["Set", "Median add, µs (of hnswlib's)", "Worst, ms (of a build)"]
     header += ["Until `wait` returns, in builds", "Speed over a fresh build", f"Recall at {RECALL}"]
-    print(harness.table(header, rows))
+    harness.show("Single adds", header, rows)

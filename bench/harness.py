@@ -17,7 +17,7 @@ from alsh import evaluation
 from alsh.synthetic import synthetic_workload
 
 CPU_TIME = "ALSH_BENCH_CPU_TIME"
-LIBRARIES = ["numpy", "numba", "faiss-cpu", "scann", "lorann", "rabitqlib", "ngt", "pyvsag"]
+LIBRARIES = ["numpy", "numba", "faiss-cpu", "scann", "lorann", "rabitqlib", "pyvsag"]
 LIBRARIES += ["scalable-vs", "hnswlib", "pynndescent"]
 
 
@@ -35,6 +35,11 @@ def timed(call, *arguments, **options):
     """What a call returns, and its seconds: by the wall, or with `--cpu-time` by the processor."""
     clock = time.process_time if os.environ.get(CPU_TIME) else time.perf_counter
     return evaluation.timed(lambda: call(*arguments, **options), clock)
+
+
+def cpu_timed(call, *arguments, **options):
+    """The same, always by the processor: for times that are kept and compared between runs."""
+    return evaluation.timed(lambda: call(*arguments, **options), time.process_time)
 
 
 def in_turns(calls, turns=5):
@@ -76,6 +81,13 @@ def apart(function, *arguments):
     """The result of a call in a new process, whose peak memory is then its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def add_parts(parser, parts):
+    """The option that chooses among a benchmark's named functions."""
+    parser.add_argument(
+        "--parts", nargs="+", choices=parts, default=list(parts), help="default: all"
+    )
 
 
 def machine():

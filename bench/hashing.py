@@ -5,16 +5,13 @@ error: error against bits on the Dice matrix of MovieLens users, as a table and 
 unseen: the recall of codes for users that the embedding has not seen.
 """
 
-import time
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
 
 import alsh
-from alsh.evaluation import best_time, timed
-from bench import movielens
-from bench.harness import table
+from bench import harness, movielens
 from bench.labelled import add_learning_options, save_plot
 
 BITS = [8, 16, 32, 64, 128, 256]
@@ -48,12 +45,14 @@ def run_alpha(dice, options):
         }
         for name, sim in matrices.items():
             family = partial(alsh.hash_family, sim)
-            mixture, seconds = timed(partial(family, rounding="mixture"), time.process_time)
+            mixture, seconds = harness.timed(family, rounding="mixture")
             alphas = (f"{alpha:.3f}" for alpha in (family().alpha, mixture.alpha, mixture.lower))
-            slower = seconds / best_time(family, clock=time.process_time)
+            slower = seconds / harness.best_time(family)
             gap = f"{mixture.alpha / mixture.lower - 1:.1%}"
             rows.append([f"{name}, {side}²", *alphas, gap, f"{seconds:.1f}", f"{slower:.0f}×"])
-    print(table(["Matrix", "Tight α", "Mixture", "lower", "Gap", "Seconds", "Over tight"], rows))
+    harness.show(
+        "Mixtures", ["Matrix", "Tight α", "Mixture", "lower", "Gap", "Seconds", "Over tight"], rows
+    )
 
 
 def run_unseen(dice, options, unseen=171, known=100):
@@ -76,7 +75,11 @@ def run_unseen(dice, options, unseen=171, known=100):
         recalls = [recall(index, codes.row_codes, others)]
         recalls += [recall(index, codes.encode_rows(given), full) for given in (full, partly)]
         rows.append([bits, *(f"{value:.3f}" for value in recalls)])
-    print(table(["Bits", "Known rows", "Unseen, all known", f"Unseen, {known} known"], rows))
+    harness.show(
+        "Recall of the top 10",
+        ["Bits", "Known rows", "Unseen, all known", f"Unseen, {known} known"],
+        rows,
+    )
 
 
 def error(sim, codes_of, bits):
@@ -114,21 +117,21 @@ def plot(curves, constant, path):
 def run_error(sim, options):
     curves = error_curves(sim)
     rows = [[name, *(f"{value:.4f}" for value in errors)] for name, errors in curves.items()]
-    print(table(["Codes", *BITS], rows))
+    harness.show("RMS error, by bits", ["Codes", *BITS], rows)
     print(f"best constant: {sim.std():.4f}")
-    print(f"embed at 32 bits: {timed(lambda: alsh.embed(sim, 32))[1]:.1f} s")
+    print(f"embed at 32 bits: {harness.timed(alsh.embed, sim, 32)[1]:.1f} s")
     plot(curves, sim.std(), options.plots / "hashing-error.png")
 
 
-EXPERIMENTS = {"alpha": run_alpha, "error": run_error, "unseen": run_unseen}
+PARTS = {"alpha": run_alpha, "error": run_error, "unseen": run_unseen}
 
 
 def arguments(parser):
-    parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
+    harness.add_parts(parser, PARTS)
     add_learning_options(parser)
 
 
 def run(options):
     sim = movielens.user_similarity(options.data)
-    for name in options.experiments:
-        EXPERIMENTS[name](sim, options)
+    for name in options.parts:
+        PARTS[name](sim, options)

@@ -33,9 +33,9 @@ def sample_of(workload, kind):
 
 
 def build(workload, sample="whole", **options):
-    """A new index with the default settings, and the seconds of its build on one thread."""
+    """A new index, and the processor seconds of its build on one thread."""
     options |= {"queries": sample_of(workload, sample), "metric": workload.metric, "threads": 1}
-    return harness.timed(alsh.Index.build, workload.items, **options)
+    return harness.cpu_timed(alsh.Index.build, workload.items, **options)
 
 
 def cached(workload, sample="whole", *, rebuild=False, **options):

@@ -9,14 +9,13 @@ from functools import partial
 import numpy as np
 
 import alsh
-from alsh.evaluation import best_time, timed
 from alsh.factor.matrix import certify
 from alsh.factor.sdp import Programme
 from alsh.factor.units import in_units
 from alsh.factor.weighted import Weighted
 from alsh.support.threads import serial_blas
-from bench import movielens
-from bench.labelled import add_learning_options
+from bench import harness, movielens
+from bench.harness import best_time, timed
 
 TOL = 1e-3
 
@@ -41,28 +40,25 @@ def scs(sim, budgets):
 
 
 def against_scs(name, sim, options):
-    ours = best_time(lambda: alsh.factorize(sim, tol=TOL), repeats=5)
+    ours = best_time(lambda: alsh.factorize(sim, tol=TOL), turns=5)
     missed, met = scs(sim, options.iterations)
-    at_most = f" and at most {met / ours:,.0f}" if met < np.inf else ""
-    print(
-        f"{name}: gap {alsh.factorize(sim, tol=TOL).gap:.1e} in {1000 * ours:.1f} ms; "
-        f"SCS takes more than {missed / ours:,.0f}{at_most} times as long"
-    )
+    bounds = (f"{seconds / ours:,.0f}×" for seconds in (missed, met))
+    row = [f"{alsh.factorize(sim, tol=TOL).gap:.1e}", f"{1000 * ours:.1f}", *bounds]
+    harness.show(name, ["Gap", "ms", "SCS takes more than", "And at most"], [row])
 
 
 def against_svd(name, sim, calls):
-    svd = best_time(lambda: np.linalg.svd(sim, full_matrices=False), repeats=2)
+    svd, rows = best_time(lambda: np.linalg.svd(sim, full_matrices=False), turns=2), []
     for label, call in calls.items():
         tracemalloc.start()
-        result, seconds = timed(partial(call, sim))
+        result, seconds = timed(call, sim)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         outcome = f"gap {result.gap:.1e}" if hasattr(result, "gap") else f"α {result.alpha:.4f}"
-        print(
-            f"{name}, {label}: {outcome} in {seconds:.1f} s, or {seconds / svd:.1f} SVDs; "
-            f"arrays peak at {peak / sim.nbytes:.1f}× the matrix",
-            flush=True,
+        rows.append(
+            [label, outcome, *(f"{one:.1f}" for one in (seconds, seconds / svd, peak / sim.nbytes))]
         )
+    harness.show(name, ["Call", "Outcome", "Seconds", "In SVDs", "Peak memory, in matrices"], rows)
 
 
 def uniform(side):
@@ -93,7 +89,7 @@ PARTS = {
 
 
 def arguments(parser):
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+    harness.add_parts(parser, PARTS)
     parser.add_argument(
         "--iterations",
         type=int,
@@ -101,13 +97,10 @@ def arguments(parser):
         default=[round(100 * 1.4**step) for step in range(14)],
         help="the numbers of iterations to try SCS with",
     )
-    add_learning_options(parser)
 
 
 def run(options):
-    if unknown := set(options.parts) - set(PARTS):
-        raise SystemExit(f"no part is called {', '.join(unknown)}")
     with serial_blas():
         alsh.factorize(np.eye(3), solver="cvxpy")  # imports are not part of any timing
-        for part in options.parts or PARTS:
+        for part in options.parts:
             PARTS[part](options)

@@ -1,7 +1,4 @@
-"""Kozdoba and Mannor's experiments, run on `MetricEmbedding`, and its codes beside faiss's.
-
-python -m bench.metric vote|rings|mnist|hidden|settling|width|tsne|codes|penalties --data FOLDER
-"""
+"""Kozdoba and Mannor's experiments, run on `MetricEmbedding`, and its codes beside faiss's."""
 
 import json
 
@@ -11,7 +8,7 @@ from matplotlib.figure import Figure
 from alsh.codes.hyperplanes import hyperplanes
 from alsh.index.hamming import HammingIndex
 from alsh.learn import MetricEmbedding
-from bench.harness import save, table
+from bench import harness
 from bench.labelled import Split, add_learning_options, mnist, newsgroups, save_plot
 
 PAPER = {"same_weight": 9, "same_margin": 0, "different_margin": 0.5}
@@ -58,8 +55,10 @@ def run_vote(options):
                 vote(data, MetricEmbedding(**one).fit(*data[:2]).transform) for one in settings
             ]
             rows.append([name, count, *(f"{score:.3f}" for score in scores)])
-    print(
-        table(["Set", "Rows", "Raw, L2", "Raw, cosine", "Seed 0", "1", "2", "hidden=(128,)"], rows)
+    harness.show(
+        "Accuracy of ten neighbours",
+        ["Set", "Rows", "Raw, L2", "Raw, cosine", "Seed 0", "1", "2", "hidden=(128,)"],
+        rows,
     )
 
 
@@ -73,7 +72,7 @@ def run_rings(_):
     for hidden in (), (32,), (32, 32):
         model = MetricEmbedding(hidden=hidden, random_state=0).fit(*data[:2])
         rows.append([hidden, f"{vote(data, model.transform):.3f}"])
-    print(table(["hidden", "Accuracy of the vote"], rows))
+    harness.show("Rings", ["hidden", "Accuracy of the vote"], rows)
 
 
 def run_mnist(options):
@@ -100,7 +99,7 @@ def run_mnist(options):
             axes.set(title=activation, xlabel="ρ on MNIST test pairs", yscale="log")
             axes.legend()
     header = ["φ", "Same-class distance", "Different-class hinge", "Test loss", "Training loss"]
-    print(table([*header, "Bound on the gap"], rows))
+    harness.show("MNIST, by activation", [*header, "Bound on the gap"], rows)
     save_plot(figure, options.plots / "metric-mnist.png")
 
 
@@ -115,7 +114,11 @@ def run_hidden(options):
         error = 1 - voter.score(model.transform(data.X_test), data.y_test)
         train, test = losses(model, data)
         rows.append([hidden, seed, f"{test.loss:.3f}", f"{train.loss:.3f}", f"{error:.2%}"])
-    print(table(["hidden", "Seed", "Test loss", "Training loss", "Nearest-neighbour error"], rows))
+    harness.show(
+        "A hidden layer",
+        ["hidden", "Seed", "Test loss", "Training loss", "Nearest-neighbour error"],
+        rows,
+    )
 
 
 def run_settling(options):
@@ -127,7 +130,7 @@ def run_settling(options):
             models = (fit(data, 10, activation=activation, epochs=n, **settings) for n in lengths)
             norms = (f"{model.generalization().longest_column:.3g}" for model in models)
             rows.append([name, activation, *norms])
-    print(table(["Set", "φ", *(f"{n} epochs" for n in lengths)], rows))
+    harness.show("The longest column", ["Set", "φ", *(f"{n} epochs" for n in lengths)], rows)
 
 
 def measure_width(data, k, **options):
@@ -148,9 +151,9 @@ def run_width(options):
             runs = results.setdefault(f"{name}, {activation}", [])
             for k in WIDTHS[len(runs) :]:
                 runs.append(measure_width(data, k, activation=activation, **settings))
-                save(path, {"runs": results})
+                harness.save(path, {"runs": results})
             rows = [[k, *(f"{v:.3g}" for v in run)] for k, run in zip(WIDTHS, runs, strict=True)]
-            print(f"\n{name}, {activation}\n{table(['k', *MEASURES], rows)}", flush=True)
+            harness.show(f"{name}, {activation}", ["k", *MEASURES], rows)
             for axes, values in zip(panels, np.transpose(runs), strict=True):
                 axes.semilogx(WIDTHS, values, "o-", markersize=3, label=activation)
         for axes, measure in zip(panels, MEASURES, strict=True):
@@ -213,7 +216,7 @@ def run_codes(options):
         xlabel="neighbours retrieved", ylabel="share of the same digit", title="MNIST, 32 bits"
     )
     figure.legend(loc="outside right center")
-    print(table(["32-bit codes", "Precision@100", "Precision@1000"], rows))
+    harness.show("Codes of MNIST", ["32-bit codes", "Precision@100", "Precision@1000"], rows)
     save_plot(figure, options.plots / "metric-codes.png")
 
 
@@ -229,16 +232,16 @@ def run_penalties(options):
         model = fit(data, 32, epochs=5, **setting)
         columns, loss = model.components_.any(axis=1).sum(), -model.score(data.X_test, data.y_test)
         rows.append([setting, columns, f"{loss:.3f}", f"{model.generalization().gap:.3g}"])
-    print(table(["k = 32", "Columns left", "Test loss", "Bound on the gap"], rows))
+    harness.show("Penalties", ["k = 32", "Columns left", "Test loss", "Bound on the gap"], rows)
     wide, rows = fit(data, 500, epochs=5), []
     for kept in (500, 200, 50, 10):
         cut = wide.cut(kept, data.X_test[:2000], random_state=0)
         values = (cut.distortion, cut.guarantee, -cut.embedding.score(data.X_test, data.y_test))
         rows.append([kept, *(f"{value:.3f}" for value in values)])
-    print(table(["Coordinates of 500", "Distortion", "Guarantee", "Test loss"], rows))
+    harness.show("Cutting", ["Coordinates of 500", "Distortion", "Guarantee", "Test loss"], rows)
 
 
-EXPERIMENTS = {
+PARTS = {
     "vote": run_vote,
     "rings": run_rings,
     "mnist": run_mnist,
@@ -252,11 +255,11 @@ EXPERIMENTS = {
 
 
 def arguments(parser):
-    parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
+    harness.add_parts(parser, PARTS)
     parser.add_argument("--resume", action="store_true", help="keep the widths already measured")
     add_learning_options(parser)
 
 
 def run(options):
-    for name in options.experiments:
-        EXPERIMENTS[name](options)
+    for name in options.parts:
+        PARTS[name](options)

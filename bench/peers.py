@@ -9,16 +9,15 @@ import hashlib
 import json
 import math
 import shutil
-import time
 from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
 
-from alsh.evaluation import ExactSearch, timed
+from alsh.evaluation import ExactSearch
 from alsh.support.checks import optional
 from alsh.support.metrics import unit_rows
-from bench.harness import cache_folder
+from bench.harness import cache_folder, cpu_timed
 
 # Multiples of √n.
 CELLS = [0.125, 0.25, 0.5, 1, 2, 4, 8, 16]
@@ -52,6 +51,10 @@ class Peer:
 
     def applies(self):
         return find_spec(self.module) is not None
+
+    def is_among(self, words):
+        """Whether its name has one of the `words`, in any case. None stands for every peer."""
+        return words is None or any(word.lower() in self.name.lower() for word in words)
 
     @property
     def library(self):
@@ -481,7 +484,7 @@ def open_index(peer, settings):
     receipt = folder / "seconds.json"
     if receipt.exists():
         return peer.load(folder), json.loads(receipt.read_text())
-    index, seconds = timed(lambda: peer.build(settings), time.process_time)
+    index, seconds = cpu_timed(peer.build, settings)
     if peer.cached:
         folder.mkdir(parents=True, exist_ok=True)
         peer.save(index, folder)

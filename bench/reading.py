@@ -1,10 +1,9 @@
-"""Reading files.
+"""Reading files: a large CSV, and shards.
 
 `csv` times a million rows beside pandas, and beside another checkout of alsh. `shards` gives the
 most memory of its own (Linux's RssAnon) that a build takes, from shards and from a mapped array.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -16,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from bench import harness
-from bench.mapped import draw
+from bench import harness, sets
+from bench.storage import draw
 
 HERE = Path(__file__).parent.parent
 ALSH = "from alsh.formats import read_vectors as read"
@@ -55,7 +54,9 @@ def time_csv(folder, options):
         rows.append(
             [layout, f"{ours:.1f} s", *(f"{one:.1f} s, {one / ours:.2g}×" for one in others)]
         )
-    print(harness.table([f"{len(values):,} rows of an id, a name and 16 numbers", *readers], rows))
+    harness.show(
+        "Reading a CSV", [f"{len(values):,} rows of an id, a name and 16 numbers", *readers], rows
+    )
 
 
 def own_memory(*arguments):
@@ -71,7 +72,7 @@ def own_memory(*arguments):
 
 
 def weigh_shards(folder, options):
-    shape, step = (options.items, options.dimensions), options.items // 10
+    shape, step = options.shape, options.shape[0] // 10
     whole = np.lib.format.open_memmap(folder / "whole.npy", "w+", np.float32, shape)
     for part, start in enumerate(range(0, len(whole), step)):
         whole[start : start + step] = values = draw(
@@ -89,18 +90,24 @@ def weigh_shards(folder, options):
             "-m", "alsh", "build", folder / f"part-*.{suffix}", "-qo", folder / "index"
         )
         rows.append([f"ten .{suffix} shards", f"{peak / 1e6:,.0f} MB, {peak / mapped:.2f}×"])
-    print(harness.table([f"{shape[0]:,} × {shape[1]}, {whole.nbytes / 1e6:,.0f} MB", "peak"], rows))
+    harness.show(
+        "Building from shards",
+        [f"{shape[0]:,} × {shape[1]}, {whole.nbytes / 1e6:,.0f} MB", "peak"],
+        rows,
+    )
 
 
-def main():
-    parts = {"csv": time_csv, "shards": weigh_shards}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), metavar="csv|shards")
+PARTS = {"csv": time_csv, "shards": weigh_shards}
+
+
+def arguments(parser):
+    harness.add_parts(parser, PARTS)
     parser.add_argument("--against", type=Path, help="another checkout of alsh")
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--items", type=int, default=500_000)
-    parser.add_argument("--dimensions", type=int, default=768)
-    options = parser.parse_args()
+    parser.add_argument("--rows", type=int, default=1_000_000, help="of the CSV")
+    parser.add_argument("--shape", type=sets.shape, default="500000x768", help="of the shards")
+
+
+def run(options):
     for part in options.parts:
         with tempfile.TemporaryDirectory(dir=harness.cache_folder()) as folder:
-            parts[part](Path(folder), options)
+            PARTS[part](Path(folder), options)

@@ -199,7 +199,7 @@ def _pieces(documents, length, count, model=GPT2):
 
 
 def _states(model, pieces, layers=None):
-    """The model's output for equally long pieces, or that of some `layers` joined, a batch at a time.
+    """The model's output for equally long pieces, or some `layers` joined, a batch at a time.
 
     Many tokens run in bfloat16 where the processor has it, which is several times as fast.
     """

@@ -1,14 +1,15 @@
-"""Tables and a plot of what bench.search measured."""
+"""Tables and a plot of what `search` has measured, over any number of runs."""
 
 import json
 import math
 from pathlib import Path
 from statistics import geometric_mean
 
+import numpy as np
+
 from alsh.support.checks import optional
-from bench import profile
+from bench import harness
 from bench.frontier import TARGETS, pareto
-from bench.harness import table
 from bench.peers import PEERS
 from bench.sets import NAMES
 
@@ -17,80 +18,95 @@ def _fastest(points):
     return max(points, key=lambda point: point["qps"], default=None)
 
 
-def _means(ratios):
-    """A sentence with the geometric mean of a {set: ratio} mapping."""
+def _means(ratios, before, after=0):
+    """The row, if there are several sets, with the geometric mean after so many cells."""
     if len(ratios) < 2:
-        return ""
-    return f"\n\nGeometric mean: {geometric_mean(ratios.values()):.2f}×."
+        return []
+    return [
+        [
+            "Geometric mean",
+            *[""] * (before - 1),
+            harness.times(geometric_mean(ratios)),
+            *[""] * after,
+        ]
+    ]
 
 
 def throughput(results, target):
-    rows, ratios = [], {}
+    rows, ratios = [], []
     for result in results:
         ours, peer = result["alsh"][str(target)], _fastest(result["peers"][str(target)])
         if peer is None:
             continue
-        ratios[result["set"]] = ours["qps"] / peer["qps"]
-        plain = ours["as_asked"]
+        ratios.append(ours["qps"] / peer["qps"])
+        speeds = (
+            f"{one['qps']:,.0f} ({one['recall']:.3f})" for one in (peer, ours, ours["as_asked"])
+        )
         rows.append(
             [
                 result["set"],
-                f"{peer['peer']} {peer['qps']:,.0f} ({peer['recall']:.3f})",
-                f"{ours['qps']:,.0f} ({ours['recall']:.3f})",
-                f"{ratios[result['set']]:.2f}×",
+                peer["peer"],
+                *speeds,
                 f"{ours['asked']:.3f}",
-                f"{plain['qps']:,.0f} ({plain['recall']:.3f})",
+                harness.times(ratios[-1]),
             ]
         )
-    header = ["Set", "Fastest peer", "alsh", "Ratio", "`recall=`"]
-    return table([*header, f"alsh at `recall={target.recall}`"], rows) + _means(ratios)
+    header = ["Set", "Fastest peer", "Queries/s", "alsh", f"Asked for {target.recall}", "`recall=`"]
+    return [*header, "Ratio"], rows + _means(ratios, 6)
 
 
 def _singles(result, target):
-    """alsh's and the fastest peer's figures for one query a call. Either may be None."""
-    timed = [point for point in result["peers"][str(target)] if "single" in point]
-    peer = _fastest(point["single"] | {"peer": point["peer"]} for point in timed)
-    return result["alsh"][str(target)].get("single"), peer
+    """alsh's and the fastest peer's figures for one query a call. The peer's may be None."""
+    peer = _fastest(one["single"] | {"peer": one["peer"]} for one in result["peers"][str(target)])
+    return result["alsh"][str(target)]["single"], peer
 
 
 def overview(results):
-    """alsh's speed over the fastest peer's: alone at each recall, then in batches."""
+    """alsh's speed over the fastest peer's: alone for each target, then in batches."""
 
     def ratios(result):
-        pairs = [_singles(result, target) for target in TARGETS[:2]]
+        pairs = [_singles(result, target) for target in TARGETS]
         pairs += [(result["alsh"][str(t)], _fastest(result["peers"][str(t)])) for t in TARGETS]
-        return [ours["qps"] / peer["qps"] if ours and peer else math.nan for ours, peer in pairs]
+        return [ours["qps"] / peer["qps"] if peer else math.nan for ours, peer in pairs]
 
     rows = {result["set"]: ratios(result) for result in results}
-    rows["Geometric mean"] = [geometric_mean(column) for column in zip(*rows.values(), strict=True)]
-    header = ["Set", "Alone, 0.90", "Alone, 0.99", "Batch, 0.90", "Batch, 0.99", "k=100, 0.90"]
-    return table(header, [[name, *(f"{one:.2f}×" for one in row)] for name, row in rows.items()])
+    rows["Geometric mean"] = np.exp(np.log(list(rows.values())).mean(axis=0))
+    header = [f"{way}, {target}" for way in ("Alone", "Batch") for target in TARGETS]
+    return ["Set", *header], [[name, *map(harness.times, row)] for name, row in rows.items()]
 
 
 def every_peer(results, target):
     rows = []
     for name in (peer.name for peer in PEERS):
-        cells = []
-        for result in results:
-            best = _fastest(p for p in result["peers"][str(target)] if p["peer"] == name)
-            missing = "–" if name in result["peers_tried"] else "not tried"
-            cells.append(f"{best['qps']:,.0f}" if best else missing)
-        rows.append([name, *cells])
-    return table(["Peer", *(result["set"] for result in results)], rows)
+        points = ((p for p in one["peers"][str(target)] if p["peer"] == name) for one in results)
+        if any(best := list(map(_fastest, points))):
+            rows.append([name, *(f"{point['qps']:,.0f}" if point else "–" for point in best)])
+    return ["Peer", *(result["set"] for result in results)], rows
 
 
 def single(results, target):
     def cells(point):
         return [f"{point['qps']:,.0f}", f"{point['p50_us']:,.0f} / {point['p99_us']:,.0f}"]
 
-    rows, ratios = [], {}
+    rows, ratios = [], []
     for result in results:
         ours, peer = _singles(result, target)
-        if ours and peer:
-            ratios[result["set"]] = ratio = ours["qps"] / peer["qps"]
-            rows.append([result["set"], peer["peer"], *cells(peer), *cells(ours), f"{ratio:.2f}×"])
+        if peer:
+            ratios.append(ours["qps"] / peer["qps"])
+            asked = result["alsh"][str(target)]["as_asked"]
+            plain = f"{harness.times(asked['single']['qps'] / peer['qps'])} ({asked['recall']:.3f})"
+            rows.append(
+                [
+                    result["set"],
+                    peer["peer"],
+                    *cells(peer),
+                    *cells(ours),
+                    harness.times(ratios[-1]),
+                    plain,
+                ]
+            )
     header = ["Set", "Fastest peer", "Queries/s", "p50 / p99 µs", "alsh", "p50 / p99 µs", "Ratio"]
-    return table(header, rows) + _means(ratios) if rows else ""
+    return [*header, f"Asked for {target.recall}"], rows + _means(ratios, 6, 1)
 
 
 def threads(results):
@@ -99,68 +115,71 @@ def threads(results):
             result["set"],
             f"{run['one']:,.0f}",
             f"{run['two']:,.0f}",
-            f"{run['two'] / run['one']:.2f}×",
+            harness.times(run["two"] / run["one"]),
             "yes" if run["same_results"] else "NO",
         ]
         for result in results
         if (run := result.get("threads"))
     ]
-    return table(["Set", "One thread", "Two", "Ratio", "Same results"], rows) if rows else ""
+    return ["Set", "One thread", "Two", "Ratio", "Same results"], rows
 
 
 def build(results):
-    rows, ratios = [], {}
+    rows, ratios = [], []
     for result in results:
-        name, seconds, beside = result["set"], result["build"], ["–", "–"]
-        if "ScaNN" in seconds:
-            ratios[name] = seconds["alsh"] / seconds["ScaNN"]
-            beside = [f"{seconds['ScaNN']:.1f}", f"{ratios[name]:.2f}×"]
-        size = result["memory"]["per_item"] / result["shape"][0]
-        held, graph = (
-            result["memory"]["per_item"] + result["memory"]["fixed"],
-            result.get("graph_bytes"),
+        ours, scann = result["build"]["alsh"], result["build"].get("ScaNN")
+        fastest = _singles(result, TARGETS[0])[1]
+        points = result["peers"][str(TARGETS[0])]
+        peer = next((p["build"] for p in points if p["single"]["qps"] == fastest["qps"]), None)
+        ratios += [ours / scann] if scann else []
+        others = (harness.times(ours / other if other else None) for other in (scann, peer))
+        rows.append([result["set"], f"{ours:.1f}", *others])
+    header = ["Set", "alsh, s", "Of ScaNN's", "Of the fastest peer's, alone at 0.90"]
+    return header, rows + _means(ratios, 2, 1)
+
+
+def memory(results):
+    rows = []
+    for result in results:
+        own, fixed, graph = *map(result["memory"].get, ("per_item", "fixed")), result["graph_bytes"]
+        sizes = f"{own / result['shape'][0]:.0f}", f"{fixed / 1e6:.1f}"
+        rows.append(
+            [result["set"], result["bits"], *sizes, harness.times(graph and (own + fixed) / graph)]
         )
-        share = f"{held / graph:.2f}×" if graph else "–"
-        fastest = _fastest(result["peers"][str(TARGETS[0])])
-        beside.append(f"{seconds['alsh'] / fastest['build']:.2f}×" if fastest else "–")
-        rows.append([name, f"{seconds['alsh']:.1f}", *beside, result["bits"], f"{size:.0f}", share])
-    header = ["Set", "alsh, s", "ScaNN, s", "Time ratio", "Of the fastest peer's at 0.90", "Bits"]
-    return table([*header, "Bytes an item", "Of SymphonyQG's"], rows) + _means(ratios)
-
-
-def stages(results):
-    rows = [profile.row(one["set"], one["profile"]) for one in results if one.get("profile")]
-    return table(profile.HEADER, rows) if rows else ""
+    return ["Set", "Bits", "Bytes an item", "Fixed MB", "Both, of SymphonyQG's"], rows
 
 
 def growth(results):
-    rows = [
-        [one["set"], *(f"{ratio:.2f}×" for ratio in one["growth"].values())]
-        for one in results
-        if "growth" in one
-    ]
-    return table(["Set", "At 0.90", "At 0.99"], rows) if rows else ""
+    measured = [one for one in results if "growth" in one]
+    rows = [[one["set"], *map(harness.times, one["growth"].values())] for one in measured]
+    return ["Set", "At 0.90", "At 0.99"], rows
 
 
 def coverage(results):
     rows = [[result["set"], result["tried"], result["untried"]] for result in results]
-    return table(["Set", "Peer indexes tried", "Neighbours of a best one left untried"], rows)
+    return ["Set", "Peer indexes tried", "Neighbours of a best one left untried"], rows
 
 
 def tables(results):
-    """Every table, as Markdown."""
-    sections = {"Speed over the fastest peer": overview(results)}
+    yield "Speed over the fastest peer, at k@recall", overview(results)
     for target in TARGETS:
         at = f"recall@{target.k} of {target.recall:.2f}"
-        sections[f"Queries a second (and measured recall) at {at}"] = throughput(results, target)
-        sections[f"Every peer at {at} (–: too slow to time)"] = every_peer(results, target)
-        sections[f"One query a call at {at}"] = single(results, target)
-    sections["A lone query at 0.90, by stage"] = stages(results)
-    sections["A lone query's time, over that on a tenth of the items"] = growth(results)
-    sections["Threads"] = threads(results)
-    sections["Build on one thread"] = build(results)
-    sections["How far the peers were explored"] = coverage(results)
-    return "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items() if body)
+        yield f"One query a call at {at}", single(results, target)
+        yield f"Batches (and measured recall) at {at}", throughput(results, target)
+        yield f"Every peer that was timed, in batches at {at}", every_peer(results, target)
+    yield "A lone query's time, over that on a tenth of the items", growth(results)
+    yield "Threads", threads(results)
+    yield "Build on one thread, in processor seconds", build(results)
+    yield "Memory beyond the stored vectors", memory(results)
+    yield "How far the peers were explored", coverage(results)
+
+
+def show(results):
+    """Print every table, for each kind of sample."""
+    for sample in dict.fromkeys(result["sample"] for result in results):
+        for title, (header, rows) in tables([one for one in results if one["sample"] == sample]):
+            if rows:
+                harness.show(f"{title} (sample: {sample})", header, rows)
 
 
 def _curve(result, name):
@@ -206,12 +225,14 @@ def arguments(parser):
 
 
 def run(options):
-    files = sorted((options.results / "search").glob("*.json"))
-    if not files:
-        raise SystemExit(f"{options.results} has no results: run python -m bench.search")
-    files.sort(key=lambda file: NAMES.index(file.stem) if file.stem in NAMES else len(NAMES))
-    results = [json.loads(file.read_text()) for file in files]
-    print(", ".join(f"{name} {value}" for name, value in results[0]["machine"].items()), end="\n\n")
-    print(tables(results))
+    results = [
+        json.loads(file.read_text()) for file in (options.results / "search").glob("*.*.json")
+    ]
+    if not results:
+        raise SystemExit(f"{options.results} has no results: run python -m bench search")
+    order = {name: place for place, name in enumerate(NAMES)}
+    results.sort(key=lambda one: (one["sample"] != "whole", order.get(one["set"], len(order))))
+    harness.show("Measured with", ["", "Version"], results[0]["machine"].items())
+    show(results)
     if options.plot:
-        plot(results, options.plot)
+        plot([one for one in results if one["sample"] == results[0]["sample"]], options.plot)

@@ -8,7 +8,7 @@ import resource
 import sys
 
 import alsh
-from alsh.evaluation import Truth, best_time, timed
+from alsh.evaluation import Truth
 from alsh.synthetic import synthetic_workload
 from bench import harness
 
@@ -25,7 +25,7 @@ def peak_bytes():
 def measure(count, store, threads):
     harness.warm_up(store=store)
     workload = synthetic_workload(count, WIDTH, queries=500)
-    index, seconds = timed(
+    index, seconds = harness.timed(
         lambda: alsh.Index.build(
             workload.items, queries=workload.sample, store=store, threads=threads
         )
@@ -39,7 +39,7 @@ def measure(count, store, threads):
 
     run["recall"] = Truth(workload, 10).recall(search())
     run["expected"] = float(index.expected_recall(10, recall=RECALL))
-    run["query_us"] = best_time(search) / len(workload.queries) * 1e6
+    run["query_us"] = harness.best_time(search) / len(workload.queries) * 1e6
     return run
 
 
@@ -72,4 +72,4 @@ def run(options):
     harness.save(options.results / "scaling.json", {"runs": runs})
     header = ["Items", "`store`", "Bits", "Build, s", "Query, µs", "Recall (expected)"]
     header += ["Peak GB (limit)", "Vector bytes an item", "Other bytes an item (limit)"]
-    print(harness.table(header, [row(run, runs[0]) for run in runs]))
+    harness.show("Synthetic items", header, [row(run, runs[0]) for run in runs])

@@ -64,6 +64,12 @@ def load(name, data=None):
     return read_set(locate(name, data))
 
 
+def shape(text):
+    """The type of an option such as 5000x1536."""
+    count, dimensions = map(int, text.split("x"))
+    return count, dimensions
+
+
 def add_sets(parser, default=NAMES):
     parser.add_argument("sets", nargs="*", default=default, help="names of sets, or HDF5 files")
 

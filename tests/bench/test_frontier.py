@@ -17,11 +17,11 @@ def model_recall(breadth, shortlist):
 def model_walk(monkeypatch, seconds):
     """A walk over a search whose recall and time are formulas."""
 
-    def timed(call, clock):
-        found = call()
+    def timed(search, queries):
+        found = search(queries)
         return found, seconds(**found[0])
 
-    monkeypatch.setattr(frontier, "timed", timed)
+    monkeypatch.setattr(frontier, "cpu_timed", timed)
     truth = SimpleNamespace(queries=None, recall=lambda found: model_recall(**found[0]))
     return Walk(lambda **knobs: lambda queries: [knobs], RANGES, truth)
 
