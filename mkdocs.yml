@@ -15,6 +15,7 @@ nav:
   - Home: index.md
   - Search:
       - searching.md
+      - certified.md
       - updates.md
       - collection.md
       - migrating.md
