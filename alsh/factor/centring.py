@@ -9,7 +9,6 @@ is analytic within π/2 of the real line, so the trapezoid rule is exact to roun
 """
 
 import numpy as np
-from scipy.optimize import brentq
 
 from alsh.support.checks import Array
 
@@ -48,6 +47,8 @@ class Profile:
             change = self.g * (1 + shift * self.g) + shift * self.h
             spring = stiffness * (self.norm * shift - anchor)
             return _WIDTHS @ (change / self._ratio(shift)) + spring
+
+        from scipy.optimize import brentq  # which is slow to import
 
         reach = 3 + abs(anchor) / self.norm
         return self.norm * brentq(slope, -reach, reach, xtol=1e-14, disp=False)

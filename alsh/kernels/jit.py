@@ -5,6 +5,7 @@ it cannot write to, and raises on a damaged file. The one here does none of that
 numba's private names, and gives way to numba's own if those change.
 """
 
+import gc
 import hashlib
 import inspect
 import logging
@@ -23,9 +24,12 @@ import numba
 import numpy as np
 from numba.core import compiler, config, types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.untyped_passes import IRProcessing
 
 from alsh.kernels.boxing import BoxingContext
+from alsh.kernels.extremes import InlineExtremes
 from alsh.kernels.linking import KernelLibrary, PieceContext, PieceLibrary
+from alsh.kernels.reporting import reported
 from alsh.support.lazy import cached_property
 from alsh.support.locks import hold_across_forks
 
@@ -85,6 +89,12 @@ class PointerKernel:
 
 
 pointer_kernel = PointerKernel
+
+
+def make_ready(*kernels: PointerKernel) -> None:
+    """Load these kernels or compile them, so that no later call has to."""
+    for one in kernels:
+        one.unchecked  # noqa: B018
 
 
 def is_of_type(value: Any, kind: Any) -> bool:
@@ -159,6 +169,18 @@ def _jit_enabled() -> Iterator[None]:
             config.DISABLE_JIT = disabled
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """The compiler makes millions of objects, which the collector would pass over many times."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class _Compiler(compiler.Compiler):
     context: type = BoxingContext
     library: type = KernelLibrary
@@ -168,7 +190,7 @@ class _Compiler(compiler.Compiler):
         state.targetctx.__class__ = self.context  # each compilation has its own copy
         state.library = self.library(state.targetctx.codegen(), function.__qualname__)
         state.library.enable_object_caching()
-        with _jit_enabled():
+        with _jit_enabled(), _no_collection(), reported(function):
             return super().compile_extra(function)
 
     def define_pipelines(self) -> list[Any]:
@@ -176,6 +198,7 @@ class _Compiler(compiler.Compiler):
         pipeline.passes = [
             one for one in pipeline.passes if one[0].__name__ not in _NEEDLESS_PASSES
         ]
+        pipeline.add_pass_after(InlineExtremes, IRProcessing)
         pipeline.finalize()
         return [pipeline]
 

@@ -18,6 +18,9 @@ class PieceLibrary(JITCodeLibrary):
     def finalize(self) -> None:
         self._finalized = True
 
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
     def _get_module_for_linking(self) -> Any:
         return self._final_module
 
@@ -33,6 +36,12 @@ class KernelLibrary(JITCodeLibrary):
                 needed += library._linking_libraries
         self._own = {one.name for one in self._final_module.functions if not one.is_declaration}
         super().finalize()
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        # These passes drop reference counts, which would keep loops from being vectorized.
+        if any(one.name == "NRT_incref" for one in module.functions):
+            super()._optimize_functions(module)
 
     def _optimize_final_module(self) -> None:
         # A function that no one else can call is dropped once it is inlined.

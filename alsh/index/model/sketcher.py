@@ -1,7 +1,6 @@
 """How an index sketches its items."""
 
 import numpy as np
-from scipy import fft
 
 from alsh.kernels.common.projection import Space
 from alsh.kernels.common.scoring import L2
@@ -24,6 +23,8 @@ def make_sketcher(space: Space, axis: Reals, flips: Packed) -> Sketcher:
     """`axis` has the space's size, and `flips` a bit for each of the signs."""
     bits, width = sketch_shape(space.dimensions)
     signs = (1 - 2.0 * np.unpackbits(flips)) / np.sqrt(CHUNK)
+    from scipy import fft  # which is slow to import
+
     mixing = np.ascontiguousarray(fft.dct(np.eye(width // CHUNK), 4, norm="ortho"), np.float32)
     axis = np.pad(axis.astype(np.float32), (0, -space.size % 16))
     return Sketcher(space.size, width, bits, _SPACINGS[bits], axis, signs.astype("f4"), mixing)
