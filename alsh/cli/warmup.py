@@ -3,10 +3,13 @@
 import argparse
 import warnings
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import alsh
 from alsh.cli.options import progress
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 
 def register(subparsers: Any) -> None:
@@ -31,34 +34,14 @@ def run(options: argparse.Namespace) -> None:
             use(np.random.default_rng(0))
 
 
-def _index(rng: Any) -> None:
-    """The items are enough for searches to use the codes."""
-    from alsh.synthetic import synthetic_workload
-
-    data = synthetic_workload(20_000, 32, queries=40, sample=300)
-    for store in ("float32", None):
-        index = alsh.Index.build(data.items, queries=data.sample, bits=32, store=store)
-        for queries in (data.queries, data.queries[0]):
-            for recall in (0.5, 1.0) if store else (0.5,):
-                for only in ({}, {"allow": index.ids[::2]}, {"exclude": [1]}):
-                    for _ in range(2):  # a query that repeats a plan takes a shorter way
-                        scores = index.search(queries, recall=recall, **only)[0]
-                    index.search_within(queries, scores.max(), recall=recall, **only)
-        added = index.add(data.items[:3], ids=[10**9, 10**7, 10**8])
-        index.wait()
-        index.update(data.items[3:6], ids=added)
-        index.remove(added)
-        index.wait()
-    # Vectors of one length, with queries like them and many blocks to visit, get neighbour lists.
-    items = rng.standard_normal((17_000, 12))
-    index = alsh.Index.build(items, metric="cosine", bits=32)
-    index.update(items[:3], ids=range(3))
-    index.wait()
+def _index(rng: "Generator") -> None:
+    """A build readies all that its index can need. These items get codes and neighbour lists."""
+    index = alsh.Index.build(rng.standard_normal((17_000, 12)), metric="cosine", bits=32)
     index.neighbors(recall=0.5)
     index.pairs_within(0.95, recall=0.5)
 
 
-def _codes(rng: Any) -> None:
+def _codes(rng: "Generator") -> None:
     items = rng.standard_normal((500, 8))
     codes = alsh.Hasher.fit(items, bits=16).encode_items(items)
     index = alsh.HammingIndex(codes)
@@ -74,7 +57,7 @@ def _codes(rng: Any) -> None:
     alsh.embed(sim, 8)
 
 
-def _estimators(rng: Any) -> None:
+def _estimators(rng: "Generator") -> None:
     items = rng.standard_normal((30, 4))
     alsh.Clustering(3, solver="low-rank").fit(items @ items.T)
     alsh.CoClustering().fit(items @ items[:9].T)

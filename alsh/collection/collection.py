@@ -31,6 +31,7 @@ from alsh.collection.selecting import Choice
 from alsh.collection.verifying import verify
 from alsh.collection.view import NeedsDatabase, View
 from alsh.collection.writer import Writer
+from alsh.index.readiness import ready_exact_search
 from alsh.support.atomic import FilePath
 from alsh.support.checks import as_array, as_choice, as_flag, as_integer, as_metric
 from alsh.support.frames import coordinate_names
@@ -103,6 +104,7 @@ class Collection(Sealed):
         return self
 
     def _start(self, connections: Connections, mmap: bool, given: dict[str, Any]) -> None:
+        ready_exact_search()  # for an empty collection has no index yet
         self._connections, self._writer = connections, None
         self._replica = replica = Replica(connections, mmap)
         self._unread = Unread(connections)

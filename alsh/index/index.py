@@ -33,6 +33,7 @@ from alsh.index.limits import (
     require_items_fit,
     require_results_fit,
 )
+from alsh.index.readiness import ready
 from alsh.index.recall.held_out import shuffled_sample
 from alsh.index.search import run
 from alsh.index.search.efforts import Calibration, warn_unmeasured
@@ -85,7 +86,7 @@ class Index(Saveable, Sealed):
     @classmethod
     def _around(cls, state: State, columns: Names, threads: int | None = None) -> Self:
         index = cls.__new__(cls)
-        index._writes, index._columns = Writes(state, threads), columns
+        index._writes, index._columns = Writes(ready(state), threads), columns
         index._lock, index._dimensions = index._writes.lock, state.table.dimensions
         weakref.finalize(index, index._writes.background.abandon)
         return index

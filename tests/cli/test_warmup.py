@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import alsh
@@ -11,10 +12,8 @@ from alsh.cli import main
 
 assert main(["warmup", "--quiet"]) == 0
 modules = [vars(importlib.import_module(name)) for name in {modules}]
-kernels = {{
-    one for names in modules for one in names.values()
-    if isinstance(one, Dispatcher) and one.targetoptions.get("nogil")
-}}
+named = [getattr(one, "dispatcher", one) for names in modules for one in names.values()]
+kernels = {{one for one in named if isinstance(one, Dispatcher) and one.targetoptions.get("nogil")}}
 reached = [one for one in kernels if one.signatures]
 for caller in reached:
     for name in caller.py_func.__code__.co_names:
@@ -30,7 +29,7 @@ def test_warmup_leaves_no_kernel_uncompiled():
     counts = {
         ".".join(path.relative_to(package.parent).with_suffix("").parts): count
         for path in package.rglob("*.py")
-        if (count := path.read_bytes().count(b"\n@kernel"))
+        if (count := len(re.findall(rb"\n@(pointer_)?kernel", path.read_bytes())))
     }
     found, *missed = run_python(SCRIPT.format(modules=list(counts))).stdout.split()
     assert (int(found), missed) == (sum(counts.values()), []), "extend alsh/cli/warmup.py"

@@ -1,17 +1,20 @@
 """The cache of compiled kernels."""
 
 import ast
+import gc
 import importlib.util
 import logging
 import os
 import re
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numba.core import config
 
-from alsh.kernels import jit
+from alsh.kernels import jit, reporting
 from tests.support.processes import forking, run_python
 
 TOY = "from alsh.kernels.jit import kernel\n@kernel\ndef answer():\n    return {}\n"
@@ -47,6 +50,22 @@ def test_a_kernel_is_compiled_once_and_says_so(toy, caplog):
         with caplog.at_level(logging.WARNING, "alsh"):
             assert run(toy) == (41, compiled)
         assert ("compiling" in caplog.text) == compiled
+
+
+def test_min_and_max_are_as_in_python(toy):
+    calls = "min(2, 1.5), max(1, 3, 2), max(1.0, n), max(n, 1.0), min(-1, np.uint8(1))"
+    toy.write_text("import numpy as np\nn = np.nan\n" + TOY.format(calls))
+    np.testing.assert_equal(run(toy)[0], (1.5, 3, 1.0, np.nan, -1))
+
+
+def test_a_compilation_reports_each_piece_and_leaves_the_collector_on(toy, monkeypatch):
+    reports = []
+    monkeypatch.setattr(reporting, "progress", lambda _: nullcontext(lambda *x: reports.append(x)))
+    pieces = "@step\ndef inner():\n    return 1\n@step\ndef outer():\n    return inner()\n"
+    toy.write_text("from alsh.kernels.jit import step\n" + pieces + TOY.format("outer()"))
+    assert run(toy) == (1, True) and gc.isenabled()
+    (name, first), (_, second) = reports
+    assert name == "answer" and 0 < first < second < 1
 
 
 def test_an_edit_replaces_the_cached_kernel(toy):
@@ -124,13 +143,13 @@ def test_a_second_process_builds_and_scans_without_compiling():
     script = (
         "import alsh\n"
         "from numba.core import event\n"
-        "from alsh.index.search.scan import Scanner\n"
+        "from alsh.index.search.scan import Scan\n"
         "from alsh.synthetic import synthetic_workload\n"
         "with event.install_recorder('numba:compile') as compiled:\n"
         "    data = synthetic_workload(50_000, 32, queries=50, sample=1000)\n"
         "    index = alsh.Index.build(data.items, queries=data.sample)\n"
-        "    scans, search = set(), Scanner.search\n"
-        "    Scanner.search = lambda *given: scans.add(len(given[1].queries)) or search(*given)\n"
+        "    scans, search = set(), Scan.run\n"
+        "    Scan.run = lambda *given: scans.add(given[1].size // 32) or search(*given)\n"
         "    index.search(data.queries[0]), index.search(data.queries, threads=1)\n"
         "print(len(compiled.buffer), {1, 50} <= scans)"
     )

@@ -24,6 +24,7 @@ from alsh.index.data.sketches import pruned
 from alsh.index.data.store import VectorStore
 from alsh.index.model.sketcher import sketch
 from alsh.index.model.space import item_places
+from alsh.index.readiness import ready
 from alsh.index.search.linking import candidates_of_new
 from alsh.index.search.scan import Scanner
 from alsh.index.state import Drift, State
@@ -205,7 +206,7 @@ def _refitted(state: State, changes: Sequence[Change], threads: int) -> State:
     order = np.argsort(np.append(state.table.ids[kept], ids))
     whole = state.table.joined(kept, vectors, ids, order)
     fresh = fit_index(state.settings, whole.store, whole.ids, threads)
-    return replace(fresh, drift=state.drift, next_id=state.next_id)
+    return replace(ready(fresh), drift=state.drift, next_id=state.next_id)
 
 
 def _in_place(

@@ -20,7 +20,15 @@ def _dot(left: FloatPtr, right: FloatPtr, bits: int) -> Real:
 
 
 @step
-def _next_flip(code: FloatPtr, target: FloatPtr, echo: FloatPtr, own: FloatPtr, scale: Real, bit: int, bits: int) -> int:
+def _next_flip(
+    code: FloatPtr,
+    target: FloatPtr,
+    echo: FloatPtr,
+    own: FloatPtr,
+    scale: Real,
+    bit: int,
+    bits: int,
+) -> int:
     """The first bit from `bit` on whose flip lowers the error, or the length of the code."""
     scales, zero = splat(np.float32(scale), 16), splat(np.float32(0), 16)
     while bit + 16 <= bits:
@@ -45,7 +53,17 @@ def flip_bits(signs: Matrix, targets: Matrix, echoes: Matrix, gram: Matrix, swee
 
 
 @pointer_kernel
-def flip_rows(signs: FloatPtr, count: int, bits: int, targets: FloatPtr, echoes: FloatPtr, gram: FloatPtr, own: FloatPtr, sweeps: int, scales: FloatPtr) -> None:
+def flip_rows(
+    signs: FloatPtr,
+    count: int,
+    bits: int,
+    targets: FloatPtr,
+    echoes: FloatPtr,
+    gram: FloatPtr,
+    own: FloatPtr,
+    sweeps: int,
+    scales: FloatPtr,
+) -> None:
     """`flip_bits`, with the diagonal of `gram` as `own`."""
     for row in range(count):
         code, target, echo = signs[row * bits :], targets[row * bits :], echoes[row * bits :]

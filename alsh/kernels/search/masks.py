@@ -37,7 +37,15 @@ def mark_listed(mask: Mask, slots: Slots, ids: Ids, listed: Packed, first: int) 
 
 
 @pointer_kernel
-def mark_ids(mask: Int64Ptr, slots: Int32Ptr, ids: Int64Ptr, rows: int, listed: BytePtr, bits_listed: int, first: int) -> int:
+def mark_ids(
+    mask: Int64Ptr,
+    slots: Int32Ptr,
+    ids: Int64Ptr,
+    rows: int,
+    listed: BytePtr,
+    bits_listed: int,
+    first: int,
+) -> int:
     count, last = np.int64(0), np.uint64(bits_listed - 1)
     word, bits = np.int64(-1), np.int64(0)
     for row in range(rows):
