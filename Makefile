@@ -34,6 +34,11 @@ $(VENV)/.base: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install -q --no-compile -e .
 	touch $@
 
+# The tests of alsh/gpu need no GPU, so one known PyTorch serves, and its build for the CPU will do.
+$(VENV)/.test: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install -q --no-compile -e ".[test,gpu]" torch==2.13.0
+	touch $@
+
 $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install -q --no-compile -e ".[$*]"
 	touch $@

@@ -15,7 +15,7 @@ LAYERS = [
     ["kernels", "factor", "calibration"],
     ["codes"],
     ["index", "theory", "learn"],
-    ["similarity", "collection"],
+    ["similarity", "collection", "gpu"],
     ["evaluation", "synthetic", "formats", "strategies", "sklearn", "dask", "cli", "__main__"]
     + ["integrations"],
 ]
@@ -54,7 +54,7 @@ def test_the_public_names():
     ("use", "absent"),
     [
         ("alsh", ["numpy", "numba"]),
-        ("alsh.Index", ["cvxpy", "sklearn", "h5py", "dask"]),
+        ("alsh.Index", ["cvxpy", "sklearn", "h5py", "dask", "torch", "triton"]),
         ("import alsh.cli.inputs", ["pyarrow", "pandas"]),
     ],
 )
@@ -81,7 +81,8 @@ def test_imports_go_one_way():
     top = len(LAYERS) - 1
     for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py"}:
         own = Path(path.relative_to(SOURCE).parts[0]).stem
-        for package in {parts[0] for parts in imported_modules(path)} - {own}:
+        handed_on = {"gpu"} if path == SOURCE / "index/index.py" else set()  # by `Index.to`
+        for package in {parts[0] for parts in imported_modules(path)} - {own} - handed_on:
             assert LEVELS[own] == top or LEVELS.get(package, top) < LEVELS[own], (path, package)
 
 
@@ -103,6 +104,11 @@ def test_imports_go_one_way_within_a_package(package, order):
             parts[1] for path in paths for parts in imported_modules(path) if parts[0] == package
         }
         assert paths and used <= set(order[: level + 1]), name
+
+
+def test_the_gpu_uses_the_parts_of_an_index_and_not_the_whole():
+    used = [parts[:2] for path in (SOURCE / "gpu").glob("*.py") for parts in imported_modules(path)]
+    assert ["index", "state"] in used and ["index", "index"] not in used
 
 
 def test_shards_use_the_index_through_one_module():

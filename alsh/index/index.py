@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -58,9 +58,13 @@ from alsh.support.checks import (
 )
 from alsh.support.frames import Names
 from alsh.support.locks import ReadWriteLock
+from alsh.support.products import Multiply, products_by
 from alsh.support.saving import Contents, Saveable
 from alsh.support.sealed import Sealed
 from alsh.support.threads import thread_count
+
+if TYPE_CHECKING:
+    from alsh.gpu.index import DeviceIndex
 
 _ALMOST_ALL = 1 - 1e-6  # the most that an index without vectors can be asked for
 
@@ -109,6 +113,7 @@ class Index(Saveable, Sealed):
         certified: bool = False,
         seed: int = 0,
         threads: int | None = None,
+        device: Any = None,
     ) -> Self:
         """Index the rows of `items`, which has shape (n, dimensions) and may have n = 0.
 
@@ -124,18 +129,20 @@ class Index(Saveable, Sealed):
         With `certified`, a search's `recall` is a theorem: each true answer of each query is found with
         that probability. That needs the vectors, and at least as many bits as dimensions.
 
-        If `items` is a memory-mapped array, the index keeps its vectors on disk.
+        If `items` is a memory-mapped array, the index keeps its vectors on disk. With
+        `device="cuda"` a GPU does the build's large products, and the index is an ordinary one.
         """
         number = METRICS.index(as_metric(metric))
         kind = STORES[as_choice(store, "store", tuple(STORES))]
         seed = as_integer(seed, "seed", least=0, most=MAX_SEED)
-        workers = thread_count(threads)
+        workers, multiply = thread_count(threads), _multiplier(device)
         items, columns = as_named(items, "items")
         items, ids = as_first_items(items, ids, None, kind)
         bits, certified = as_code_options(bits, certified, kind, items.shape[1])
         sample = items[:0] if queries is None else as_sample(queries, items.shape[1], columns)
         settings = Settings(number, kind, bits, seed, shuffled_sample(sample, seed), certified)
-        state = fit_index(settings, kind.incoming(number, items, "items"), ids, workers)
+        with products_by(multiply):
+            state = fit_index(settings, kind.incoming(number, items, "items"), ids, workers)
         return cls._around(state, columns, threads)
 
     def build_like(self, items: Any, *, ids: Any = None, threads: int | None = None) -> Self:
@@ -154,6 +161,19 @@ class Index(Saveable, Sealed):
         model, workers = scanner.model.quantizer if scanner else None, thread_count(threads)
         state = fit_index(settings, vectors, ids, workers, model, held_out)
         return self._around(state, self._columns, threads)
+
+    def to(self, device: Any) -> "DeviceIndex":
+        """A read-only copy on a GPU, such as "cuda" or "cuda:1", with all writes so far.
+
+        It needs the `gpu` extra. The copy's own search is calibrated, and writes wait for that.
+        """
+        self._require_vectors("to")
+        from alsh.gpu.device import as_device
+        from alsh.gpu.index import DeviceIndex
+
+        card, threads = as_device(device), thread_count(self._writes.threads)
+        with self._writes.settled() as state:
+            return DeviceIndex(state, self._columns, card, threads)
 
     def search(
         self,
@@ -465,6 +485,15 @@ class Index(Saveable, Sealed):
     def _from_archive(cls, archive: Archive) -> Self:
         state = storage.restore(archive)
         return cls._around(state, archive.names("columns", state.table.dimensions))
+
+
+def _multiplier(device: Any) -> Multiply | None:
+    """What takes a build's products to a `device`, if there is one."""
+    if device is None:
+        return None
+    from alsh.gpu.device import as_device, multiplier
+
+    return multiplier(as_device(device))
 
 
 def _require_held(ids: Array, held: Array) -> None:

@@ -11,7 +11,7 @@ from alsh.kernels.search.layout import Effort, Layout
 from alsh.kernels.search.workspace import Planes, Query
 
 SCALE_EXCESS = 1 / 120  # the most by which a stored scale is too large, as a share of the exact one
-_LOST_ESTIMATE, _LOST_SCORE = 1e-12, 1e-33  # more than either can lose where float32 underflows
+LOST_ESTIMATE, LOST_SCORE = 1e-12, 1e-33  # more than either can lose where float32 underflows
 
 
 @step
@@ -39,7 +39,7 @@ def prove(layout: Layout, effort: Effort, planes: Planes, query: Query) -> None:
     dropped = planes.unit / 2 * (1 - 1 / (1 << planes.lowest))  # with a count's lowest digits
     query.padding = proof.padding + dropped
     rounding = proof.score * _size_at_origin(layout.space, query)
-    query.shift += rounding + _LOST_ESTIMATE * query.factor + _LOST_SCORE
+    query.shift += rounding + LOST_ESTIMATE * query.factor + LOST_SCORE
 
 
 @step
