@@ -86,7 +86,7 @@ class Documents:
                 ]
                 admitted &= test(fields[key], operand)
             rows = np.flatnonzero(admitted)
-            return {f"chunk-{one}" for one in rows[np.argpartition(-row[rows], K)[:K]]}
+            return {f"chunk-{one}" for one in rows[np.argsort(-row[rows])[:K]]}
 
         return {name: list(map(best, scores, some)) for name, some in wheres.items()}
 
@@ -146,7 +146,7 @@ def trial(engine, effort, queries, wheres, truths):
         start = time.perf_counter()
         ids, _ = engine.search(query, where, effort)
         times.append(time.perf_counter() - start)
-        found.append(len(truth.intersection(ids)) / K)
+        found.append(len(truth.intersection(ids)) / len(truth) if truth else 1)
         if start > end:
             break
     return np.mean(times), np.mean(found)

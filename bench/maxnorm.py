@@ -42,7 +42,7 @@ def scs(sim, budgets):
 def against_scs(name, sim, options):
     ours = best_time(lambda: alsh.factorize(sim, tol=TOL), turns=5)
     missed, met = scs(sim, options.iterations)
-    bounds = (f"{seconds / ours:,.0f}×" for seconds in (missed, met))
+    bounds = (f"{seconds / ours:,.0f}×" if seconds < np.inf else "–" for seconds in (missed, met))
     row = [f"{alsh.factorize(sim, tol=TOL).gap:.1e}", f"{1000 * ours:.1f}", *bounds]
     harness.show(name, ["Gap", "ms", "SCS takes more than", "And at most"], [row])
 
