@@ -28,6 +28,7 @@ nav:
       - hashing.md
       - learning.md
   - Look-up:
+      - troubleshooting.md
       - reference.md
       - benchmarks.md
       - file-format.md
