@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from alsh.theory import cluster_ratio as cluster_ratio
     from alsh.theory import symmetric_lsh as symmetric_lsh
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that `import alsh` stays quick.
 _HOMES = {
