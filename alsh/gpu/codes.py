@@ -84,11 +84,14 @@ class Codes:
         cells, homes = np.unique(blocks.cells[every], return_inverse=True)
         self._centres, self._homes = columns(layout.routes.centres, cells), put(homes, device)
         own = np.unique(level.names, return_index=True)[1]  # the level repeats some blocks
-        self._slopes, self._pulls, self._biases, self._spreads, self.radii = (
+        self._slopes, self._pulls, self._biases, self._spreads = (
             put(one[own], device, torch.float32)
-            for one in (level.slopes, level.pulls, level.biases, level.scales, level.radii)
+            for one in (level.slopes, level.pulls, level.biases, level.scales)
         )
-        self.typical, self.bounded = float(level.typical), bool(level.bounded)
+        radii = level.radii[own] if level.bounded else np.full(blocks.count, -np.inf)
+        radii[layout.codes.misfits // BLOCK] = np.inf  # so that their blocks are always visited
+        self.radii = put(radii, device, torch.float32)
+        self.typical, self.bounded = float(level.typical), bool((radii >= 0).any())
         if self._proof.certified:
             self._dither = put(self._proof.dither[: blocks.bits], device)
             self._lifts = put(self._proof.base * layout.codes.extremes[every, 3], device).float()

@@ -20,10 +20,7 @@ _NO_SKETCHES = SketchArrays.blank(0, 0)
 
 
 class Encoded(NamedTuple):
-    """For each of some items: its cell, its packed code, its scale and its coding error.
-
-    A misfit has the error `MISFIT`, and the length of its residual as its scale.
-    """
+    """For each of some items: its cell, its packed code, its scale and its coding error."""
 
     cells: Cells
     codes: Packed

@@ -7,7 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from alsh.codes.vector.residuals import ResidualCode
-from alsh.index.data.blocks import MIN_SCALE, MISFIT, Encoded, lengthen, shorten, shorten_upwards
+from alsh.index.data.blocks import (
+    MIN_SCALE,
+    MISFIT,
+    Blocks,
+    Encoded,
+    lengthen,
+    shorten,
+    shorten_upwards,
+)
 from alsh.index.data.store import VectorStore
 from alsh.index.model.centres import Centres
 from alsh.index.model.projection import multiply
@@ -16,7 +24,7 @@ from alsh.index.model.subspace import Subspace
 from alsh.kernels.common.projection import Projection, Space
 from alsh.kernels.search.layout import Proof
 from alsh.kernels.search.routing import MIN_LENGTH, MIN_LENGTH_SHARE
-from alsh.support.arrays import Cells, Matrix, Packed, Reals, Vectors
+from alsh.support.arrays import Cells, Matrix, Packed, Reals, Rows, Vectors
 from alsh.support.products import product
 from alsh.support.threads import map_spans
 
@@ -25,6 +33,9 @@ _SPAN = 1024  # items encoded at a time, whose products then stay in cache
 # upper decile to this power, within limits; or if its error is so many times its residual. On ten
 # real sets next to no item is, and every item of a topic in directions that the fit lacked.
 _MISFIT_POWER, _MISFIT_FACTORS, _MISFIT_LENGTHS = 4, (1.6, 4.0), 2.0
+# No calibration has seen an item that was added since. It is a misfit from a lower power on, if it
+# is also beyond this quantile of the fit's items. That tells most of a new topic from ordinary items.
+_NEW_SHARE, _NEW_QUANTILE = 0.4, 0.997  # the share is of the way from high to misfit
 # Items that are coded worse than usual share their errors with their topic, and so with the queries
 # that seek them. From the upper decile on an error counts more, up to this much for a near-misfit.
 _WORST_WEIGHT = 3
@@ -32,15 +43,16 @@ _NO_PROOF = Proof(False, np.empty(0, np.float32), 0, 0, 0, 0, 0)
 
 
 class Limits(NamedTuple):
-    """The ratio of an error to its scale that is `high`, and that of a `misfit`; and the ratio of a
-    misfit's error to its residual's `length`."""
+    """Ratios of an error to its scale: one that is `high`, that of a `misfit`, and that of a misfit
+    among `new` items. `length` is the ratio of a misfit's error to its residual's length."""
 
     high: float
     misfit: float
+    new: float
     length: float
 
 
-NO_LIMITS = Limits(1e100, 1e101, 1e100)
+NO_LIMITS = Limits(1e100, 1e101, 1e101, 1e100)
 
 
 def lengths_of(rows: Matrix) -> Reals:
@@ -67,16 +79,13 @@ class Quantizer(ABC):
     def proof(self) -> Proof:
         return _NO_PROOF
 
+    def for_new_items(self) -> "Quantizer":
+        """The quantizer of items that are added between two calibrations."""
+        return self
+
     @abstractmethod
     def _code(self, residuals: Vectors) -> tuple[Packed, Reals, Reals]:
         """The codes, scales and errors of some residuals."""
-
-    @abstractmethod
-    def radii(self, scales: Matrix, errors: Matrix, centres: Reals) -> Matrix:
-        """For items whose scores must be bounded, a bound on their residual's length; else -inf.
-
-        `centres` has the length of each one's centre.
-        """
 
     def bases(self, queries: Vectors, centres: Centres) -> Matrix:
         """Queries' products with the centres, in lengths of their weights."""
@@ -141,25 +150,30 @@ class FittedQuantizer(Quantizer):
     def _code(self, residuals: Vectors) -> tuple[Packed, Reals, Reals]:
         reduced = self.subspace.reduce(residuals)
         signs, scales = self.code.encode(reduced)
-        return np.packbits(signs > 0, axis=1), *self._judged(residuals, reduced, signs, scales)
+        errors = self._errors(residuals, reduced, signs, scales)
+        return np.packbits(signs > 0, axis=1), scales, errors
 
-    def rejudged(self, residuals: Vectors, codes: Packed, scales: Reals) -> tuple[Reals, Reals]:
-        """The scales and errors of residuals that have these codes already."""
-        return self._judged(residuals, self.subspace.reduce(residuals), self._signs(codes), scales)
+    def for_new_items(self) -> "FittedQuantizer":
+        return replace(self, limits=self.limits._replace(misfit=self.limits.new))
 
-    def _judged(
-        self, residuals: Vectors, reduced: Vectors, signs: Matrix, scales: Reals
-    ) -> tuple[Reals, Reals]:
+    def judge(self, vectors: VectorStore, centres: Centres, blocks: Blocks, rows: Rows) -> None:
+        """Measure the errors of some rows afresh, and write them to their blocks."""
+        cells, codes, scales, _ = blocks.encoded(rows)
+        residuals = self.residuals(vectors.read(rows), centres, cells)[1]
+        reduced, signs = self.subspace.reduce(residuals), self._signs(codes)
+        errors = shorten_upwards(self._errors(residuals, reduced, signs, scales))
+        blocks.codes.errors.reshape(-1)[blocks.slots[rows]] = errors
+
+    def _errors(self, residuals: Vectors, reduced: Vectors, signs: Matrix, scales: Reals) -> Reals:
         lengths = lengths_of(residuals)
         errors = lengths_of(reduced - scales[:, None] * product(signs, self.code.decoder))
         if self.subspace.basis.size:
             errors = np.sqrt(errors**2 + np.maximum(lengths**2 - lengths_of(reduced) ** 2, 0))
-        high, misfit, length = self.limits
+        high, misfit, _, length = self.limits
         ratios = np.maximum(errors, MIN_SCALE).astype(float) / np.maximum(scales, MIN_SCALE)
         excess = np.maximum(np.log(ratios / high) / np.log(misfit / high), 0)
         misfits = (excess > 1) | (errors.astype(float) / length > np.maximum(lengths, MIN_SCALE))
-        errors = errors * (1 + (_WORST_WEIGHT - 1) * excess)
-        return np.where(misfits, lengths, scales), np.where(misfits, MISFIT, errors)
+        return np.where(misfits, MISFIT, errors * (1 + (_WORST_WEIGHT - 1) * excess))
 
     def limited(self, residuals: Vectors) -> "FittedQuantizer":
         """This quantizer, with the limits that random items' `residuals` call for."""
@@ -168,12 +182,11 @@ class FittedQuantizer(Quantizer):
             replace(self, limits=NO_LIMITS)._code(residuals),
         )
         if not (coded := (scales > MIN_SCALE) & (lengths > MIN_SCALE)).any():
-            return replace(self, limits=Limits(1.0, _MISFIT_FACTORS[0], _MISFIT_LENGTHS))
+            return replace(self, limits=Limits(1.0, *_MISFIT_FACTORS[:1] * 2, _MISFIT_LENGTHS))
         ratios = errors[coded].astype(float) / np.stack([scales[coded], lengths[coded]])
         usual, high = np.maximum(np.quantile(ratios, [0.5, 0.9], axis=1), MIN_SCALE)
         misfit = usual * np.clip(np.minimum(high / usual, 10) ** _MISFIT_POWER, *_MISFIT_FACTORS)
-        limits = min(high[0], misfit[0] / 1.4), misfit[0], max(misfit[1], _MISFIT_LENGTHS)
+        least, most = min(high[0], misfit[0] / 1.4), misfit[0]
+        new = max(least * (most / least) ** _NEW_SHARE, np.quantile(ratios[0], _NEW_QUANTILE))
+        limits = least, most, min(new, most), max(misfit[1], _MISFIT_LENGTHS)
         return replace(self, limits=Limits(*map(float, limits)))
-
-    def radii(self, scales: Matrix, errors: Matrix, centres: Reals) -> Matrix:
-        return np.where(errors >= MISFIT, scales * (1 + 2**-7), -np.inf)

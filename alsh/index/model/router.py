@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alsh.index.data.blocks import MIN_SCALE, Blocks, padded
+from alsh.index.data.blocks import MIN_SCALE, MISFIT, Blocks, padded
 from alsh.index.model.centres import Centres
+from alsh.index.model.certified import CertifiedQuantizer
 from alsh.index.model.quantizer import Quantizer
 from alsh.index.model.rating import Rating, block_traits
 from alsh.kernels.common.counters import BLOCK
@@ -13,7 +14,7 @@ from alsh.kernels.search.layout import Level, Routes
 from alsh.support.arrays import Cells, Matrix, Reals, Slots, Vectors
 
 _SPAN = 1024  # blocks whose slots are unpacked at a time
-_ALWAYS = 1e30  # as the radius of a group that has a misfit
+_UNBOUNDED = np.empty(0, np.float32)
 _MAX_RATIO = 1e30  # of an error to its scale
 
 
@@ -65,7 +66,8 @@ def group_summary(blocks: Blocks, centres: Centres) -> Matrix:
 class RouteTable:
     """A router applied to blocks. After they change, `refresh` must follow.
 
-    `extremes` is that of the kernels' `Codes`, and `fills` has those of `Admitted` without a filter.
+    `extremes` and `misfits` are those of the kernels' `Codes`, and `fills` has those of `Admitted`
+    without a filter.
     """
 
     def __init__(self, quantizer: Quantizer, router: Router, blocks: Blocks) -> None:
@@ -73,6 +75,7 @@ class RouteTable:
         self._terms = np.zeros((3, len(blocks.cells)), np.float32)
         self._radii = np.zeros(len(blocks.cells), np.float32)
         self.extremes = np.ones((len(blocks.cells), 4), np.float32)
+        self.misfits = np.empty(0, np.int32)
         self.refresh(np.arange(blocks.count))
 
     @property
@@ -96,8 +99,9 @@ class RouteTable:
         order = np.argsort(groups, kind="stable")[places]
         fills = blocks.summary[0, order] * (offsets < counts[run])
         terms, summary = self._terms[:, order], blocks.summary[:, order]
-        level = _level(order, blocks.cells[order], terms, summary, self._radii[order])
-        group_fills, group_level = self._groups(len(counts) if size else 0, groups)
+        radii = self._radii[order] if self._quantizer.proof.certified else _UNBOUNDED
+        level = _level(order, blocks.cells[order], terms, summary, radii)
+        group_fills, group_level = self._groups(len(counts) if size else 0)
         self.fills = fills, group_fills
         self.routes = Routes(top.projection, centres.projection, size, starts, group_level, level)
 
@@ -109,21 +113,26 @@ class RouteTable:
         )
         self._terms[:, changed] = self._router.rating.terms(block_traits(summary, lengths))
         used, scales, errors = blocks.used(changed), blocks.scales(changed), blocks.errors(changed)
-        radii = quantizer.radii(scales, errors, lengths[:, :1])
-        self._radii[changed] = np.where(used, radii, -np.inf).max(axis=1)
+        if isinstance(quantizer, CertifiedQuantizer):
+            radii = quantizer.radii(scales, errors, lengths[:, :1])
+            self._radii[changed] = np.where(used, radii, -np.inf).max(axis=1)
+        else:
+            numbers, places = np.nonzero(used & (errors >= MISFIT))
+            kept = self.misfits[~np.isin(self.misfits // BLOCK, changed)]
+            self.misfits = np.union1d(kept, changed[numbers] * BLOCK + places).astype(np.int32)
+            used[numbers, places] = False
         ratios = np.where(used, errors / np.maximum(scales, MIN_SCALE).astype(float), 0).max(axis=1)
         ratios = np.where(ratios < _MAX_RATIO, ratios, np.inf)
         self.extremes[changed] = np.column_stack([*summary[1:3], ratios, lengths[:, 0]])
 
-    def _groups(self, count: int, groups: Cells) -> tuple[Reals, Level]:
+    def _groups(self, count: int) -> tuple[Reals, Level]:
         """The fills and the level of `count` groups, of which the last may be empty."""
         router, summary = self._router, np.zeros((4, count), np.float32)
-        terms, radii = np.zeros((3, count), np.float32), np.full(count, -np.inf, np.float32)
+        terms = np.zeros((3, count), np.float32)
         if (top := router.centres.groups) and router.group_rating:
             summary[:, : len(top)] = real = group_summary(self._blocks, router.centres)
             terms[:, : len(top)] = router.group_rating.terms(block_traits(real, top.lengths))
-            radii[groups[self._radii[: len(groups)] > 0]] = _ALWAYS
-        return summary[0], _level(np.arange(count), np.arange(count), terms, summary, radii)
+        return summary[0], _level(np.arange(count), np.arange(count), terms, summary, _UNBOUNDED)
 
 
 def _level(names: Cells, cells: Cells, terms: Matrix, summary: Matrix, radii: Reals) -> Level:
@@ -138,5 +147,5 @@ def _level(names: Cells, cells: Cells, terms: Matrix, summary: Matrix, radii: Re
         scales,
         radii,
         typical,
-        bool((radii >= 0).any()),
+        len(radii) > 0,
     )

@@ -22,9 +22,12 @@ _PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -
 _SLACKS = ((0.8, -5.0), (1.2, -6.0), (1.7, -8.0), (2.5, -11.0))
 _LOOSEST, _LIMIT_STEP = 0.5, 0.125
 _UNLIKE = 0.6  # the mean of the feature, from which a made-up kind counts as unlike the reference
-# Real queries that are unlike the reference can be harder than any made-up kind, so their limit is
-# lower by so many halvings.
-_UNLIKE_MARGIN = 1.0
+# Real queries that are unlike the reference can be harder than any made-up kind, so they are allowed
+# this share of the misses.
+_UNLIKE_MISSES = 0.5
+# Most queries stop far inside their limit, but a hard one does not. So whatever the kinds allow, the
+# rule may predict no more than so many times the misses.
+_MOST_PREDICTED = 1.6
 _QUERIES = {10: 1.0, 100: 1.0, 1000: 0.3}  # the share that is run, of those answered to each depth
 _PILOT_QUERIES = 1280  # over the depth
 _FIRST_FOUND = 0.6  # the share of the answers that the first round is sized to find
@@ -155,21 +158,25 @@ class Calibrator:
                         recall=recall, cost=cost
                     )
                 )
+        pairs = zip(
+            _chosen(options, vouched, MISSES),
+            _chosen(options, unlike_vouched, _UNLIKE_MISSES * MISSES),
+            strict=True,
+        )
         return [
             one._replace(
-                unlike_slack=other.slack, unlike_limit=min(other.limit - _UNLIKE_MARGIN, one.limit)
+                unlike_slack=max(other.slack, one.slack), unlike_limit=min(other.limit, one.limit)
             )
-            for one, other in zip(
-                _chosen(options, vouched), _chosen(options, unlike_vouched), strict=True
-            )
+            for one, other in pairs
         ]
 
 
-def _chosen(options: list[Setting], vouched: list[Reals]) -> list[Setting]:
-    """For each of `MISSES`, the cheapest option that is vouched for, or one stricter than any."""
-    recalls, prices = np.concatenate(vouched), np.array([option.cost for option in options])
-    beyond = np.maximum(np.log2(max(1 - recalls[-1], 1e-9) / MISSES), 0)
-    chosen = zip(cheapest(recalls, 1 - MISSES, prices), beyond, strict=True)
+def _chosen(options: list[Setting], vouched: list[Reals], misses: Reals) -> list[Setting]:
+    """For each share of misses, the cheapest option that is vouched for, or one stricter than any."""
+    limits, prices = np.array([(option.limit, option.cost) for option in options]).T
+    recalls = np.minimum(np.concatenate(vouched), 1 - np.exp2(limits) / _MOST_PREDICTED)
+    beyond = np.maximum(np.log2(max(1 - recalls[-1], 1e-9) / misses), 0)
+    chosen = zip(cheapest(recalls, 1 - misses, prices), beyond, strict=True)
     return [options[at] if at >= 0 else options[-1].stricter(halvings) for at, halvings in chosen]
 
 

@@ -101,6 +101,8 @@ def _unfiltered(
         "noise": centre + deviations * rng.standard_normal((count, table.dimensions)),
         "blends": centre + (drawn - mean).sum(axis=0) / np.sqrt(_BLENDED),
     }
+    pairs = reference[rng.integers(len(reference), size=(2, count))]
+    kinds["midpoints"] = pairs.mean(axis=0, dtype=np.float64).astype(np.float32)
     if stored:
         kinds["worst coded"] = table.store.read(
             rng.permutation(_worst_coded(blocks, len(table), count))[:count]

@@ -60,13 +60,17 @@ class Scanner:
     def _lay_out(self, table: Table) -> None:
         (quantizer, _, gauges, sketcher), blocks, routes = self.model, self.blocks, self._routes
         self._everything = Admitted(1.0, blocks.codes.planes[:, -1].flatten(), *routes.fills)
+        misfits = len(routes.misfits), routes.misfits
+        codes = Codes(
+            blocks.bits, blocks.count, *blocks.codes, routes.extremes, blocks.slots, *misfits
+        )
         self.layout = Layout(
             space=quantizer.space,
             decoder=quantizer.projection,
             gauges=gauges,
             proof=quantizer.proof,
             routes=routes.routes,
-            codes=Codes(blocks.bits, blocks.count, *blocks.codes, routes.extremes, blocks.slots),
+            codes=codes,
             sketcher=sketcher,
             sketches=blocks.sketches.for_kernels(),
             fingerprint_count=len(blocks.fingerprints) * table.store.has_vectors,

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from alsh.calibration.calibrator import first_of_each
-from alsh.index.data.blocks import Blocks, shorten, shorten_upwards
+from alsh.index.data.blocks import Blocks
 from alsh.index.data.table import Table
 from alsh.index.limits import MAX_BITS
 from alsh.index.model.centres import Centres
@@ -87,16 +87,10 @@ def _with_errors(
     )
 
     def measure(start: int, stop: int) -> None:
-        rows, slots = np.arange(start, stop), blocks.slots[start:stop]
-        _, codes, scales, _ = blocks.encoded(rows)
-        scales, errors = quantizer.rejudged(residuals(rows), codes, scales)
-        blocks.codes.scales.reshape(-1)[slots] = shorten(scales)
-        blocks.codes.errors.reshape(-1)[slots] = shorten_upwards(errors)
+        quantizer.judge(table.store, centres, blocks, np.arange(start, stop))
 
     map_spans(measure, len(table), _SPAN, threads)
-    return quantizer, Blocks(
-        blocks.codes, blocks.cells, blocks.count, blocks.slots, blocks.sketches
-    )
+    return quantizer, blocks
 
 
 def _without_vectors(

@@ -81,9 +81,10 @@ def quantizer(archive: Archive, metric: int, size: int, certified: bool) -> Quan
         reals(archive, "encoder", subspace.rank, bits),
         reals(archive, "decoder", bits, subspace.rank),
     )
-    limits = Limits(*archive.array("limits", np.float64, (3,), finite=True).tolist())
+    limits = Limits(*archive.array("limits", np.float64, (4,), finite=True).tolist())
     archive.require(
-        0 < 1.1 * limits.high < limits.misfit and limits.length > 1, "its limits are unsound"
+        0 < 1.1 * limits.high < limits.new <= limits.misfit and limits.length > 1,
+        "its limits are unsound",
     )
     return FittedQuantizer(*common, code, limits)
 

@@ -33,7 +33,7 @@ _MIN_VISITS_TO_WALK = 6  # blocks; a walk takes as long as scanning so many
 # Without vectors no true score mends the estimates, so codes get this many bits a dimension.
 _BARE_BITS, _MAX_BARE_BITS = 4, 2048
 _FEW_QUERIES = 256  # that judge the decoder's rounding
-JUDGED_ITEMS = 1024  # whose errors set the limits for misfits
+JUDGED_ITEMS = 2048  # whose errors set the limits for misfits
 
 
 def fit_index(

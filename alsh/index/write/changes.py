@@ -22,6 +22,7 @@ from alsh.index.data import fingerprints
 from alsh.index.data.blocks import MISFIT, Blocks, Encoded, arrange, number_rows
 from alsh.index.data.sketches import pruned
 from alsh.index.data.store import VectorStore
+from alsh.index.model.quantizer import FittedQuantizer
 from alsh.index.model.sketcher import sketch
 from alsh.index.model.space import item_places
 from alsh.index.readiness import ready
@@ -175,14 +176,10 @@ def prepare(
         return Patch(_refitted(after, changes, threads), len(changes))
     if scanner is None:
         return Patch(replace(after, table=state.table.with_room(plan.items)), 1, changes[0])
-    parts, misfits = [], state.misfits
+    parts, misfits, quantizer = [], state.misfits, scanner.model.quantizer.for_new_items()
     for change, own in zip(changes, plans, strict=True):
         with serial_blas():
-            parts.append(
-                scanner.model.quantizer.encode(
-                    change.vectors, scanner.model.router.centres, threads
-                )
-            )
+            parts.append(quantizer.encode(change.vectors, scanner.model.router.centres, threads))
         misfits += int(np.count_nonzero(parts[-1].errors >= MISFIT))
         if (
             misfits > _MISFITS_A_ROOT * max(own.items, MIN_TO_SCAN) ** 0.5
@@ -259,5 +256,11 @@ def _repacked(state: State, scanner: Scanner, changes: Sequence[Change], new: En
     slots[by_id], block_cells = arrange(encoded.cells[by_id], encoded.scales[by_id])
     order, rows = number_rows(slots)
     blocks = Blocks.filled(scanner.blocks.bits, rows, slots, block_cells, encoded)
-    table = state.table.joined(kept, vectors, ids, order)
+    table, (quantizer, router, *_) = state.table.joined(kept, vectors, ids, order), scanner.model
+    misfits = np.sort(rows[encoded.errors >= MISFIT])
+    if isinstance(quantizer, FittedQuantizer) and len(misfits):  # which are new no longer
+        with serial_blas():
+            quantizer.judge(table.store, router.centres, blocks, misfits)
+        left = int(np.count_nonzero(blocks.encoded(misfits).errors >= MISFIT))
+        state = replace(state, misfits=min(state.misfits, left))
     return replace(state, table=table, scanner=Scanner(scanner.model, blocks, table))

@@ -19,7 +19,8 @@ class Codes(Struct):
 
     Each slot has its item's row, and as the upper halves of float32 its scale and its coding error.
     For each block, `extremes` has the least and the greatest scale, the greatest ratio of an error
-    to its scale, and the length of the centre. `slots` has each row's slot.
+    to its scale, and the length of the centre. `slots` has each row's slot. The slots of the
+    `misfits` hold items that their codes do not describe, and every search scores those.
     """
 
     bits: int
@@ -30,6 +31,8 @@ class Codes(Struct):
     rows: Int32Ptr
     extremes: FloatPtr
     slots: Int32Ptr
+    misfit_count: int
+    misfits: Int32Ptr
 
 
 class Level(Struct):
@@ -37,8 +40,8 @@ class Level(Struct):
 
     With g a query's product with the centre and `best` the largest g, both in lengths of its weights,
     the fitted priority is `slopes * g + pulls * best + biases`. Scores spread about g by `scales`
-    times the query's spread, and `typical` is the usual scale. If they are `bounded`, some have
-    `radii`, within which of their centre lie all the items whose scores must be bounded.
+    times the query's spread, and `typical` is the usual scale. Those of a certified index are
+    `bounded`: their items lie within `radii` of their centres.
     """
 
     count: int

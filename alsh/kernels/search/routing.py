@@ -193,10 +193,7 @@ def rate_top(layout: Layout, admitted: Admitted, tops: FloatPtr, work: Workspace
 
 @stage
 def open_groups(layout: Layout, admitted: Admitted, wanted: int, work: Workspace) -> None:
-    """Rate the blocks of as many more groups as the `wanted` next blocks call for.
-
-    A group that has a misfit is opened at once.
-    """
+    """Rate the blocks of as many more groups as the `wanted` next blocks call for."""
     routes, groups, blocks, opened = layout.routes, work.groups, work.blocks, work.visits
     most = _FIRST_GROUPS + int((blocks.taken + wanted) / _BLOCKS_A_GROUP)
     while groups.open:

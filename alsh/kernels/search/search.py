@@ -4,7 +4,7 @@ says that enough is found."""
 import numpy as np
 
 from alsh.kernels.common.beam import widen_beam
-from alsh.kernels.common.counters import WORDS
+from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.fingerprints import fingerprint, home
 from alsh.kernels.common.heaps import sort_best_first
 from alsh.kernels.common.idmap import look_up
@@ -100,6 +100,29 @@ def _start(layout: Layout, effort: Effort, admitted: Admitted, row: int, work: W
 
 
 @stage
+def _refine(layout: Layout, effort: Effort, work: Workspace) -> None:
+    """Empty the shortlist, by its sketches if there are any."""
+    if layout.sketches.row_bytes:
+        tighten(layout, effort, work)
+    else:
+        rerank(layout, work.shortlist, False, work)
+    clock(effort.trace, SKETCH if layout.sketches.row_bytes else RERANK)
+
+
+@stage
+def _shortlist_misfits(layout: Layout, effort: Effort, admitted: Admitted, work: Workspace) -> None:
+    shortlist = work.shortlist
+    for index in range(layout.codes.misfit_count):
+        slot, place = layout.codes.misfits[index], shortlist.size
+        if (admitted.mask[slot >> 6] & ~work.seen.bits[slot >> 6]) >> (slot & 63) & 1:
+            mark_seen(work.seen, slot)
+            shortlist.floors[place], shortlist.ceilings[place] = -np.inf, np.inf
+            shortlist.slots[place], shortlist.size = slot, place + 1
+            if shortlist.size + BLOCK == shortlist.room:
+                _refine(layout, effort, work)
+
+
+@stage
 def _search_rounds(
     layout: Layout, effort: Effort, admitted: Admitted, trace: FloatPtr, work: Workspace
 ) -> None:
@@ -119,14 +142,12 @@ def _search_rounds(
         if sketches.row_bytes:
             widen_beam(work.sketching.beam, effort.depth + 2 * width)
         clock(effort.trace, ROUTE)
+        if number == 0:
+            _shortlist_misfits(layout, effort, admitted, work)
         while visited < count:
             visited = scan(layout, admitted, effort.depth, visited, count, work)
             clock(effort.trace, SCAN)
-            if sketches.row_bytes:
-                tighten(layout, effort, work)
-            else:
-                rerank(layout, work.shortlist, False, work)
-            clock(effort.trace, SKETCH if sketches.row_bytes else RERANK)
+            _refine(layout, effort, work)
         if sketches.linked:
             walk(layout, effort, admitted, width, work)
             clock(effort.trace, WALK)

@@ -7,7 +7,7 @@ cutoff are shortlisted, and the best floors raise the cutoff.
 
 import numpy as np
 
-from alsh.kernels.common.counters import BLOCK, WINDOW, WORDS, at_least, store_bytes
+from alsh.kernels.common.counters import BLOCK, WINDOW, at_least, store_bytes
 from alsh.kernels.common.lanes import (
     any_set,
     convert,

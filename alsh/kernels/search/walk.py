@@ -13,7 +13,6 @@ from alsh.kernels.common.lanes import (
     lanes_at_least,
     load,
     maximum,
-    prefetch,
     splat,
     square_root,
     store,
@@ -30,7 +29,7 @@ from alsh.kernels.common.sketches import (
     rotate,
     square_and_peak,
 )
-from alsh.kernels.common.structs import Int16Ptr, Int32Ptr, on_stack, real
+from alsh.kernels.common.structs import Int16Ptr, Int32Ptr, on_stack
 from alsh.kernels.jit import stage
 from alsh.kernels.search.layout import Admitted, Effort, Layout
 from alsh.kernels.search.ordering import reals, select
