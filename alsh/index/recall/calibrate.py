@@ -138,7 +138,8 @@ class Calibrator:
     def settings(self, depth: int, start: Start, rule: Rule) -> list[Setting]:
         """The cheapest setting for each of `MISSES`."""
         trials, options, vouched, unlike_vouched = self.trials(depth), [], [], []
-        for slack, strictest in _SLACKS if self._stored else _SLACKS[-1:]:
+        # A GPU scores its first rows all at once, so there a small slack saves next to nothing.
+        for slack, strictest in _SLACKS if self._stored and not self._tracer else _SLACKS[-1:]:
             limits = np.arange(_LOOSEST, strictest - _LIMIT_STEP / 2, -_LIMIT_STEP)
             runs = [self._run(trial, start, rule, slack, strictest) for trial in trials]
             (shares, costs), *others = (run.at(limits) for run in runs)
