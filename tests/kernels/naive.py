@@ -1,13 +1,47 @@
-"""Slow, obvious twins that several kernels' tests share."""
+"""Slow, obvious twins that several kernels' tests share, and ways to call a piece of a kernel."""
+
+from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
+from hypothesis import strategies as st
 
 from alsh.index.data.store import STORES
-from alsh.kernels.search.weights import DEAD_ZONE, LEVELS, UNIT
+from alsh.kernels.jit import pointer_kernel
+
+metrics, seeds = st.integers(0, 2), st.integers(0, 2**32)
 
 
-def as_items(metric, vectors, ids):
-    return STORES[vectors.dtype.name](metric, vectors).items(ids)
+@cache
+def alone(piece):
+    """A stage or a step as a kernel of its own."""
+    return pointer_kernel(piece.py_func)
+
+
+def assigned(struct):
+    """The fields of a struct as kernels have left them. Arrays and structs are addresses."""
+    names = (name for name, _ in struct._numba_type_.fields)
+    values = struct._format.unpack_from(struct._memory)
+    return SimpleNamespace(**dict(zip(names, values, strict=True)))
+
+
+def spare(values, dtype=np.float32):
+    """A copy with room after it, for kernels that read and write whole SIMD words."""
+    return np.pad(np.ravel(values), (0, 64)).astype(dtype)
+
+
+def as_items(metric, vectors, ids, store="float32"):
+    """The kernels' view of some vectors in a store, and the values that it gives them."""
+    stored = STORES[store].incoming(metric, vectors, "vectors")
+    return stored.items(ids), stored.read(slice(None))
+
+
+def as_mask(flags):
+    return np.packbits(flags, bitorder="little").view(np.int64)
+
+
+def as_flags(mask):
+    return np.unpackbits(np.ascontiguousarray(mask).view(np.uint8), bitorder="little").view(bool)
 
 
 def naive_scores(metric, queries, vectors):
@@ -19,23 +53,11 @@ def naive_scores(metric, queries, vectors):
     return queries @ vectors.T / (np.where(lengths > 0, lengths, 1) if metric else 1)
 
 
-def naive_rounded(weights):
-    """Each weight as zero or a signed power of two."""
-    sizes = np.abs(weights.astype(np.float64))
-    unit = max(UNIT * np.sqrt(np.mean(sizes**2)), sizes.max() / 2 ** (LEVELS - 1), 1e-30)
-    rounded = np.where(sizes >= DEAD_ZONE / UNIT * unit, 1, 0)
-    for level in range(1, LEVELS):
-        rounded[sizes >= 0.75 * 2**level * unit] = 2**level
-    return rounded * np.sign(weights).astype(int)
-
-
-def naive_products(weights, bits):
-    """What a scan takes for the product of the weights with each row of `2 * bits - 1`."""
-    rounded = naive_rounded(weights)
-    if not rounded.any():
-        return np.zeros(len(bits))
-    filling = sum(2**level * (-np.sum(rounded == 2**level) % 8) for level in range(LEVELS))
-    counts = (bits == (rounded > 0)) @ np.abs(rounded) + filling
-    coarseness = 2 ** max(int(np.abs(rounded).sum() + filling).bit_length() - 8, 0)
-    kept = counts // coarseness * coarseness + (coarseness - 1) / 2 - filling
-    return (2 * kept - np.abs(rounded).sum()) * (weights @ weights) / (weights @ rounded)
+def assert_best(metric, found, values, tolerance=1e-5):
+    """That scores and ids are the best of `values`, which has each id's, or -inf if it is barred."""
+    scores, ids = -found[0] if metric == 2 else found[0], found[1]
+    count = min(len(ids), np.isfinite(values).sum())
+    assert len(set(ids[:count]) - {-1}) == count and (ids[count:] == -1).all()
+    atol = tolerance * np.abs(values[np.isfinite(values)]).max(initial=1e-3)
+    np.testing.assert_allclose(scores[:count], -np.sort(-values)[:count], atol=atol)
+    np.testing.assert_allclose(scores[:count], values[ids[:count]], atol=atol)

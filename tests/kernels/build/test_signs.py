@@ -21,6 +21,6 @@ def test_write_planes_changes_its_slots_alone(bits, count, seed):
     expected = rng.random((2, bits + 1, BLOCK)) < 0.5
     planes = np.packbits(expected, bitorder="little").view(np.int64).reshape(2, -1, WORDS)
     slots, signs = rng.permutation(2 * BLOCK)[:count], rng.random((count, bits)) < 0.5
-    write_planes(planes, slots, np.packbits(signs, axis=1))
+    write_planes(planes, bits, slots, np.packbits(signs, axis=1), count)
     expected[slots // BLOCK, :, slots % BLOCK] = np.column_stack([signs, np.ones(count)])
     assert (np.unpackbits(planes.view(np.uint8), bitorder="little") == expected.ravel()).all()

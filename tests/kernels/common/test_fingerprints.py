@@ -2,10 +2,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsh.kernels.common.fingerprints import enter_fingerprints, fingerprints
-from alsh.support.checks import readonly
+from alsh.kernels.common.fingerprints import enter_fingerprints, write_fingerprints
+from tests.kernels.naive import seeds
 
-seeds = st.integers(0, 2**32)
+
+def fingerprints(vectors, halves):
+    keys = np.empty(len(vectors), np.int64)
+    write_fingerprints(vectors, *vectors.shape, halves, keys)
+    return keys
 
 
 @given(st.integers(1, 70), st.booleans(), seeds)
@@ -14,8 +18,8 @@ def test_equal_vectors_share_a_fingerprint_and_others_do_not(dimensions, halves,
     vectors[0], vectors[1, 0], vectors[3] = 0, 1e-6, vectors[2, ::-1]
     equal = vectors.astype(np.float16).astype(np.float32) if halves else vectors.copy()
     equal[0] = -0.0
-    keys = fingerprints(readonly(vectors), halves)
-    assert (keys == fingerprints(readonly(equal), halves)).all() and (keys >= 0).all()
+    keys = fingerprints(vectors, halves)
+    assert (keys == fingerprints(equal, halves)).all() and (keys >= 0).all()
     distinct = np.unique(np.where(halves & (np.abs(equal) < 2**-14), 0, equal), axis=0)
     assert len(set(keys)) == len(distinct)
 
@@ -24,10 +28,9 @@ def test_equal_vectors_share_a_fingerprint_and_others_do_not(dimensions, halves,
 def test_the_newest_eight_slots_of_each_key_follow_its_home(count, seed):
     rng = np.random.default_rng(seed)
     keys, table = rng.choice(rng.integers(2**31, size=5), count), np.full(count + 1, -1)
-    enter_fingerprints(table, keys, np.arange(count))
+    enter_fingerprints(table, len(table), keys, np.arange(count), count)
     for key in set(keys):
         run = np.roll(table, -(key * len(table) >> 31))
         run = run[: np.argmax(run < 0)]
-        assert (run[run >> 32 == key] & 0xFFFFFFFF).tolist() == np.flatnonzero(keys == key)[::-1][
-            :8
-        ].tolist()
+        slots = run[run >> 32 == key] & 0xFFFFFFFF
+        assert slots.tolist() == np.flatnonzero(keys == key)[::-1][:8].tolist()

@@ -3,66 +3,58 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from alsh.index.model.projection import pack_projection, projection_columns
-from alsh.kernels.common.projection import NARROW, Space, lift_items, project_queries
-from alsh.support.checks import readonly
-from tests.kernels.naive import naive_scores
+from alsh.index.model.space import item_places, make_space
+from alsh.kernels.common.projection import LENGTH, NARROW, WIDE, project, project_rows, round_query
+from tests.kernels.naive import alone, metrics, naive_scores, seeds, spare
 
-metrics, sizes, seeds = st.integers(0, 2), st.integers(1, 70), st.integers(0, 2**32)
+sizes = st.integers(1, 70)
 
 
 def random_space(rng, metric, dimensions):
     size = dimensions + (metric == 2)
-    return Space(metric, rng.standard_normal(size), rng.uniform(0.5, 2, size))
+    return make_space(metric, rng.standard_normal(size), rng.uniform(0.5, 2, size))
 
 
 @given(metrics, sizes, seeds)
 def test_lift_items(metric, dimensions, seed):
     rng = np.random.default_rng(seed)
-    space, vectors = (
-        random_space(rng, metric, dimensions),
-        rng.standard_normal((9, dimensions), np.float32),
-    )
+    space = random_space(rng, metric, dimensions)
+    vectors = rng.standard_normal((9, dimensions), np.float32)
     expected = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) if metric == 1 else 1)
     if metric == 2:
         expected = np.column_stack([vectors, -((vectors - space.origin[:-1]) ** 2).sum(1) / 2])
     expected = (expected - space.origin) * space.gains
-    np.testing.assert_allclose(lift_items(space, readonly(vectors)), expected, 1e-5, 1e-5)
+    np.testing.assert_allclose(item_places(space, vectors), expected, 1e-5, 1e-5)
 
 
-@given(metrics, sizes, sizes, sizes, seeds)
-def test_products_with_lifted_items_lead_back_to_their_scores(
-    metric, dimensions, count, columns, seed
-):
+@given(metrics, sizes, seeds)
+def test_a_rounded_query_gives_scores_to_within_half_a_unit_a_coordinate(metric, dimensions, seed):
     rng = np.random.default_rng(seed)
     space = random_space(rng, metric, dimensions)
-    vectors, queries = (
-        readonly(rng.standard_normal((n, dimensions), "f4")) for n in (columns, count)
-    )
-    places = lift_items(space, vectors)
-    projection = pack_projection(places)
-    products, units = project_queries(space, projection, queries)
-    scores = units[:, :1] + units[:, 1:] * products[:, :columns]
-    sizes = 32000 * units[:, 1:] * np.linalg.norm(places, axis=1)
-    assert (np.abs(scores - naive_scores(metric, queries, vectors)) <= 3e-4 * sizes + 1e-6).all()
-    assert not products[:, columns:].any()
-    assert (project_queries(space, projection, queries[-1:])[0] == products[-1]).all()
-    unpacked = projection_columns(projection, np.arange(columns), places.shape[1])
-    np.testing.assert_allclose(unpacked, places, atol=2e-4 * np.abs(places).max())
+    vectors = rng.standard_normal((20, dimensions), np.float32)
+    query, rounded = vectors[0] / np.linalg.norm(vectors[0]), np.full(96, 7, np.int16)
+    shift, factor = alone(round_query)(space, spare(query), rounded)
+    whole, places = rounded[: space.size].astype(float), item_places(space, vectors)
+    assert not rounded[space.size : space.size + -space.size % 16].any()
+    assert abs(np.linalg.norm(whole) - LENGTH) <= np.sqrt(space.size) / 2
+    errors = shift + factor * (places @ whole) - naive_scores(metric, query[None], vectors)[0]
+    assert (np.abs(errors) <= 0.51 * factor * np.abs(places).sum(axis=1) + 1e-6).all()
 
 
-@given(sizes, sizes, sizes, seeds)
-def test_a_matrix_of_8_bits_gives_the_products_with_its_rounded_columns(
-    dimensions, count, columns, seed
-):
+@given(sizes | st.just(3000), sizes, st.sampled_from([NARROW, WIDE]), seeds)
+def test_products_are_exact_alone_and_in_fours(dimensions, columns, width, seed):
     rng = np.random.default_rng(seed)
-    matrix, queries = (rng.standard_normal((n, dimensions), "f4") for n in (columns, count))
-    projection, space = (
-        pack_projection(matrix, NARROW),
-        Space(0, np.zeros(dimensions), np.ones(dimensions)),
-    )
-    rounded = projection_columns(projection, np.arange(columns), dimensions)
-    assert (np.abs(rounded - matrix) <= np.abs(matrix).max(axis=1, keepdims=True) / 253).all()
-    products, units = project_queries(space, projection, readonly(queries))
-    wholes = np.rint(queries / units[:, 1:])
-    np.testing.assert_allclose(products[:, :columns], wholes @ rounded.T, rtol=1e-5, atol=0.2)
-    assert (project_queries(space, projection, readonly(queries[:1]))[0] == products[0]).all()
+    matrix, queries = (rng.standard_normal((n, dimensions), "f4") for n in (columns, 8))
+    queries[0] = matrix[0]  # the largest sum that there can be
+    projection = pack_projection(matrix, width)
+    kept = projection_columns(projection, np.arange(columns), dimensions)
+    steps = projection.steps[:columns]
+    assert (np.abs(kept - matrix) <= 0.51 * steps[:, None]).all()
+    rounded = np.rint(LENGTH * queries / np.linalg.norm(queries, axis=1, keepdims=True))
+    expected = (rounded.astype(float) @ np.rint(kept.T / steps)).astype(np.float32) * steps
+    rounded = np.pad(rounded.astype(np.int16), [(0, 0), (0, dimensions % 2)])
+    products = np.ones((9, projection.columns), np.float32)
+    project_rows(projection, rounded, 2, products)
+    alone(project)(projection, rounded[0], 0, projection.columns, products[8])
+    assert (products[:8, :columns] == expected).all() and not products[:, columns:].any()
+    assert (products[8] == products[0]).all()

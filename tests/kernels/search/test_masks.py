@@ -2,10 +2,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsh.kernels.search.masks import id_range, mark_listed, set_marks
+from alsh.kernels.common.counters import BLOCK
+from alsh.kernels.search.masks import count_fills, mark_listed, set_marks
 from alsh.support.checks import readonly
-
-seeds = st.integers(0, 2**32)
+from tests.kernels.naive import as_flags, as_mask, seeds
+from tests.kernels.search.cases import built
 
 
 @given(st.integers(0, 300), st.booleans(), seeds)
@@ -32,6 +33,14 @@ def test_the_slots_of_listed_ids_are_marked(count, first, seed):
     assert marked.tolist() == sorted(slots[wanted])
 
 
-@given(st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1))
-def test_the_range_of_ids(ids):
-    assert id_range(readonly(np.array(ids, np.int64))) == (min(ids), max(ids))
+@given(seeds)
+def test_fills_are_the_admitted_shares_of_blocks_and_groups(seed):
+    scanner, rng = built(walks=True).scanner, np.random.default_rng(seed)
+    routes, whole = scanner.layout.routes, scanner.admitted()
+    flags = as_flags(whole.mask) & (rng.random(64 * len(whole.mask)) < rng.random())
+    fills, groups = np.empty_like(whole.blocks), np.empty_like(whole.groups)
+    count_fills(routes, whole.blocks, as_mask(flags), fills, groups)
+    shares = flags.reshape(-1, BLOCK).mean(axis=1)
+    assert (fills == shares[routes.blocks.names] * (whole.blocks > 0)).all()
+    homes = scanner.blocks.cells[: len(shares)] // routes.group_cells
+    assert (groups == np.bincount(homes, shares, len(groups))).all()

@@ -1,56 +1,65 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsh.kernels.jit import kernel
-from alsh.kernels.search.routing import (
-    BUCKETS,
-    CLOSED,
-    extremes,
-    gather_bases,
-    rate_run,
-    select,
-    total_rating,
-)
-
-seeds = st.integers(0, 2**32)
+from alsh.index.model.projection import projection_columns
+from alsh.index.search.workspace import Needs, workspaces
+from alsh.kernels.search.routing import CLOSED, open_groups, rate_top, take
+from tests.kernels.naive import alone, assigned, seeds, spare
+from tests.kernels.search.cases import SIZE, built
 
 
-@kernel
-def run_select(values, count, floor):
-    order, scratch = np.empty(count + 1, np.int32), np.empty(2 * count + BUCKETS + 2, np.int32)
-    return order[: select(values, count, floor, order, scratch)]
+def started(rng, layout, admitted):
+    """A workspace after `rate_top`, for a query like the reference; and its product with each cell."""
+    work, routes = workspaces.meeting(Needs.of(layout, 10)), layout.routes
+    rounded = spare(rng.integers(-5000, 5000, SIZE), np.int16)
+    query = replace(work.query, rounded=rounded, length=2e4, spread=2e4, radius=3e4, unlikeness=0)
+    tops, products = (
+        projection_columns(one, np.arange(one.columns), SIZE) @ rounded[:SIZE]
+        for one in (routes.top, routes.centres)
+    )
+    work = replace(work, query=query)
+    alone(rate_top)(layout, admitted, spare(tops), work)
+    return work, products
 
 
-@kernel
-def rate(cells, terms, fills, start, products, length):
-    count = len(fills) - start
-    bases, priorities = np.empty(count, np.float32), np.empty(count, np.float32)
-    gather_bases(cells, start, len(fills), products, bases)
-    rate_run(terms, fills, start, len(fills), bases, extremes(bases, count)[0], length, priorities)
-    top = extremes(priorities, count)[0]
-    return priorities, top, total_rating(priorities, fills[start:], count, top)
+@given(st.integers(1, 40), seeds)
+def test_blocks_are_rated_and_then_taken_best_first_or_by_their_bounds(sixteens, seed):
+    rng, scanner, count = np.random.default_rng(seed), built().scanner, 16 * sixteens
+    routes, (slopes, pulls, biases, radii) = scanner.layout.routes, rng.random((4, count), "f4")
+    cells = rng.integers(scanner.blocks.count // 2, size=count, dtype=np.int32)
+    terms = {"slopes": slopes, "pulls": pulls, "biases": biases, "scales": radii, "radii": radii}
+    names = np.arange(count, dtype=np.int32)
+    level = replace(routes.blocks, count=count, names=names, cells=cells, bounded=True, **terms)
+    fills = rng.choice(np.float32([0, 0.5, 1]), count)
+    layout = replace(scanner.layout, routes=replace(routes, blocks=level))
+    work, products = started(rng, layout, replace(scanner.admitted(), blocks=fills))
+    bases, left = products[cells], np.flatnonzero(fills).tolist()
+    expected = (slopes * bases + pulls * bases.max()) / 2e4 + biases + np.log2(fills + 1e-30)
+    priorities, bounds = work.blocks.priorities[:count].copy(), work.blocks.bounds[:count]
+    np.testing.assert_allclose(priorities, np.where(fills > 0, expected, CLOSED), 1e-4, 1e-4)
+    np.testing.assert_allclose(bounds[left], (bases + 3e4 * radii)[left], atol=0.1)
+    left.sort(key=lambda place: -priorities[place])
+    for wanted, bar in (3, np.inf), (1, bounds[left[-1]]), (count, np.inf):
+        above = [place for place in left[wanted:] if bounds[place] > bar]
+        taken = work.visits[: alone(take)(work.blocks, wanted, bar, work.visits)].tolist()
+        assert taken[:wanted] == left[:wanted] and sorted(taken[wanted:]) == sorted(above)
+        left, own = [place for place in left if place not in taken], assigned(work.blocks)
+        assert own.open == len(left) and own.bound == bounds[left].max(initial=CLOSED)
+        odds = np.exp2(priorities.astype(float) - own.reference)
+        np.testing.assert_allclose(own.left / own.total, odds[left].sum() / odds.sum(), 0.1, 1e-4)
 
 
-@given(st.integers(0, 100), st.sampled_from([-np.inf, -1.0, 0.0, 9.0]), st.booleans(), seeds)
-def test_select_keeps_what_reaches_the_floor_nearly_in_order(count, floor, tied, seed):
-    values = np.random.default_rng(seed).standard_normal(count + 16, np.float32) * (not tied)
-    order = run_select(values, count, floor)
-    assert sorted(order) == list(np.flatnonzero(values[:count] >= floor))
-    if len(order):
-        rises = values[order] - np.minimum.accumulate(values[order])
-        assert rises.max() <= np.ptp(values[order]) / (BUCKETS - 1)
-
-
-@given(st.integers(1, 5), seeds)
-def test_rate_blocks(sixteens, seed):
-    rng, count = np.random.default_rng(seed), 16 * sixteens
-    cells, terms = rng.integers(9, size=16 + count, dtype="i4"), rng.random((3, 16 + count), "f4")
-    fills = rng.choice(np.float32([0, 0.5, 1]), 16 + count)
-    fills[16], products = 1, rng.standard_normal(9, np.float32)
-    priorities, top, level = rate(cells, terms, fills, 16, products, 0.5)
-    bases, fills = products[cells[16:]] / 0.5, fills[16:]
-    expected = terms[0, 16:] * bases + terms[1, 16:] * bases.max() + terms[2, 16:]
-    np.testing.assert_allclose(priorities, np.where(fills > 0, expected, CLOSED), 1e-5, 1e-5)
-    assert top == priorities.max()
-    assert -1e-4 <= level - np.log2(fills @ np.exp2(expected)) <= 0.09
+@given(st.integers(1, 12), seeds)
+def test_whole_groups_are_opened_until_they_have_the_blocks_wanted(wanted, seed):
+    scanner = built(walks=True).scanner
+    work, products = started(np.random.default_rng(seed), scanner.layout, scanner.admitted())
+    alone(open_groups)(scanner.layout, scanner.admitted(), wanted, work)
+    own, cells = assigned(work.blocks), scanner.blocks.cells[: scanner.blocks.count]
+    places = np.flatnonzero(work.blocks.priorities[: own.count] > CLOSED)
+    names, groups = work.blocks.names[places], cells // scanner.layout.routes.group_cells
+    assert sorted(names) == np.flatnonzero(np.isin(groups, groups[names])).tolist()
+    assert own.open == len(names) >= min(wanted, len(cells))
+    np.testing.assert_allclose(work.blocks.bases[places], products[cells[names]], atol=0.05)
