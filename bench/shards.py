@@ -22,8 +22,7 @@ from distributed import Client, LocalCluster
 import alsh
 from alsh.dask import ShardedIndex
 from alsh.dask.cluster import LOOPBACK
-from alsh.evaluation import Truth, best_time, latencies, timed
-from alsh.index.sharding import NO_FILTER
+from alsh.evaluation import Truth, latencies, timed
 from alsh.synthetic import synthetic_workload
 from bench import harness, sets
 from bench.scaling import RECALL, WIDTH, peak_bytes
@@ -44,8 +43,7 @@ def two_workers(builds=True):
 
 
 def warm_up(_worker):
-    workload = synthetic_workload(5000, 8, queries=64, sample=100)
-    alsh.Index.build(workload.items).search(workload.queries)
+    alsh.Index.build(synthetic_workload(5000, 8, queries=1, sample=0).items)
 
 
 def with_cpu(client, call):
@@ -68,9 +66,9 @@ def recall_rows(client, workload, counts):
     queries = truth.queries
     single = alsh.Index.build(items, queries=workload.sample, metric=metric, threads=1)
     exact = single.search(queries[:500], recall=1.0)
-    seconds = best_time(lambda: single.search(queries, threads=1), clock=time.process_time)
+    seconds = min(harness.cpu_timed(single.search, queries, threads=1)[1] for _ in range(3))
     recalls = [f"{truth.recall(single.search(queries, k)[1]):.3f}" for k in (1, 10, 100)]
-    yield [workload.name, "`Index`", "", *recalls, "", f"{seconds / len(queries) * 1e6:.0f}", ""]
+    yield [workload.name, "`Index`", "", *recalls, "", f"{seconds / len(queries) * 1e6:.0f}"]
     orders = {
         "mixed": np.random.default_rng(0).permutation(len(items)),
         "sorted": sorted_rows(items),
@@ -86,26 +84,19 @@ def recall_rows(client, workload, counts):
 
 
 def measured(client, index, truth):
-    """Recalls, the level asked of the shards, and the cost at that level and at the caller's."""
+    """Recalls, what the shards are asked for, and the cost of a query."""
     recalls = [f"{truth.recall(index.search(truth.queries, k)[1]):.3f}" for k in (1, 10, 100)]
-    level, queries = index._level(10, RECALL, False), truth.workload.queries[:QUERIES]
-
-    def cost(level):
-        def search():
-            return index._shards.best(queries, 10, NO_FILTER, level, 1)
-
-        return f"{min(with_cpu(client, search)[1] for _ in range(3)) / len(queries) * 1e6:.0f}"
-
-    return [*recalls, level, cost(level), cost(RECALL)]
+    queries = truth.workload.queries[:QUERIES]
+    cost = min(with_cpu(client, lambda: index.search(queries))[1] for _ in range(3))
+    return [*recalls, f"{index._level(10, RECALL):.3f}", f"{cost / len(queries) * 1e6:.0f}"]
 
 
 def recall(options):
     header = ["Set", "Shards", "Same at 1.0", "Recall@1", "@10", "@100", "Asked of a shard"]
-    print(harness.table([*header, "CPU µs a query", "If asked for 0.95"], []))
     with two_workers() as client:
-        for name in options.sets:
-            for row in recall_rows(client, sets.load(name, options.data), options.shards):
-                print(harness.table(row, []).splitlines()[0], flush=True)
+        workloads = map(sets.load, options.sets)
+        rows = (row for one in workloads for row in recall_rows(client, one, options.shards))
+        harness.show(f"Shards, asked for {RECALL}", [*header, "CPU µs a query"], rows)
 
 
 def write_items(folder, count):
@@ -151,16 +142,16 @@ def build(options):
             rows.append(harness.apart(build_row, source, options.folder))
     header = ["Items", "Client before, MB", "Client's peak, MB", "A worker's peak, MB"]
     header += ["Saved bytes an item", "Build, CPU s a shard", "Query, CPU µs a shard", "Recall"]
-    print(harness.table(header, rows))
+    harness.show("Building shards", header, rows)
 
 
 def serve(options):
     queries, _ = synthetic_queries()
     with two_workers(builds=False) as client:
-        index, loading = timed(lambda: ShardedIndex.load(options.folder))
+        index, loading = harness.timed(ShardedIndex.load, options.folder)
         index.search(queries[:100])
-        expected, seconds = timed(lambda: index.search(queries))
-        seconds = min(seconds, best_time(lambda: index.search(queries), 2))
+        expected, seconds = harness.timed(index.search, queries)
+        seconds = min(seconds, harness.best_time(lambda: index.search(queries), 2))
         rows = [
             [f"Loading {len(index):,} items", f"{loading:.1f} s"],
             [f"Queries a second, {len(queries):,} a call", f"{len(queries) / seconds:,.0f}"],
@@ -171,12 +162,12 @@ def serve(options):
             rows.append(["One query to 64 tiny shards", f"{np.median(waits) * 1e3:.0f} ms"])
         before = client.run(os.getpid)
         threading.Timer(seconds / 3, os.kill, (min(before.values()), signal.SIGKILL)).start()
-        results, recovery = timed(lambda: index.search(queries))
+        results, recovery = harness.timed(index.search, queries)
         if before.keys() <= client.nthreads().keys():
             raise SystemExit("the search ended before the worker was lost")
         outcome = "the same answers" if same(results, expected) else "OTHER ANSWERS"
         rows.append(["The call with a worker killed", f"{recovery:.1f} s, {outcome}"])
-    print(harness.table(["Measure", "Value"], rows))
+    harness.show("Serving shards", ["Measure", "Value"], rows)
 
 
 def arguments(parser):

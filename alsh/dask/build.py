@@ -7,18 +7,25 @@ from operator import getitem
 import numpy as np
 from distributed import Future
 
-from alsh.dask.calibration import MAX_VALIDATION, Calibration
+from alsh.dask.calibration import MergedRecall, distinct_rows
 from alsh.dask.cluster import Cluster
 from alsh.dask.search import Shards
 from alsh.dask.shard import Shard
 from alsh.dask.sources import Outline, Piece, Source
-from alsh.index.sharding import HeldOut, Index, build_shard, split_sample
-from alsh.support.checks import Array
+from alsh.index.sharding import (
+    MAX_REFERENCE,
+    STORES,
+    Index,
+    as_code_options,
+    build_shard,
+    shuffled_sample,
+    split_sample,
+)
+from alsh.support.arrays import Ids, Rows, Vectors
 from alsh.support.frames import Names, in_order
 
 _SAMPLE = 100_000  # items to fit on
 _HELD_SHARE = 0.25  # of the queries; each shard holds out half of the rest for itself
-_MAX_FITTED = 10_000  # queries sent to the fit, which is more than it keeps
 _SHARD_VALUES = 1 << 30  # by default at most: 4 GiB of float32
 _IDS_AT_ONCE = 1 << 25  # when looking for repeats
 
@@ -27,10 +34,11 @@ _IDS_AT_ONCE = 1 << 25  # when looking for repeats
 class Options:
     """The arguments of `Index.build`, checked."""
 
-    queries: Array | None
+    queries: Vectors | None
     metric: str
     bits: int | None
     store: str
+    certified: bool
     seed: int
     threads: int | None
 
@@ -40,7 +48,7 @@ class Built:
     """`kept` holds the samples and the fit, so that rebuilding one shard need not read them all."""
 
     shards: Shards
-    calibration: Calibration
+    calibration: MergedRecall | None
     dimensions: int
     columns: Names
     kept: list[Future]
@@ -70,6 +78,7 @@ def build_shards(
     ]
     outlines = cluster.gather([cluster.submit(getitem, survey, 0) for survey in surveys])
     dimensions = _common_dimensions(outlines, options.queries)
+    as_code_options(options.bits, options.certified, STORES[options.store], dimensions)
     columns = outlines[0].columns
     if (queries := options.queries) is not None:
         queries = in_order(queries, query_columns, columns, "queries")
@@ -78,11 +87,11 @@ def build_shards(
     counts = np.diff(firsts[edges])
     threads = options.threads or cluster.threads_each(len(counts))
 
-    fitted, held = _split(queries, options.seed)
+    fitted, held = (queries, None) if options.certified else _split(queries, options.seed)
     size = min(int(counts.max()), _SAMPLE)
     sample = cluster.submit(_pool, surveys, firsts, size, options.seed)
     model = cluster.submit(_fit, sample, replace(options, queries=fitted, threads=threads))
-    validation = cluster.submit(_validation, sample, held)
+    reference = cluster.submit(_reference, sample, held, options.certified)
     del sample
     cluster.gather(cluster.submit(_describe, model))  # so that no input waits in memory for it
 
@@ -90,29 +99,27 @@ def build_shards(
     for (start, stop), place in zip(pairwise(edges), cluster.spread(len(counts)), strict=True):
         pieces = [source(cluster, place) for source in sources[start:stop]]
         joined = cluster.submit(_join, pieces, outlines[start:stop], firsts[start], **place)
-        futures.append(cluster.submit(_index, model, joined, validation, threads, **place))
+        futures.append(cluster.submit(_index, model, joined, reference, threads, **place))
         del pieces, joined
-    shards = Shards(cluster, futures, counts, options.metric)
-    least, greatest, bits = np.array(cluster.gather(shards.each(_describe))).T
+    shards = Shards(cluster, futures, counts, options.metric, options.certified)
+    least, greatest = np.array(cluster.gather(shards.each(_describe))).T
     if (np.sort(least)[1:] <= np.sort(greatest)[:-1]).any():
         _require_distinct(shards)
-    exact = not bits.any()
-    calibration = (
-        Calibration.exact()
-        if exact
-        else Calibration.measure(shards, validation, held is None, threads)
-    )
+    calibration = None
+    if not options.certified:  # whose shards each prove their own recall, and so the whole's
+        distinct = cluster.submit(_distinct_queries, reference)
+        calibration = MergedRecall.measure(shards, distinct, held is None, threads)
     return Built(shards, calibration, dimensions, columns, [*surveys, model])
 
 
-def _survey(piece: Piece, pieces: int, seed: list[int]) -> tuple[Outline, Array, Array]:
+def _survey(piece: Piece, pieces: int, seed: list[int]) -> tuple[Outline, Vectors, Ids]:
     """The outline, and random vectors with their ids or else their row numbers."""
     count = len(piece.vectors)
     rows = np.random.default_rng(seed).choice(count, min(-(-_SAMPLE // pieces), count), False)
     return piece.outline(), piece.vectors[rows], rows if piece.ids is None else piece.ids[rows]
 
 
-def _common_dimensions(outlines: list[Outline], queries: Array | None) -> int:
+def _common_dimensions(outlines: list[Outline], queries: Vectors | None) -> int:
     first = outlines[0]
     for other in outlines:
         if other.dimensions != first.dimensions:
@@ -138,7 +145,7 @@ def _common_dimensions(outlines: list[Outline], queries: Array | None) -> int:
     return first.dimensions
 
 
-def _shard_edges(firsts: Array, count: int) -> Array:
+def _shard_edges(firsts: Rows, count: int) -> Rows:
     """The pieces at which at most `count` shards of like size start and end. None is empty."""
     if count >= len(firsts) - 1:
         edges = np.arange(len(firsts))
@@ -148,18 +155,14 @@ def _shard_edges(firsts: Array, count: int) -> Array:
     return edges[np.unique(firsts[edges], return_index=True)[1]]
 
 
-def _split(queries: Array | None, seed: int) -> tuple[Array | None, Array | None]:
-    """Queries for the shards, and a quarter that is held out to calibrate the whole."""
+def _split(queries: Vectors | None, seed: int) -> tuple[Vectors | None, Vectors | None]:
+    """Distinct queries for the shards, and a quarter that is held out to calibrate the whole."""
     if queries is None:
         return None, None
-    order = np.random.default_rng(seed).permutation(len(queries))
-    fitted, held = split_sample(order, _HELD_SHARE, MAX_VALIDATION)
-    return queries[fitted[:_MAX_FITTED]], queries[held]
+    return split_sample(shuffled_sample(queries, seed), _HELD_SHARE, MAX_REFERENCE)
 
 
-def _pool(
-    surveys: list[tuple[Outline, Array, Array]], firsts: Array, size: int, seed: int
-) -> Piece:
+def _pool(surveys: list[tuple[Outline, Vectors, Ids]], firsts: Rows, size: int, seed: int) -> Piece:
     """Sampled items in random order. Those that stand for more of the items tend to come first."""
     vectors = np.concatenate([some for _, some, _ in surveys])
     ids, weights = [], []
@@ -175,12 +178,15 @@ def _fit(sample: Piece, options: Options) -> Shard:
     return Shard(Index.build(sample.vectors, **vars(options)))
 
 
-def _validation(sample: Piece, held: Array | None) -> HeldOut:
-    if held is not None:
-        return HeldOut.foreign(held)
-    return HeldOut(
-        sample.vectors[:MAX_VALIDATION].copy(), np.array(sample.ids)[:MAX_VALIDATION, None]
-    )
+def _reference(sample: Piece, held: Vectors | None, certified: bool) -> Piece:
+    """The `held` queries, or else items that stand in for them, with their ids."""
+    count = MAX_REFERENCE if held is None and not certified else 0
+    vectors = sample.vectors[:count].copy() if held is None else held
+    return Piece("queries", vectors, np.array(sample.ids)[:count])
+
+
+def _distinct_queries(reference: Piece) -> Vectors:
+    return distinct_rows([reference.vectors])
 
 
 def _join(pieces: list[Piece], outlines: list[Outline], first: int) -> Piece:
@@ -197,15 +203,16 @@ def _join(pieces: list[Piece], outlines: list[Outline], first: int) -> Piece:
     return Piece(pieces[0].name, vectors, ids)
 
 
-def _index(model: Shard, piece: Piece, held: HeldOut, threads: int) -> Shard:
+def _index(model: Shard, piece: Piece, reference: Piece, threads: int) -> Shard:
+    ids, held_out = np.asarray(piece.ids), np.asarray(reference.ids)
     try:
-        return Shard(build_shard(model.index, piece.vectors, np.asarray(piece.ids), held, threads))
+        return Shard(build_shard(model.index, piece.vectors, ids, held_out, threads))
     except ValueError as error:
         raise ValueError(f"in the shard that starts with {piece.name}, {error}") from None
 
 
-def _describe(shard: Shard) -> tuple[int, int, int]:
-    return shard.least, shard.greatest, shard.index.bits
+def _describe(shard: Shard) -> tuple[int, int]:
+    return shard.least, shard.greatest
 
 
 def _require_distinct(shards: Shards) -> None:
@@ -216,12 +223,12 @@ def _require_distinct(shards: Shards) -> None:
         shards.cluster.gather(shards.cluster.submit(_refuse_repeats, some))
 
 
-def _ids_in_class(shard: Shard, remainder: int, classes: int) -> Array:
+def _ids_in_class(shard: Shard, remainder: int, classes: int) -> Ids:
     ids = shard.index.ids
     return ids[ids % (2**31 - 1) % classes == remainder]  # the prime breaks up strides
 
 
-def _refuse_repeats(parts: list[Array]) -> None:
+def _refuse_repeats(parts: list[Ids]) -> None:
     ids = np.sort(np.concatenate(parts))
     for repeated in ids[1:][ids[1:] == ids[:-1]]:
         raise ValueError(f"the id {repeated} is in more than one shard; expected distinct ids")

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from dataclasses import replace
 from typing import Any, Self
 
 import dask.array
@@ -10,18 +11,23 @@ from distributed import Client, Future
 
 from alsh.dask import folder, sources
 from alsh.dask.build import Options, build_shards, usual_shards
+from alsh.dask.calibration import MergedRecall
 from alsh.dask.cluster import Cluster
 from alsh.dask.search import Shards
 from alsh.dask.serving import Serving
 from alsh.dask.shard import Shard
 from alsh.index.sharding import (
-    MAX_BITS,
     MAX_K,
     MAX_SEED,
+    STORES,
+    Answers,
     Filters,
     IdFilter,
+    Listed,
+    as_code_options,
     as_id_filter,
     as_range_search,
+    as_rows,
     as_sample,
     as_search,
     filters_of,
@@ -33,9 +39,9 @@ from alsh.index.sharding import (
     require_range_fits,
     warn_unmeasured,
 )
+from alsh.support.arrays import Flags, Ids, Rows, Vectors
 from alsh.support.atomic import FilePath
 from alsh.support.checks import (
-    Array,
     as_choice,
     as_flag,
     as_fraction,
@@ -45,6 +51,8 @@ from alsh.support.checks import (
 )
 from alsh.support.sealed import Sealed
 from alsh.support.threads import thread_count
+
+_SAVE_ATTEMPTS = 4  # each but the first follows another save that ended meanwhile
 
 
 class ShardedIndex(Sealed):
@@ -57,7 +65,7 @@ class ShardedIndex(Sealed):
     _manifest: folder.Manifest
     _open: Shards | None
     _kept: list[Future]
-    _last_ids: Array  # the largest of each shard
+    _last_ids: Ids  # the largest of each shard
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         raise TypeError("make one with ShardedIndex.build(items) or ShardedIndex.load(path)")
@@ -80,6 +88,7 @@ class ShardedIndex(Sealed):
         metric: str = "ip",
         bits: int | None = None,
         store: str = "float32",
+        certified: bool = False,
         seed: int = 0,
         threads: int | None = None,
         shards: int | None = None,
@@ -102,11 +111,16 @@ class ShardedIndex(Sealed):
                 "scores"
             )
         queries, query_columns = (None, None) if queries is None else as_named(queries, "queries")
+        store = as_choice(store, "store", folder.STORES)
+        bits, certified = as_code_options(
+            bits, certified, STORES[store], 1
+        )  # the width comes later
         options = Options(
             None if queries is None else as_sample(queries, None),
             as_metric(metric),
-            None if bits is None else as_integer(bits, "bits", most=MAX_BITS),
-            as_choice(store, "store", folder.STORES),
+            bits,
+            store,
+            certified,
             as_integer(seed, "seed", least=0, most=MAX_SEED),
             None if threads is None else thread_count(threads),
         )
@@ -130,6 +144,7 @@ class ShardedIndex(Sealed):
                 tag,
                 options.metric,
                 store,
+                certified,
                 built.dimensions,
                 counts,
                 built.calibration,
@@ -146,22 +161,22 @@ class ShardedIndex(Sealed):
         allow: Any = None,
         exclude: Any = None,
         threads: int | None = None,
-    ) -> tuple[Array, Array]:
+    ) -> Answers:
         """The scores and ids of each query's best k over all shards, as `Index.search` gives them.
 
         If a worker is lost meanwhile, this waits until Dask has restored its shards, or raises.
         """
         shape = len(self), self.dimensions
-        queries, single, k, recall, filters = as_search(
+        queries, k, recall, filters = as_search(
             queries, shape, self._manifest.columns, k, recall, allow, exclude
         )
+        if single := queries.ndim == 1:  # whose values are still to be checked
+            queries = as_rows(queries, "queries", self.dimensions, None)
         refuse_positions(exclude, len(self), int(self._last_ids.max()) + 1, self._holds)
         scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-        cautious, threads = self._level(k, recall, True), self._threads(threads)
+        level, threads = self._level(k, recall), self._threads(threads)
         for some, only in filters:
-            level = self._level(k, recall, only.restricts)
-            found = self._shards.best(queries[some], k, only, level, threads, cautious)
-            scores[some], ids[some] = found
+            scores[some], ids[some] = self._shards.best(queries[some], k, only, level, threads)
         return (scores[0], ids[0]) if single else (scores, ids)
 
     def search_within(
@@ -173,18 +188,18 @@ class ShardedIndex(Sealed):
         allow: Any = None,
         exclude: Any = None,
         threads: int | None = None,
-    ) -> tuple[Array, Array, Array]:
+    ) -> Listed:
         """The offsets, scores and ids of the items within `threshold`, as in `Index`."""
         shape = len(self), self.dimensions
         queries, threshold, recall, filters = as_range_search(
             queries, shape, self._manifest.columns, threshold, recall, allow, exclude
         )
         refuse_positions(exclude, len(self), int(self._last_ids.max()) + 1, self._holds)
-        level, threads = self._level(MAX_K, recall, True), self._threads(threads)
+        level, threads = self._level(MAX_K, recall), self._threads(threads)
         bound = f"threshold {threshold}"
 
-        def search(rows: Array, filters: Filters) -> tuple[Array, Array, Array]:
-            found: list[tuple[Array, ...]] = []
+        def search(rows: Vectors, filters: Filters) -> Listed:
+            found: list[Listed] = []
             total = 0
             for some, only in filters:
                 parts = self._shards.within(rows[some], threshold, only, level, threads)
@@ -193,7 +208,7 @@ class ShardedIndex(Sealed):
                     found.append((some[numbers], scores, ids))
             return merged_lists(found, self.metric, len(rows))
 
-        def counts(some: Array) -> Array:
+        def counts(some: Rows) -> Rows:
             return np.diff(search(queries[some], filters_of(filters, some))[0])
 
         foresee_range(counts, len(queries), len(self), bound)
@@ -204,11 +219,16 @@ class ShardedIndex(Sealed):
         return as_id_filter(ids, len(self))
 
     def expected_recall(self, k: int = 10, *, recall: float = 0.95) -> float:
-        """The recall of the merged answers to held-out queries, with no filter."""
+        """The recall of the merged answers to held-out queries, with no filter.
+
+        For certified shards it is the `recall` that is proven.
+        """
         k, recall = as_integer(k, "k", most=MAX_K), as_fraction(recall, "recall")
-        if self._manifest.calibration.of_items and recall < 1:
-            warn_unmeasured("the index had no sample; it holds for queries like the items")
-        return self._manifest.calibration.expected(k, self._level(k, recall, False))
+        if (measured := self._manifest.calibration) is None:
+            return recall
+        if measured.of_items and recall < 1:
+            warn_unmeasured()
+        return measured.expected(k, measured.level(k, recall))
 
     def measure_recall(
         self,
@@ -229,12 +249,14 @@ class ShardedIndex(Sealed):
         )
         return measured_recall(self.metric, found, exact)
 
-    def _holds(self, ids: Array) -> Array:
+    def _holds(self, ids: Ids) -> Flags:
         shards = self._shards
         return np.any(shards.cluster.gather(shards.each(_held, shards.cluster.share(ids))), axis=0)
 
-    def _level(self, k: int, recall: float, filtered: bool) -> float:
-        return self._manifest.calibration.level(k, recall, filtered)
+    def _level(self, k: int, recall: float) -> float:
+        """The recall to ask of each shard."""
+        measured = self._manifest.calibration
+        return measured.level(k, recall) if measured else recall
 
     def _threads(self, threads: int | None) -> int:
         if threads is None:
@@ -245,16 +267,25 @@ class ShardedIndex(Sealed):
         """Write a folder that all workers share. If that fails, its old index still loads.
 
         The old index's files are deleted, unless it is loaded somewhere. A later save then does so.
+        Of saves at the same time, the last to end stays.
         """
         shards, manifest, path = self._shards, self._manifest, os.path.abspath(os.fsdecode(path))
-        cluster = shards.cluster
-        places = enumerate(zip(shards.futures, cluster.beside(shards.futures), strict=True))
-        saves = [
-            cluster.submit(folder.save_shard, shard, path, manifest.name(number), **place)
-            for number, (shard, place) in places
-        ]
-        cluster.gather(saves)
-        cluster.gather(cluster.submit(folder.save_manifest, path, manifest))
+        cluster, missing = shards.cluster, list(range(self.shards))
+        for _ in range(_SAVE_ATTEMPTS):
+            futures, places = shards.futures, cluster.beside(shards.futures)
+            saves = [
+                cluster.submit(folder.save_shard, futures[n], path, manifest.name(n), **places[n])
+                for n in missing
+            ]
+            cluster.gather(saves)
+            if not (
+                missing := cluster.gather(cluster.submit(folder.save_manifest, path, manifest))
+            ):
+                return
+        raise FileNotFoundError(
+            f"a worker cannot see {manifest.name(missing[0])}, which another saved in {path}; "
+            "expected a folder that all workers share, and that no other save keeps replacing"
+        )
 
     @classmethod
     def load(cls, path: FilePath, *, mmap: bool = False, client: Client | None = None) -> Self:
@@ -271,7 +302,11 @@ class ShardedIndex(Sealed):
                 cluster.submit(folder.load_shard, path, manifest, number, mmap, **place)
                 for number, place in enumerate(cluster.spread(len(manifest.counts)))
             ]
-            shards = Shards(cluster, futures, manifest.counts, manifest.metric)
+            shards = Shards(cluster, futures, manifest.counts, manifest.metric, manifest.certified)
+            if not (manifest.calibration or manifest.certified):
+                # Its shards have migrated. Under a new tag, the next save writes them anew.
+                tag, measured = secrets.randbelow(folder.TAGS), MergedRecall.of_saved(shards)
+                manifest = replace(manifest, tag=tag, calibration=measured)
             return cls._around(manifest, shards, [])
 
     def close(self) -> None:
@@ -319,6 +354,11 @@ class ShardedIndex(Sealed):
         """How vectors are kept: "float32", "float16" or "int8"."""
         return self._manifest.store
 
+    @property
+    def certified(self) -> bool:
+        """Whether its recall is proven."""
+        return self._manifest.certified
+
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a ShardedIndex lives on its cluster and cannot be pickled; use save")
 
@@ -329,7 +369,7 @@ class ShardedIndex(Sealed):
         )
 
 
-def _held(shard: Shard, ids: Array) -> Array:
+def _held(shard: Shard, ids: Ids) -> Flags:
     return held_ids(shard.index, ids)
 
 

@@ -13,8 +13,8 @@ from distributed import Future
 
 from alsh.dask.cluster import Cluster
 from alsh.dask.shard import Batch, Shard
-from alsh.index.sharding import NO_FILTER, Answers, Filter, IdFilter, merged
-from alsh.support.checks import Array
+from alsh.index.sharding import NO_FILTER, Answers, Filter, IdFilter, Listed, merged
+from alsh.support.arrays import Ids, Rows, Scores, Vectors
 
 _MAX_QUERIES, _MAX_RESULTS = 4096, 1 << 20  # in a batch
 _IN_FLIGHT = 2  # batches, so that workers search one while another travels
@@ -27,8 +27,9 @@ class Shards:
 
     cluster: Cluster
     futures: list[Future]
-    counts: Array
+    counts: Rows
     metric: str
+    certified: bool
 
     def each(self, task: Callable[..., Any], *arguments: Any) -> list[Future]:
         """`task(shard, *arguments)` where each shard is."""
@@ -36,26 +37,20 @@ class Shards:
         return [self.cluster.submit(task, shard, *arguments, **place) for shard, place in places]
 
     def depth(self, k: int) -> int:
-        """How many to ask each shard for at first: its share of the best k, and four deviations."""
+        """How many to ask each shard for at first: its share of the best k, and four deviations.
+
+        A miss among those few can hide that a shard has more, so certified ones are asked for k.
+        """
         share = k * self.counts.max() / self.counts.sum()
         depth = max(int(share + 4 * np.sqrt(share)) + 1, _LEAST_DEPTH)
-        return depth if 2 * depth <= k else k
+        return depth if 2 * depth <= k and not self.certified else k
 
-    def best(
-        self,
-        queries: Array,
-        k: int,
-        only: Filter,
-        recall: float,
-        threads: int,
-        otherwise: float | None = None,
-    ) -> Answers:
-        """The best k of the answers that the shards give when each is asked for `recall`, or
-        for `otherwise` by a query that is unlike the validation queries."""
+    def best(self, queries: Vectors, k: int, only: Filter, recall: float, threads: int) -> Answers:
+        """The best k of the answers that the shards give when each is asked for `recall`."""
         scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         size = int(np.clip(_MAX_RESULTS // k, 1, _MAX_QUERIES))
         shared = self._shared(only)
-        batches = _batches(queries, only, size, recall, threads, otherwise)
+        batches = _batches(queries, only, size, recall, threads)
         for start, parts in self._in_turn(batches, lambda batch: self._best(batch, shared, k)):
             span = slice(start, start + size)
             scores[span], ids[span] = merged(parts, self.metric, k)
@@ -76,15 +71,15 @@ class Shards:
         return cluster.narrowed(merged, parts, self.metric, k)
 
     def within(
-        self, queries: Array, threshold: float, only: Filter, recall: float, threads: int
-    ) -> Iterator[tuple[Array, ...]]:
+        self, queries: Vectors, threshold: float, only: Filter, recall: float, threads: int
+    ) -> Iterator[Listed]:
         """Parts that list the query, score and id of all that is found within `threshold`."""
         shared = self._shared(only)
         answered = self._in_turn(
             _batches(queries, only, _MAX_QUERIES, recall, threads),
             lambda batch: self.each(Shard.search_within, batch, shared, threshold),
         )
-        return ((start + rows, *rest) for start, parts in answered for rows, *rest in parts)
+        return ((start + one[0], *one[1:]) for start, parts in answered for one in parts)
 
     def _shared(self, only: Filter) -> Future | Filter:
         shared = Filter(_ascending(only.allow), _ascending(only.exclude))
@@ -101,29 +96,21 @@ class Shards:
         yield from map(self.cluster.gather, running)
 
 
-def _ascending(ids: Array | IdFilter | None) -> Array | None:
+def _ascending(ids: Ids | IdFilter | None) -> Ids | None:
     if isinstance(ids, IdFilter):
         return ids.ids
     return None if ids is None else np.sort(ids)
 
 
-def _thresholds(parts: list[Answers], metric: str, k: int) -> Array:
+def _thresholds(parts: list[Answers], metric: str, k: int) -> Scores:
     return merged(parts, metric, k)[0][:, -1].copy()
 
 
 def _batches(
-    queries: Array,
-    only: Filter,
-    size: int,
-    recall: float,
-    threads: int,
-    otherwise: float | None = None,
+    queries: Vectors, only: Filter, size: int, recall: float, threads: int
 ) -> Iterator[tuple[int, Batch]]:
     """Each batch with its first query's number. No queries make one empty batch."""
     each = Filter(pairs=only.pairs)
     for start in range(0, max(len(queries), 1), size):
         some = queries[start : start + size]
-        yield (
-            start,
-            Batch(some, each.for_queries(start + np.arange(len(some))), recall, threads, otherwise),
-        )
+        yield start, Batch(some, each.for_queries(start + np.arange(len(some))), recall, threads)

@@ -8,12 +8,15 @@ import asyncio
 import os
 import sys
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from distributed import Scheduler, SchedulerPlugin, WorkerPlugin
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import msvcrt
+else:
     import fcntl
 
 
@@ -60,6 +63,18 @@ class Lease(SchedulerPlugin):
             await self._scheduler.unregister_worker_plugin(None, self._plugin)
         with suppress(ValueError):  # a restart may also forget the task
             self._scheduler.remove_plugin(self.name)
+
+
+@contextmanager
+def locked(path: str) -> Iterator[None]:
+    """Wait until no one else is in such a block. Where files cannot be locked, none is deleted."""
+    with open(path, "ab") as file:
+        if sys.platform == "win32":
+            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+        else:
+            with suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def is_served(path: str) -> bool:

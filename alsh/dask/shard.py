@@ -9,12 +9,14 @@ from alsh.index.sharding import (
     Answers,
     Filter,
     Index,
+    Listed,
     higher_is_better,
     merged,
     search_shard,
     search_shard_within,
 )
-from alsh.support.checks import Array, readonly
+from alsh.support.arrays import Ids, Rows, Scores, Vectors
+from alsh.support.checks import readonly
 
 
 @dataclass(frozen=True)
@@ -22,18 +24,17 @@ class Batch:
     """Checked queries, the part of the filter that differs among them, and what each shard is
     asked. The part that all share travels to the workers only once."""
 
-    queries: Array
+    queries: Vectors
     each: Filter
     recall: float
     threads: int
-    otherwise: float | None = None  # the recall for a query that calibration does not cover
 
     @property
-    def rows(self) -> Array:
-        """The queries, read-only again after their journey, so that no kernel is compiled anew."""
+    def rows(self) -> Vectors:
+        """The queries, contiguous and aligned again after their journey."""
         return readonly(self.queries)
 
-    def only(self, rows: Array) -> Self:
+    def only(self, rows: Rows) -> Self:
         return replace(self, queries=self.queries[rows], each=self.each.for_queries(rows))
 
 
@@ -53,7 +54,7 @@ class Shard:
     def __reduce__(self) -> tuple[Any, ...]:
         return (_mapped, (self._path,)) if self._path else (Shard, (self.index,))
 
-    def _own(self, ids: Any) -> Array | None:
+    def _own(self, ids: Any) -> Ids | None:
         if ids is None:
             return None
         return ids[np.searchsorted(ids, self.least) : np.searchsorted(ids, self.greatest, "right")]
@@ -65,12 +66,10 @@ class Shard:
     def search(self, batch: Batch, shared: Filter, k: int) -> Answers:
         """The best k, in fewer columns if the shard has fewer items."""
         k, only = min(k, len(self.index)), self._filter(batch, shared)
-        return search_shard(
-            self.index, batch.rows, k, only, batch.recall, batch.threads, batch.otherwise
-        )
+        return search_shard(self.index, batch.rows, k, only, batch.recall, batch.threads)
 
     def deepen(
-        self, batch: Batch, shared: Filter, k: int, own: Answers, thresholds: Array
+        self, batch: Batch, shared: Filter, k: int, own: Answers, thresholds: Scores
     ) -> Answers:
         """This shard's `own` answers, with k for each query where even the last of them reaches
         the k-th score of all shards, its threshold. Elsewhere it has nothing more to offer."""
@@ -85,7 +84,7 @@ class Shard:
         scores[rows], ids[rows] = deeper
         return scores, ids
 
-    def search_within(self, batch: Batch, shared: Filter, threshold: float) -> tuple[Array, ...]:
+    def search_within(self, batch: Batch, shared: Filter, threshold: float) -> Listed:
         """Each result's query, score and id."""
         offsets, scores, ids = search_shard_within(
             self.index,

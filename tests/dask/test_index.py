@@ -1,8 +1,12 @@
+import dataclasses
 import os
 import pickle
+import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -15,13 +19,13 @@ from distributed import Client, LocalCluster
 from distributed.scheduler import NoWorkerError
 
 import alsh
-import alsh.index.answers
-from alsh.dask import ShardedIndex, build, cluster, search
-from alsh.dask.serving import is_served
+from alsh.dask import ShardedIndex, build, calibration, cluster, folder, search
+from alsh.dask.serving import is_served, locked
 from alsh.formats import read_vectors
 from alsh.index import limits
+from alsh.support.archive import load_archive
 from alsh.synthetic import synthetic_workload
-from tests.index.helpers import assert_same, gaussian, goodness, recall_of
+from tests.index.helpers import assert_same, gaussian, goodness, recall_of, topic
 from tests.support.processes import run_python
 
 WORKLOAD = synthetic_workload(24_000, 16, queries=500, sample=2000)
@@ -36,8 +40,8 @@ def lazy(array, rows=250):
     return da.from_array(array, chunks=(rows, -1)[: array.ndim])
 
 
-def write_files(folder, *parts):
-    paths = [folder / f"{number}.npy" for number in range(len(parts))]
+def write_files(place, *parts):
+    paths = [place / f"{number}.npy" for number in range(len(parts))]
     for path, part in zip(paths, parts, strict=True):
         np.save(path, part)
     return paths
@@ -69,8 +73,33 @@ def test_the_recall_is_delivered_and_foreseen(index, k, recall):
     assert delivered == pytest.approx(index.expected_recall(k, recall=recall), abs=0.04)
 
 
-def test_shards_of_mixed_items_are_asked_for_less(index):
-    assert index._level(10, 0.9, False) < 0.9
+def test_a_rare_topic_in_one_shard_gets_its_recall(client):
+    common, rare = topic(0, 20_000, 32), topic(1, 500, 32)
+    items, queries = np.vstack([common, rare[:300]]), rare[300:]
+    with ShardedIndex.build(lazy(items, 5000), metric="cosine", client=client) as index:
+        found = index.search(queries, recall=0.9)[1]
+    assert recall_of(found, goodness(items, queries, "cosine")) >= 0.885
+
+
+def test_copies_are_no_answers_and_repeated_queries_count_once(client):
+    items, queries = np.tile(gaussian(10_000, 24), (2, 1)), gaussian(600, 24, seed=1)
+    options = {"queries": np.tile(items[:800], (5, 1)), "metric": "cosine", "client": client}
+    with ShardedIndex.build(lazy(items, 10_000), **options) as index:
+        found, measured = index.search(queries, 1, recall=0.9)[1], index._manifest.calibration
+    assert recall_of(found, goodness(items, queries, "cosine")) >= 0.885
+    assert measured.recalls[0, 0] < 1  # which each query's copy would make it
+    assert measured.bounds[0].max() < 0.985  # the most that 200 queries can vouch for
+
+
+def test_certified_shards_keep_their_theorem_when_saved(client, tmp_path):
+    options = {"queries": SAMPLE, "certified": True, "client": client}
+    with ShardedIndex.build(lazy(ITEMS, 5000), **options) as built:
+        built.save(tmp_path)
+    with ShardedIndex.load(tmp_path, client=client) as index:
+        assert index.certified and index.expected_recall(recall=0.8) == 0.8
+        assert index._shards.futures[1].result().index.certified
+        assert recall_of(index.search(QUERIES, 100, recall=0.8)[1], goodness(ITEMS, QUERIES)) >= 0.8
+        assert dataclasses.replace(index._shards, counts=np.ones(9)).depth(100) == 100
 
 
 def test_queries_unlike_the_sample_get_their_recall(index):
@@ -195,8 +224,48 @@ def test_saving_replaces_the_index_whole_or_not_at_all(client, index, small, tmp
         assert_same(loaded.search(SMALL), small.search(SMALL))
     blocked.rmdir()
     index.save(tmp_path)
-    names = {"notes.txt", "manifest.alsh", index._manifest.name(0), blocked.name}
+    names = {"notes.txt", "manifest.alsh", "manifest.lock", index._manifest.name(0), blocked.name}
     assert set(os.listdir(tmp_path)) == names
+
+
+def test_a_save_that_another_overtakes_writes_its_shards_again(client, index, small, tmp_path):
+    submit, others = index._shards.cluster.submit, [small]
+
+    def overtaken(task, *arguments, **place):
+        if task is folder.save_manifest and others:
+            others.pop().save(tmp_path)
+        return submit(task, *arguments, **place)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index._shards.cluster, "submit", overtaken)
+        index.save(tmp_path)
+    with ShardedIndex.load(tmp_path, client=client) as loaded:
+        assert not others and repr(loaded) == repr(index)
+
+
+def test_a_save_deletes_nothing_while_another_writes_its_manifest(small, tmp_path):
+    small.save(tmp_path)
+    (other := tmp_path / "shard-0123456789ab-0.alsh").touch()
+    with ThreadPoolExecutor() as pool:
+        with locked(tmp_path / "manifest.lock"):
+            saving = pool.submit(folder.save_manifest, str(tmp_path), small._manifest)
+            with pytest.raises(TimeoutError):
+                saving.result(0.2)
+            assert other.exists()
+        assert saving.result() == [] and not other.exists()
+
+
+def test_an_older_folder_is_measured_again_and_saved_anew(client, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "releases/33148d1/shards", tmp_path / "old")
+    with ShardedIndex.load(tmp_path / "old", client=client) as old:
+        queries = gaussian(20, old.dimensions)
+        expected = old.search(queries, recall=0.8)
+        old.save(tmp_path / "old")
+    manifest = folder.load_manifest(tmp_path / "old")
+    assert manifest.calibration.levels.tolist() == list(calibration.LEVELS)
+    assert load_archive(tmp_path / "old" / manifest.name(0), "Index").has("certified")
+    with ShardedIndex.load(tmp_path / "old", client=client) as new:
+        assert_same(new.search(queries, recall=0.8), expected)
 
 
 def test_a_served_index_keeps_its_files_until_it_is_closed(client, index, small, tmp_path):
@@ -207,7 +276,7 @@ def test_a_served_index_keeps_its_files_until_it_is_closed(client, index, small,
             saved.save(tmp_path)
         assert served < set(os.listdir(tmp_path))
     index.save(tmp_path)
-    assert served & set(os.listdir(tmp_path)) == {"manifest.alsh"}
+    assert served & set(os.listdir(tmp_path)) == {"manifest.alsh", "manifest.lock"}
 
 
 @pytest.mark.parametrize("end", ["close", "drop", "disconnect"])
@@ -319,6 +388,7 @@ def with_nan(array):
         (lazy(with_nan(SMALL)), {}, ValueError, r"items\[450:900\] has nan in row 10, column 2"),
         (lazy(SMALL), {"store": None}, ValueError, "merge by true scores"),
         (lazy(SMALL), {"metric": "l1"}, ValueError, "metric is 'l1'"),
+        (lazy(SMALL), {"certified": True, "bits": 2}, ValueError, "at least the 4 dimensions"),
         (lazy(SMALL), {"shards": 0}, ValueError, "shards is 0"),
         (lazy(SMALL), {"queries": QUERIES}, ValueError, "queries has rows of width 16; expected 4"),
         (lazy(SMALL), {"ids": lazy(np.arange(5))}, ValueError, r"expected \(900,\)"),
@@ -343,6 +413,9 @@ def test_files_must_agree(client, tmp_path):
 def test_bad_searches_are_refused(small):
     with pytest.raises(ValueError, match="queries has rows of width 16; expected 4"):
         small.search(QUERIES)
+    for value in np.nan, 1e30:
+        with pytest.raises(ValueError, match="queries has .* column 2"):
+            small.search(np.array([0, 0, value, 0]))
     with pytest.raises(ValueError, match="recall is 95"):
         small.search(SMALL, recall=95)
     with pytest.raises(ValueError, match="exclude has 1 rows"):
@@ -393,7 +466,7 @@ def test_losing_every_worker_is_an_error_after_dask_s_timeout():
 
 
 def _die_when_searching():
-    alsh.index.answers.best = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+    alsh.index.search.run.best = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
 
 
 def doom_a_worker(client, index):
