@@ -1,5 +1,6 @@
 """Which items a search may return: by id as the caller names them, and as a mask for one table."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,6 +20,7 @@ _GRADES_A_DOUBLING, _FIRST_GRADE = 8, 1e-3
 # Looking an id up takes about as long as testing so many rows against an `IdMask`.
 ROWS_A_LOOKUP = 16
 _MIN_MASKED = 2048  # ids, to repay making a mask of them
+_serials = itertools.count(1)
 
 
 class IdFilter:
@@ -30,6 +32,7 @@ class IdFilter:
     def __init__(self, ids: Array) -> None:
         ids = np.sort(ids)
         self._ids = readonly(ids[(ids >= 0) & (np.diff(ids, prepend=-1) != 0)])
+        self.serial = next(_serials)  # a key for it that does not keep it alive
 
     @property
     def ids(self) -> Array:
@@ -53,6 +56,7 @@ class IdMask(IdFilter):
     def __init__(self, listed: Array, first: int) -> None:
         self.bits = np.append(np.packbits(listed, bitorder="little"), np.uint8(0))
         self.first, self._count = first, int(np.count_nonzero(listed))
+        self.serial = next(_serials)
 
     @property
     def ids(self) -> Array:

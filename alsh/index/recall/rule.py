@@ -8,6 +8,9 @@ from alsh.support.arrays import Matrix, Reals
 
 _STEPS = 60  # of L-BFGS
 _RIDGE, _HIDDEN_RIDGE = 0.3, 1.0  # on the weights, in units of one query's answers
+# A feature is not magnified beyond this. One that hardly varies in the fit moves a little with each
+# write, and the rule must not hang on that.
+_MIN_DEVIATION = 0.7
 _MAX_ROWS = 12_000
 _RANGE = (0.002, 0.998)  # the quantiles to which features are clipped
 
@@ -31,7 +34,7 @@ def fit_rule(runs: list[Rounds], rng: np.random.Generator) -> Rule:
     features, missing = np.nan_to_num(features[chosen]), missing[chosen].astype(np.float32)
     ranges = np.quantile(features, _RANGE, axis=0)
     features = np.clip(features, *ranges)
-    mean, deviation = features.mean(axis=0), np.maximum(features.std(axis=0), 0.1)
+    mean, deviation = features.mean(axis=0), np.maximum(features.std(axis=0), _MIN_DEVIATION)
     inputs = np.column_stack([(features - mean) / deviation, np.ones(len(features))]).astype("f4")
     start = np.zeros((FEATURES + 1) * (HIDDEN + 1) + HIDDEN)
     hidden, direct, output = _parts(start)

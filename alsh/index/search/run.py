@@ -33,6 +33,8 @@ def best(
     parts: Sequence[Part], queries: Vectors, k: int, recall: float, filters: Filters, threads: int
 ) -> Answers:
     """Scores and ids of the best k for each query, or for one vector."""
+    if len(parts) == len(filters) == 1 and parts[0].hidden is None:
+        return parts[0].searcher.best(queries, k, recall, filters[0][1], threads)
     if len(filters) > 1:
         scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         for one in filters:

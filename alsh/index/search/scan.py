@@ -22,6 +22,7 @@ from alsh.support.arrays import Slots, Vectors
 from alsh.support.threads import map_spans
 
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
+_empty = np.empty  # NumPy's own attributes are slow to look up
 # Queries in one call of the kernel: a tile or more, but so few that threads finish together, and
 # that Ctrl-C is heard if each reads every block.
 _MIN_SPAN, _MAX_SPAN, _SPANS_A_THREAD, _MAX_VISITS = 16, 256, 4, 1 << 20
@@ -100,35 +101,34 @@ class Scan:
         self, queries: Vectors, admitted: Admitted, barred: Exclusions, threads: int
     ) -> Answers:
         """The best k of contiguous float32 queries, or of one vector."""
-        if queries.ndim == 1:
-            found = np.empty(self._k, _FLOAT32), np.empty(self._k, _INT64)
-            self._search(self._effort, admitted, queries, 1, barred, found)
-            return found
+        if queries.ndim > 1:
+            return self._run_batch(queries, admitted, barred, threads)
+        scores, ids = _empty(self._k, _FLOAT32), _empty(self._k, _INT64)
+        work = workspaces.fitting.get(self._needs) or workspaces.meeting(self._needs)
+        layout, effort, (starts, each, excluded) = self._layout, self._effort, barred
+        if self._kernel(
+            layout, effort, admitted, work, queries, 1, starts, each, excluded, scores, ids
+        ):
+            return scores, ids
+        raise OutOfRange
+
+    def _run_batch(
+        self, queries: Vectors, admitted: Admitted, barred: Exclusions, threads: int
+    ) -> Answers:
         count = len(queries)
         scores, ids = np.empty((count, self._k), _FLOAT32), np.empty((count, self._k), _INT64)
 
         def search(start: int, stop: int) -> None:
-            effort, own = self._effort, barred.from_query(start)
+            effort, work = self._effort, workspaces.meeting(self._needs)
             if (trace := effort.trace).kept:
                 part = replace(trace, goals=trace.goals[start:], rounds=trace.rounds[start:])
                 effort = replace(effort, trace=part)
+            asked = queries[start:], stop - start, *barred.from_query(start)
             found = scores[start:], ids[start:]
-            self._search(effort, admitted, queries[start:], stop - start, own, found)
+            if not self._kernel(self._layout, effort, admitted, work, *asked, *found):
+                raise OutOfRange
 
         span = _MAX_SPAN if threads == 1 else count // (_SPANS_A_THREAD * threads) // 4 * 4
         span = max(min(span, _MAX_SPAN, _MAX_VISITS // (self._layout.codes.blocks + 1)), _MIN_SPAN)
         map_spans(search, count, span, threads)
         return scores, ids
-
-    def _search(
-        self,
-        effort: Effort,
-        admitted: Admitted,
-        queries: Vectors,
-        count: int,
-        barred: Exclusions,
-        found: Answers,
-    ) -> None:
-        work = workspaces.fitting.get(self._needs) or workspaces.meeting(self._needs)
-        if not self._kernel(self._layout, effort, admitted, work, queries, count, *barred, *found):
-            raise OutOfRange

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, Selection, share_of
+from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, Ids, Selection, share_of
 from alsh.index.data.table import Table
 from alsh.index.limits import MAX_K_WITHOUT_VECTORS
 from alsh.index.search import costs
@@ -25,7 +25,9 @@ _EXACT_HANDICAP = 3
 _FILTER_COST = (
     0.6  # a scan costs 1 / share**this times as much, where a share of the items is admitted
 )
-_MAX_PLANS = 256  # that are remembered
+_MAX_PLANS, _MAX_CALLS = 256, 64  # that are remembered; a call may have a mask
+
+_Call = tuple[int, float, int, int]  # k, recall, and the serials of `allow` and `hidden`, or 0
 
 
 class Searcher:
@@ -37,9 +39,9 @@ class Searcher:
         self.table, self._scanner, self._calibration = table, scanner, calibration
         self.everything = Selection.whole(table, scanner.blocks if scanner else None)
         self._plans: dict[tuple[int, float, int], Scan | None] = {}
+        self._calls: dict[_Call, tuple[Scan, Admitted]] = {}
         self._admitted: WeakKeyDictionary[Selection, Admitted] = WeakKeyDictionary()
         self._listings: WeakKeyDictionary[Selection, Listing] = WeakKeyDictionary()
-        self._whole = scanner.admitted() if scanner else None
 
     def best(
         self,
@@ -56,20 +58,27 @@ class Searcher:
         Those under `floor` may be left out. A table without a scanner merges its own into what was
         `found` elsewhere, if that is given.
         """
-        among, barred = self.everything, NO_EXCLUSIONS
+        call, barred = (k, recall, 0, 0), NO_EXCLUSIONS
         if only is not NO_FILTER:
-            if only.pairs is not None:
+            allow, exclude, pairs, hidden = only
+            if pairs is not None:
                 return self._best_of_each(queries, k, recall, only, threads, floor, found)
-            among, barred = self.resolve(only)
-        return self._run(queries, k, recall, among, barred, threads, floor, found)
+            if isinstance(allow, np.ndarray) or (
+                exclude is not None and len(exclude) > MAX_EXCLUDED
+            ):
+                return self._run(queries, k, recall, *self.resolve(only), threads, floor, found)
+            barred = barred if exclude is None else _exclusions(exclude)
+            call = k, recall, 0 if allow is None else allow.serial, hidden.serial if hidden else 0
+        if known := self._calls.get(call):  # planning takes as long as a quick search
+            return known[0].run(queries, known[1], barred, threads)
+        return self._run(queries, k, recall, *self.resolve(only), threads, floor, found, call)
 
     def resolve(self, only: Filter) -> tuple[Selection, Exclusions]:
         """What a filter leaves to all queries. A few excluded ids are cheaper to pass than to mask."""
         allow, exclude, _, hidden = only
         if exclude is None or len(exclude) > MAX_EXCLUDED:
             return self.everything.under(allow, exclude, hidden), NO_EXCLUSIONS
-        barred = Exclusions.shared(exclude.ids if isinstance(exclude, IdFilter) else exclude)
-        return self.everything.under(allow, None, hidden), barred
+        return self.everything.under(allow, None, hidden), _exclusions(exclude)
 
     def _best_of_each(
         self,
@@ -112,6 +121,7 @@ class Searcher:
         threads: int,
         floor: float,
         found: Answers | None,
+        call: _Call | None = None,
     ) -> Answers:
         if found is None and k > among.eligible and k > 1:
             found = self._run(
@@ -121,7 +131,10 @@ class Searcher:
         key = k, recall, among.grade
         scan = self._plans[key] if key in self._plans else self.plan(*key)
         if scan and among.eligible:
-            admitted = self._admitted_by(among) if among.grade else self._whole
+            admitted = self._admitted_by(among)
+            if call and key in self._plans:
+                self._calls = self._calls if len(self._calls) < _MAX_CALLS else {}
+                self._calls[call] = scan, admitted
             return scan.run(queries, admitted, barred, threads)
         table, found = self.table, found or no_results(self.table.metric, (*queries.shape[:-1], k))
         if queries.ndim == 1 and among.eligible * table.dimensions <= MAX_LISTED_VALUES:
@@ -181,6 +194,10 @@ class Searcher:
             self._plans = {}
         self._plans[k, recall, grade] = scan
         return scan
+
+
+def _exclusions(ids: Ids) -> Exclusions:
+    return Exclusions.shared(ids.ids if isinstance(ids, IdFilter) else ids)
 
 
 def _grouped(numbers: Rows, values: Rows) -> Iterator[tuple[int, Rows]]:

@@ -99,7 +99,7 @@ class _Workspaces(threading.local):
         self._needs = Needs()
 
     def meeting(self, needs: Needs) -> Workspace:
-        """A workspace for needs that are not in `fitting`."""
+        """A workspace for these needs."""
         if needs.depth > _MAX_KEPT_DEPTH:
             return _allocate(needs)
         larger = Needs(*map(max, needs, self._needs))
