@@ -26,7 +26,7 @@ from alsh.support.buffers import is_on_disk
 
 class CollectionStore(Store):
     NOUN = "a collection"
-    FOREIGN_FLAGS = ("within", "allow", "exclude", "labels", "bits", "seed")
+    FOREIGN_FLAGS = ("within", "allow", "exclude", "labels", "bits", "seed", "device")
 
     def __init__(self, options: argparse.Namespace, path: str, **settings: Any) -> None:
         """`settings` are those of `Collection.open`."""
@@ -82,6 +82,7 @@ class CollectionStore(Store):
             "items": len(docs),
             "dimensions": docs.dimensions,
             "metric": docs.metric,
+            "certified": "yes" if docs.certified else "no",
         }
 
     def add(self) -> int:

@@ -19,7 +19,7 @@ class HashedMatrix(Subject):
     """Queries are codes, and scores are the entries' estimates. It is exact at any recall."""
 
     NOUN = "a hashed matrix"
-    FOREIGN_FLAGS = IndexStore.FOREIGN_FLAGS
+    FOREIGN_FLAGS = (*IndexStore.FOREIGN_FLAGS, "device")
 
     def __init__(self, options: argparse.Namespace, path: str) -> None:
         super().__init__(options, path)

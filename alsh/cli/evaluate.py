@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from alsh.cli.demo import EXACT_QUERIES_A_THREAD
 from alsh.cli.options import (
@@ -15,7 +15,13 @@ from alsh.cli.options import (
     counted,
     progress,
     refuse_flags,
+    require_device,
 )
+
+if TYPE_CHECKING:
+    from alsh.cli.indexed import IndexStore
+    from alsh.evaluation import Workload
+    from alsh.support.arrays import Ids
 
 RECALLS = [0.8, 0.9, 0.95, 0.99]
 
@@ -59,7 +65,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--count", type=int, default=1000, help="the most queries to test (1000)")
     parser.add_argument("--plot", metavar="FILE", help="draw speed against recall, as .png or .svg")
     add_building(parser)
-    add_running(parser)
+    add_running(parser, device=True)
     add_output(parser)
     add_reading(parser)
     add_reading(parser, prefix="query-")
@@ -78,15 +84,16 @@ def run(options: argparse.Namespace) -> None:
     as_integer(options.k, "-k")
     as_integer(options.count, "--count")
     require_plot(options.plot)
-    index, workload, ids = (_from_index if is_archive(options.items) else _from_vectors)(options)
-    points = _measure(options, index, workload, ids)
+    require_device(options)
+    store, workload, ids = (_from_index if is_archive(options.items) else _from_vectors)(options)
+    points = _measure(options, store, workload, ids)
     emit(options, Point._fields, points)
     if options.plot is not None:
         with plotting(options.plot, figsize=(6, 3.8), dpi=110) as axes:
             _draw(axes, points, workload)
 
 
-def _from_vectors(options: argparse.Namespace) -> tuple[Any, Any, None]:
+def _from_vectors(options: argparse.Namespace) -> tuple["IndexStore", "Workload", None]:
     """An index whose ids are row numbers, and what to test it on."""
     import numpy as np
 
@@ -111,12 +118,12 @@ def _from_vectors(options: argparse.Namespace) -> tuple[Any, Any, None]:
         queries, items = items[held], np.delete(items, held, axis=0)
         progress(options, f"holding out {count:,} items to serve as queries")
     queries = as_matrix(queries[: options.count], "QUERIES")
-    index = IndexStore.build(options, options.items, source._replace(items=Vectors(items))).index
+    store = IndexStore.build(options, options.items, source._replace(items=Vectors(items)))
     name = os.path.basename(options.items)
-    return index, Workload(name, items, queries, None, source.metric, neighbors), None
+    return store, Workload(name, items, queries, None, source.metric, neighbors), None
 
 
-def _from_index(options: argparse.Namespace) -> tuple[Any, Any, Any]:
+def _from_index(options: argparse.Namespace) -> tuple["IndexStore", "Workload", "Ids"]:
     """A saved index, what to test it on, and the sorted ids of the items' rows."""
     import numpy as np
 
@@ -139,10 +146,12 @@ def _from_index(options: argparse.Namespace) -> tuple[Any, Any, Any]:
     ids, queries = np.sort(index.ids), store.read(options.queries, "query-").values
     queries = as_matrix(queries[: options.count], options.queries)
     name = os.path.basename(options.items)
-    return index, Workload(name, index.get(ids), queries, metric=index.metric), ids
+    return store, Workload(name, index.get(ids), queries, metric=index.metric), ids
 
 
-def _measure(options: argparse.Namespace, index: Any, workload: Any, ids: Any) -> list[Point]:
+def _measure(
+    options: argparse.Namespace, store: "IndexStore", workload: "Workload", ids: "Ids | None"
+) -> list[Point]:
     from functools import partial
 
     import numpy as np
@@ -159,7 +168,7 @@ def _measure(options: argparse.Namespace, index: Any, workload: Any, ids: Any) -
     exact_speed = len(batch) / best_time(exact)
     points = []
     for asked in options.recall:
-        search = partial(index.search, queries, k, recall=asked, threads=threads)
+        search = partial(store.best, queries, k, asked)
         found = search()[1]
         rows = found if ids is None else np.where(found < 0, -1, np.searchsorted(ids, found))
         speed = len(queries) / best_time(search)
@@ -168,7 +177,7 @@ def _measure(options: argparse.Namespace, index: Any, workload: Any, ids: Any) -
     return [*points, Point("exact", k, None, 1.0, round(exact_speed, 1), 1.0)]
 
 
-def _draw(axes: Any, points: list[Point], workload: Any) -> None:
+def _draw(axes: Any, points: list[Point], workload: "Workload") -> None:
     *ours, exact = points
     places = [(point.recall, point.queries_per_second) for point in ours]
     axes.plot(*zip(*places, strict=True), "o-", label="alsh (marked with the recall asked)")

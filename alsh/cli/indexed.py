@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 
@@ -16,10 +16,15 @@ from alsh.cli.subjects import Hits, Store, Summary, ranked
 from alsh.evaluation import timed
 from alsh.formats import Vectors
 from alsh.formats.records import Record
+from alsh.index.search.merging import Answers
+from alsh.support.arrays import Ids
 from alsh.support.checks import Array
+from alsh.support.lazy import cached_property
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from alsh.gpu.index import DeviceIndex
 
 
 class IndexStore(Store):
@@ -38,10 +43,7 @@ class IndexStore(Store):
         self, options: argparse.Namespace, path: str, index: alsh.Index, labels: Labels
     ) -> None:
         super().__init__(options, path)
-        self.index, self.labels = (
-            index,
-            labels,
-        )  # every command's index passes here, built or loaded
+        self.index, self.labels = index, labels
         self.dimensions, self.columns = index.dimensions, labels.columns
 
     @classmethod
@@ -83,6 +85,7 @@ class IndexStore(Store):
             "store": index.store or "none",
             "labels": len(self.labels),
             **{f"{part}_bytes": size for part, size in index.memory().items()},
+            "certified": "yes" if index.certified else "no",
         }
 
     def add(self) -> int:
@@ -132,7 +135,8 @@ class IndexStore(Store):
         """Loading has done it."""
 
     def settings(self) -> Record:
-        return {"metric": self.index.metric, "store": self.index.store, "columns": self.columns}
+        names = "metric", "store", "certified"
+        return {name: getattr(self.index, name) for name in names} | {"columns": self.columns}
 
     def pages(self) -> Iterator[Page]:
         if self.index.store is None:
@@ -145,18 +149,49 @@ class IndexStore(Store):
                 {"label": self.labels.of(some)} if self.labels else {},
             )
 
+    @cached_property
+    def _on_device(self) -> "DeviceIndex | None":
+        if (device := getattr(self.options, "device", None)) is None:
+            return None
+        progress(self.options, f"copying the index to {device}")
+        return self.index.to(device)
+
+    def best(
+        self,
+        queries: "Array | pa.Table",
+        k: int,
+        recall: float,
+        allow: Ids | None = None,
+        exclude: Ids | list[Ids] | None = None,
+    ) -> Answers:
+        """`Index.search`, where the options say that it is to run."""
+        if self._on_device is not None:
+            return cast(Answers, self._on_device.search(queries, k, recall=recall, allow=allow))
+        threads = self.options.threads
+        return self.index.search(
+            queries, k, recall=recall, allow=allow, exclude=exclude, threads=threads
+        )
+
+    def neighbors(self, k: int, recall: float) -> Answers:
+        """`Index.neighbors`, likewise."""
+        if self._on_device is not None:
+            return cast(Answers, self._on_device.neighbors(k, recall=recall))
+        return self.index.neighbors(k, recall=recall, threads=self.options.threads)
+
     def search(self, queries: Vectors, k: int, spans: Iterator[slice]) -> Iterator[Hits]:
         options = self.options
         filters = Filters(options, lambda: self.index.ids, self.labels, queries)
         for span in spans:
             batch = self.named(queries, span)
-            settings = {"recall": options.recall, "threads": options.threads}
-            settings["allow"], settings["exclude"] = filters.of(span)
+            allow, exclude = filters.of(span)
             if options.within is None:
-                scores, ids = self.index.search(batch, k, **settings)
+                scores, ids = self.best(batch, k, options.recall, allow, exclude)
                 rows, places = np.nonzero(ids >= 0)
                 scores, ids = scores[rows, places], ids[rows, places]
             else:
-                offsets, scores, ids = self.index.search_within(batch, options.within, **settings)
+                settings = {"recall": options.recall, "threads": options.threads}
+                offsets, scores, ids = self.index.search_within(
+                    batch, options.within, allow=allow, exclude=exclude, **settings
+                )
                 rows = np.repeat(np.arange(len(batch)), np.diff(offsets).astype(np.int64))
             yield span.start + rows, ranked(rows, self.labels.beside({"id": ids, "score": scores}))

@@ -57,6 +57,14 @@ def _describe_saved(path: str, kind: str, mmap: bool) -> dict[str, object]:
         embedding = Embedding.load(path)
         shape = {"rows": len(embedding.row_codes), "columns": len(embedding.column_codes)}
         return _fields(kind, embedding, "bits", "alpha", "theta") | shape
+    if kind == "FactorCodes":
+        rounded = alsh.FactorCodes.load(path, mmap=mmap)
+        shape = {"rows": len(rounded.row_codes), "columns": len(rounded.column_codes)}
+        return _fields(kind, rounded, "bits", "scale", "theta") | shape
+    if kind == "HashFamily":
+        family = alsh.HashFamily.load(path)
+        shape = {"rows": len(family.row_vectors), "columns": len(family.column_vectors)}
+        return _fields(kind, family, "alpha", "lower", "theta") | shape
     if kind == "SimilarityIndex":
         from alsh.similarity.storage import read as read_state
 

@@ -14,6 +14,7 @@ from alsh.cli.options import (
     counted,
     progress,
     refuse_flags,
+    require_device,
 )
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def register(subparsers: Any) -> None:
         parser.add_argument("--recall", type=float, default=0.95, help="recall to ask for (0.95)")
         parser.add_argument("--labels", metavar="FILE", help="a labels file (INDEX.labels)")
         add_building(parser, metric="cosine")
-        add_running(parser)
+        add_running(parser, device=parser is graph)
         add_destination(parser)
         add_output(parser)
         add_reading(parser)
@@ -61,6 +62,7 @@ def _subject(options: argparse.Namespace) -> "IndexStore":
     from alsh.support.checks import as_fraction
 
     as_fraction(options.recall, "--recall")
+    require_device(options)
     settle_destination(options, path := options.items, options.sample, options.labels)
     if is_collection(path):
         raise ValueError(f"{path} is a collection; expected vectors, or a saved index")
@@ -89,7 +91,7 @@ def _graph(options: argparse.Namespace) -> None:
     as_integer(options.k, "-k")
     index = (store := _subject(options)).index
     k = min(options.k, max(1, len(index) - 1))
-    scores, ids = index.neighbors(k, recall=options.recall, threads=options.threads)
+    scores, ids = store.neighbors(k, options.recall)
     rows, places = np.nonzero(ids >= 0)
     found = {"neighbor": ids[rows, places], "score": scores[rows, places]}
     _emit(store, {"id": index.ids[rows], "rank": places + 1} | found)

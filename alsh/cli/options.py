@@ -126,7 +126,7 @@ def _metric(name: str) -> str:
     return METRIC_NAMES.get(name.lower(), name)
 
 
-BUILDING = ("sample", "metric", "bits", "store", "seed")  # which a built index has no use for
+BUILDING = ("sample", "metric", "bits", "store", "certified", "seed")  # only a new index uses them
 
 
 def add_building(parser: argparse.ArgumentParser, metric: str = "ip") -> None:
@@ -145,6 +145,12 @@ def add_building(parser: argparse.ArgumentParser, metric: str = "ip") -> None:
         choices=("float32", "float16", "int8", "none"),
         help="how to keep the vectors (float32)",
     )
+    add(
+        "--certified",
+        action="store_true",
+        default=None,
+        help="make the recall a theorem, for each query, at some cost in speed",
+    )
     add("--seed", type=int, help="of every random choice (0)")
 
 
@@ -160,9 +166,24 @@ def build_settings(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def add_running(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that say where the work runs."""
+def add_running(parser: argparse.ArgumentParser, device: bool = False) -> None:
+    """Add the flags that say where the work runs. With `device`, searches can be on a GPU."""
     parser.add_argument("--threads", type=int, help="(every core)")
+    if device:
+        parser.add_argument("--device", metavar="cuda[:N]", help="search an index on this GPU")
+
+
+def require_device(options: argparse.Namespace) -> None:
+    """Refuse a --device that cannot serve, before any time is spent on reading and building."""
+    if getattr(options, "device", None) is None:
+        return
+    refuse_flags(options, ("within", "exclude"), "cannot be used with --device")
+    from alsh.gpu.device import as_device
+
+    try:
+        as_device(options.device)
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"--{error}" if str(error).startswith("device") else error) from None
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

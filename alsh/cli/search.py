@@ -13,6 +13,7 @@ from alsh.cli.options import (
     add_where,
     counted,
     progress,
+    require_device,
 )
 
 # Queries go in batches, so that results appear as they are found and need little memory.
@@ -54,7 +55,7 @@ def register(subparsers: Any) -> None:
     )
     parser.add_argument("--labels", metavar="FILE", help="a labels file (INDEX.labels)")
     parser.add_argument("--mmap", action="store_true", help="map the index instead of reading it")
-    add_running(parser)
+    add_running(parser, device=True)
     add_destination(parser)
     add_output(parser)
     add_reading(parser)
@@ -71,6 +72,7 @@ def run(options: argparse.Namespace) -> None:
     options.k = as_integer(10 if options.k is None else options.k, "-k")
     if options.within is not None and math.isnan(options.within):
         raise ValueError("--within is nan; expected a score")
+    require_device(options)
     inputs = options.index, options.queries, options.allow, options.exclude, options.labels
     settle_destination(options, *inputs)
     with open_subject(options, options.index) as subject:

@@ -39,6 +39,7 @@ def contents():
 
 def test_build_and_search_where(capsys):
     expected = [{"kind": "Collection", "items": "3", "dimensions": "2", "metric": "cosine"}]
+    expected[0]["certified"] = "no"
     assert build(capsys) == rows(capsys, "info", "docs") == expected
     assert [{"id": i, "embedding": v, **m} for i, (v, m) in contents().items()] == RECORDS
     search = "search", "docs", "query.npy", "--where"

@@ -132,6 +132,25 @@ def test_a_damaged_labels_file_is_refused(tmp_path):
     )
 
 
+def test_info_describes_rounded_factors_and_hash_families(capsys):
+    sim = np.random.default_rng(0).standard_normal((4, 3))
+    saved = {"codes": alsh.round_factors(alsh.factorize(sim), 24), "family": alsh.hash_family(sim)}
+    for (name, one), field in zip(saved.items(), ("bits", "alpha"), strict=True):
+        one.save(name)
+        expected = {"kind": type(one).__name__, "rows": 4, "columns": 3, field: getattr(one, field)}
+        assert expected.items() <= rows(capsys, "info", name, "--format", "jsonl")[0].items()
+
+
+@pytest.mark.parametrize("kind", [(), ("--collection",)])
+def test_certified_is_shown_and_survives_an_export(capsys, built, kind):
+    assert built[0]["certified"] == "no"
+    rows(capsys, "build", "items.csv", "-o", "proven", "--certified", *kind)
+    assert rows(capsys, "info", "proven")[0]["certified"] == "yes"
+    rows(capsys, "export", "proven", "-o", "all.jsonl")
+    assert rows(capsys, "build", "all.jsonl", "-o", "again", *kind)[0]["certified"] == "yes"
+    assert "--certified is for building" in refusal(capsys, "graph", "索引", "--certified")
+
+
 def test_info(capsys, built):
     assert rows(capsys, "info", "索引") == built
     expected = {"kind": "Index", "items": "3", "dimensions": "2", "metric": "ip", "labels": "3"}
