@@ -78,7 +78,7 @@ def multiplier(device: Device) -> Multiply:
 
     def multiply(left: Matrix, right: Matrix) -> Matrix:
         dtype = torch.float32 if left.dtype == right.dtype == np.float32 else torch.float64
-        with working_on(device, "for the products of a build"):
+        with working_on(device, "for a matrix product"):
             return (_wide(left, device) @ _wide(right, device)).to(dtype).cpu().numpy()
 
     return multiply

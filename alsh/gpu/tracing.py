@@ -18,8 +18,8 @@ def trace(items: Items, codes: Codes, trial: Trial, effort: Effort) -> Rounds:
     """What `Trial.run` gives for the processor's search."""
     count, device = len(trial.queries), items.device
     flags = np.unpackbits(trial.admitted.mask.view(np.uint8), bitorder="little").view(bool)
-    flags = flags[: codes.count * BLOCK].reshape(-1, BLOCK)
-    admitted = codes.admitted(put(flags, device), trial.admitted.share)
+    slots = put(flags[: codes.count * BLOCK].reshape(-1, BLOCK), device)
+    admitted = codes.admitted(slots, trial.admitted.share)
     queries, goals = items.prepared(put(trial.queries, device)), put(trial.goals, device)
     barred, counts = _barred(items, trial), np.zeros(count, np.int64)
     rows = np.zeros((count, ROUNDS, FEATURES + 4), np.float32)

@@ -70,6 +70,7 @@ def score(metric, dtype, dimensions, width):
     kernels.score(vectors, torch.zeros((2, 2)), metric, vectors[:1].double(), rows)
     assembly = kernels.score_kernel.checked(f"metric {metric}, {dimensions} × {dtype}")
     assert "fma.rn.f32" not in assembly, "int8 would not decode as it does on the host"
+    assert not re.search(r"\.approx|\.ftz|\.full", assembly), "a score would not be true"
 
 
 if __name__ == "__main__":
