@@ -21,6 +21,7 @@ nav:
       - migrating.md
       - cli.md
       - integrations.md
+      - gpu.md
       - scaling.md
       - similarity.md
   - Hashing and learning:
