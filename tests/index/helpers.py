@@ -43,13 +43,17 @@ def counting_scans():
             scans.append(len(np.atleast_2d(queries)))
             return super().run(queries, *arguments)
 
-    # Plans that are made meanwhile are kept apart from the others.
-    apart = property(
-        lambda self: plans.setdefault(self, {}), lambda self, none: vars(self).update(_plans=none)
-    )
+    def apart(name):
+        """Plans that are made meanwhile are kept apart from the others."""
+        return property(
+            lambda self: plans.setdefault(self, {}).setdefault(name, {}),
+            lambda self, none: vars(self).update({name: none}),
+        )
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(searcher, "Scan", CountedScan)
-        patch.setattr(searcher.Searcher, "_plans", apart, raising=False)
+        for name in "_plans", "_calls":
+            patch.setattr(searcher.Searcher, name, apart(name), raising=False)
         yield scans
 
 
