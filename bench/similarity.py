@@ -4,14 +4,11 @@ The proxy's calls are the fewest that reach the index's measured recall on the t
 it is thus tuned on. An item that ties with the tenth best counts as right.
 """
 
-import time
-
 import numpy as np
 
 import alsh
-from alsh.evaluation import timed
 from bench import scorers
-from bench.harness import table
+from bench.harness import cpu_timed, show
 from bench.labelled import add_learning_options
 
 K = 10
@@ -27,17 +24,13 @@ def measure(name, scores, proxies, sample):
         return scores[query, ids]
 
     options = {"queries": range(sample), "proxy": proxies.__getitem__}
-    index, built = timed(
-        lambda: alsh.SimilarityIndex.build(score, items, **options), time.process_time
-    )
+    index, built = cpu_timed(alsh.SimilarityIndex.build, score, items, **options)
     tenth = np.sort(scores[sample:], axis=1)[:, -K, None]
     by_proxy = np.take_along_axis(scores, np.argsort(-proxies, axis=1, kind="stable"), axis=1)
     reranked = np.minimum((by_proxy[sample:] >= tenth).cumsum(axis=1), K).mean(axis=0) / K
     for asked in RECALLS:
         calls.clear()
-        (found, _), seconds = timed(
-            lambda r=asked: index.search(tests, K, recall=r), time.process_time
-        )
+        (found, _), seconds = cpu_timed(index.search, tests, K, recall=asked)
         recall, used = np.mean(found >= tenth), round(sum(calls) / len(tests))
         rival = 1 + int(np.argmax(reranked >= recall - 1e-9))
         repaid = f"{sample * items / (rival - used):,.0f}" if rival > used else "never"
@@ -52,14 +45,6 @@ def arguments(parser):
 
 
 def run(options):
-    rows = [row for n in options.scorers for row in measure(n, *scorers.load(n, options.data))]
-    header = [
-        "Score",
-        "Sample × items",
-        "Asked",
-        "Recall",
-        "Calls",
-        "Proxy's calls",
-        "Repaid after",
-    ]
-    print(table([*header, "Build, s", "Search, ms"], rows))
+    rows = (row for n in options.scorers for row in measure(n, *scorers.load(n, options.data)))
+    header = ["Score", "Sample × items", "Asked", "Recall", "Calls", "Proxy's calls"]
+    show("SimilarityIndex", [*header, "Repaid after", "Build, s", "Search, ms"], rows)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alsh.support.checks import Array, as_array
+from alsh.support.arrays import Ids, Matrix, Reals
+from alsh.support.checks import as_array
 from alsh.support.progress import Report
 
 MAX_BATCH = 1024  # ids in one call: enough to fill an accelerator, and little to lose to a failure
@@ -16,17 +17,17 @@ MAX_SCORE = 1e30  # scores are kept as float32
 class Functions(NamedTuple):
     """`score(query, ids)`, and perhaps `proxy(query)`. `number` is a query's place in its list."""
 
-    score: Callable[[Any, Array], Any]
+    score: Callable[[Any, Ids], Any]
     proxy: Callable[[Any], Any] | None
 
-    def scores(self, query: Any, number: int, ids: Array) -> Array:
+    def scores(self, query: Any, number: int, ids: Ids) -> Reals:
         """The float64 score of each id."""
         batches = np.split(ids, range(MAX_BATCH, len(ids), MAX_BATCH))
         return np.concatenate(
             [_called("score", self.score, (query, own.copy()), number, own) for own in batches]
         )
 
-    def proxies(self, query: Any, number: int, n_items: int) -> Array | None:
+    def proxies(self, query: Any, number: int, n_items: int) -> Reals | None:
         """The proxy's score of every item, at mean 0 and variance 1, if there is a proxy.
 
         A proxy's level and scale often vary with the query, and say nothing about the order.
@@ -36,7 +37,7 @@ class Functions(NamedTuple):
         values = _called("proxy", self.proxy, (query,), number, np.arange(n_items))
         return ((values - values.mean()) / (values.std() or 1)).astype(np.float32)
 
-    def proxy_table(self, queries: list[Any], n_items: int, report: Report) -> Array | None:
+    def proxy_table(self, queries: list[Any], n_items: int, report: Report) -> Matrix | None:
         if self.proxy is None:
             return None
         table = np.empty((len(queries), n_items), np.float32)
@@ -45,7 +46,7 @@ class Functions(NamedTuple):
             report("calling the proxy", (number + 1) / len(queries))
         return table
 
-    def fill(self, table: Array, queries: list[Any], first_id: int, report: Report) -> None:
+    def fill(self, table: Matrix, queries: list[Any], first_id: int, report: Report) -> None:
         """Score the NaN entries of a table of queries × the items from `first_id` on."""
         for number, query in enumerate(queries):
             missing = np.flatnonzero(np.isnan(table[number]))
@@ -72,7 +73,7 @@ def as_queries(value: Any) -> list[Any]:
     return list(value)
 
 
-def as_scored(value: Any, shape: tuple[int, int]) -> Array:
+def as_scored(value: Any, shape: tuple[int, int]) -> Matrix:
     """A new float32 table of the scores known so far, with NaN for the others."""
     if value is None:
         return np.full(shape, np.nan, np.float32)
@@ -89,7 +90,7 @@ def as_scored(value: Any, shape: tuple[int, int]) -> Array:
 
 
 @contextmanager
-def keeping(table: Array) -> Iterator[None]:
+def keeping(table: Matrix) -> Iterator[None]:
     """Hand `table` to the caller on any exception, Ctrl-C included, as its attribute `scored`."""
     try:
         yield
@@ -103,8 +104,8 @@ def keeping(table: Array) -> Iterator[None]:
 
 
 def _called(
-    name: str, function: Callable[..., Any], arguments: tuple[Any, ...], number: int, ids: Array
-) -> Array:
+    name: str, function: Callable[..., Any], arguments: tuple[Any, ...], number: int, ids: Ids
+) -> Reals:
     try:
         result = function(*arguments)
     except Exception as error:

@@ -8,13 +8,14 @@ import numpy as np
 
 from alsh.index.limits import MAX_K, require_results_fit
 from alsh.similarity import storage
-from alsh.similarity.calibration import calibrated_model
 from alsh.similarity.calls import Functions, as_functions, as_queries, as_scored, keeping
 from alsh.similarity.model import Search
 from alsh.similarity.stopping import allowed_calls
 from alsh.similarity.storage import MAX_SAMPLE, MAX_SEED, MIN_SAMPLE, State
+from alsh.similarity.tuning import calibrated_model
+from alsh.support.arrays import Ids, Matrix, Reals
 from alsh.support.atomic import FilePath
-from alsh.support.checks import Array, as_fraction, as_integer
+from alsh.support.checks import as_fraction, as_integer
 from alsh.support.progress import Report, portion, progress
 
 MAX_SCORES = 1 << 32  # of the sample: 32 GB, with the vectors
@@ -51,7 +52,7 @@ class SimilarityIndex:
     @classmethod
     def build(
         cls,
-        score: Callable[[Any, Array], Any],
+        score: Callable[[Any, Ids], Any],
         n_items: int,
         *,
         queries: Any,
@@ -84,7 +85,7 @@ class SimilarityIndex:
 
     def search(
         self, queries: Any, k: int = 10, *, recall: float = 0.95, calls: int | None = None
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Matrix, Ids]:
         """The true float64 scores and the int64 ids of each query's best k items, best first.
 
         Both have shape (len(queries), k). For queries like the sample, on average at least the
@@ -111,8 +112,8 @@ class SimilarityIndex:
         return scores, ids
 
     def _explore(
-        self, query: Any, number: int, allowed: Callable[[Array], int]
-    ) -> tuple[Array, Array]:
+        self, query: Any, number: int, allowed: Callable[[Reals], int]
+    ) -> tuple[Ids, Reals]:
         """The ids that one query scores, and their scores."""
         score = partial(self._functions.scores, query, number)
         if allowed(np.zeros(0)) >= len(self):
@@ -120,7 +121,7 @@ class SimilarityIndex:
         search = Search(self._state.model, self._functions.proxies(query, number, len(self)))
         return search.run(score, allowed)
 
-    def add(self, count: int, *, scored: Any = None) -> Array:
+    def add(self, count: int, *, scored: Any = None) -> Ids:
         """Take `count` more items, which both functions must already know, and return their ids.
 
         Each is scored for every sample query. `scored` is as for `build`, for the new items alone.
@@ -171,7 +172,7 @@ class SimilarityIndex:
     def load(
         cls,
         path: FilePath,
-        score: Callable[[Any, Array], Any],
+        score: Callable[[Any, Ids], Any],
         *,
         proxy: Callable[[Any], Any] | None = None,
         queries: Any = None,
@@ -192,16 +193,16 @@ class SimilarityIndex:
         return self._state.scores.shape[1]
 
     def __repr__(self) -> str:
-        calls = self._state.patience.default_calls
+        patience = self._state.patience
         return (
             f"<alsh.SimilarityIndex: {len(self):,} items, {len(self._state.scores):,} sample "
-            f"queries, {calls:,} calls for a default search>"
+            f"queries, {patience.distinct:,} distinct, {patience.default_calls:,} calls for a default search>"
         )
 
 
 def _score_sample(
-    functions: Functions, sample: list[Any], table: Array, first: int, report: Report
-) -> Array | None:
+    functions: Functions, sample: list[Any], table: Matrix, first: int, report: Report
+) -> Matrix | None:
     """Fill in the scores of the items from `first` on, and return the proxy's of all items."""
     # The proxy goes first, so that a fault in it shows before the long part.
     proxies = functions.proxy_table(sample, first + table.shape[1], portion(report, 0, PROXY_SHARE))

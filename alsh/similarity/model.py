@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from alsh.index.index import Index
-from alsh.support.checks import Array
+from alsh.support.arrays import Flags, Ids, Matrix, Reals, Rows, Vectors
 from alsh.support.threads import serial_blas
 
 MIN_ROUND = 10  # items scored between two fits; a later round adds an eighth to those before it
@@ -27,14 +27,14 @@ INDEX_RECALL = 0.9  # what one round misses, the next can find
 class Model(NamedTuple):
     """`scores == scale * vectors.T + offset + slope * proxies`, for the sample."""
 
-    vectors: Array  # float32, items × sample queries
+    vectors: Vectors  # items × sample queries
     offset: float
     scale: float
     slope: float
     noise: float = 0.01  # the variance that no mixture explains, in units of scale²
     shortlister: Index | None = None  # of the vectors
 
-    def vectors_of(self, scores: Array, proxies: Array | None) -> Array:
+    def vectors_of(self, scores: Matrix, proxies: Matrix | None) -> Vectors:
         """The vectors of the items that have these columns."""
         vectors = np.empty(scores.shape[::-1], np.float32)
         for row, values in enumerate(scores):
@@ -42,8 +42,18 @@ class Model(NamedTuple):
             vectors[:, row] = (values.astype(np.float64) - self.offset - explained) / self.scale
         return vectors
 
+    def proxies_of(self, scores: Matrix) -> Matrix | None:
+        """The proxy's table, from the scores that the vectors were made of. None if it is unused."""
+        if not self.slope:
+            return None
+        proxies = np.empty_like(scores)
+        for row, values in enumerate(scores):
+            unexplained = self.scale * self.vectors[:, row].astype(np.float64)
+            proxies[row] = (values.astype(np.float64) - self.offset - unexplained) / self.slope
+        return proxies
 
-def fit_model(scores: Array, proxies: Array | None) -> Model:
+
+def fit_model(scores: Matrix, proxies: Matrix | None) -> Model:
     """From tables of sample queries × items. They are read a row at a time, to spare memory."""
     offset, slope = float(scores.mean(dtype=np.float64)), 0.0
     spread = unexplained = sum(row @ row for row in _interactions(scores))
@@ -59,7 +69,7 @@ def fit_model(scores: Array, proxies: Array | None) -> Model:
     return model._replace(vectors=model.vectors_of(scores, proxies))
 
 
-def _interactions(table: Array) -> Iterator[Array]:
+def _interactions(table: Matrix) -> Iterator[Reals]:
     """Each row, less its columns' means and then its own."""
     means = table.mean(axis=0, dtype=np.float64)
     for row in table:
@@ -70,24 +80,25 @@ def _interactions(table: Array) -> Iterator[Array]:
 class Search:
     """One query's way through the items, the most promising first.
 
-    `without` names a sample query to leave out of the mixture, which can then stand for a new one.
+    `without` marks sample queries to leave out of the mixture, which can then stand for new ones.
     """
 
-    def __init__(self, model: Model, proxies: Array | None, without: int | None = None) -> None:
+    def __init__(self, model: Model, proxies: Reals | None, without: Flags | None = None) -> None:
         count, sample = model.vectors.shape
-        self._model, self._usable = model, np.arange(sample) != without
-        self._prior = self._usable / self._usable.sum()
-        self._root = self._usable.sum() ** 0.5
+        self._model, self._usable = model, np.ones(sample, bool) if without is None else ~without
+        usable = max(np.count_nonzero(self._usable), 1)
+        self._prior = self._usable / usable
+        self._root = usable**0.5
         proxies = np.zeros(count) if proxies is None else proxies.astype(np.float64)
         self._proxies = proxies * (model.slope / model.scale)
         # The unknowns have the mean `_fit` and the covariance `I - _learned.T @ _learned`.
         self._fit, self._learned = np.zeros(sample + 2), np.zeros((0, sample + 2))
         self._unseen = np.ones(count, bool)
-        self._favourites: Array | None = None
+        self._favourites: Ids | None = None
 
     def run(
-        self, score: Callable[[Array], Array], allowed: Callable[[Array], int]
-    ) -> tuple[Array, Array]:
+        self, score: Callable[[Ids], Reals], allowed: Callable[[Reals], int]
+    ) -> tuple[Ids, Reals]:
         """The ids scored and their scores, in an order that does not depend on where it stops.
 
         `allowed(scores)` says how many calls may be made in all, given the scores so far.
@@ -105,11 +116,11 @@ class Search:
             scores = np.append(scores, score(order[spent:limit]))
         return order[: len(scores)], scores
 
-    def mixture(self) -> Array:
+    def mixture(self) -> Reals:
         """The weight of each sample query, as fitted so far."""
         return (self._prior + self._fit[:-2] / self._root).astype(np.float32)
 
-    def _most_promising(self, size: int, spent: int) -> Array:
+    def _most_promising(self, size: int, spent: int) -> Ids:
         vectors, index = self._model.vectors, self._model.shortlister
         mixture, weight = self.mixture(), 1 + self._fit[-2]
         if index is None or self._favourites is None or spent >= MAX_FITTED:
@@ -125,7 +136,7 @@ class Search:
             self._favourites = ids[best_first(predicted, FIRST_FAVOURITES)]
         return ids[best_first(predicted, size)]
 
-    def _observe(self, ids: Array, scores: Array) -> None:
+    def _observe(self, ids: Ids, scores: Reals) -> None:
         """Condition on these scores, as a Kalman filter does."""
         model = self._model
         vectors, proxies = model.vectors[ids].astype(np.float64), self._proxies[ids]
@@ -141,7 +152,7 @@ class Search:
         self._learned = np.vstack([self._learned, learned])
 
 
-def best_first(values: Array, count: int) -> Array:
+def best_first(values: Reals, count: int) -> Rows:
     """The places of the `count` largest values, in falling order, and equal ones by place."""
     least = np.partition(values, -count)[-count] if count < len(values) else -np.inf
     places = np.flatnonzero(~(values < least))

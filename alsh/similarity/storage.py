@@ -9,9 +9,11 @@ import numpy as np
 from alsh.index.index import Index
 from alsh.similarity.model import Model
 from alsh.similarity.stopping import LEVELS, MAX_K, Patience
+from alsh.similarity.tuning import calibrated_model, distinct_queries, repeats_of
 from alsh.support.archive import Archive, load_archive, save_archive
+from alsh.support.arrays import Matrix
 from alsh.support.atomic import FilePath
-from alsh.support.checks import Array
+from alsh.support.progress import progress
 
 KIND = "SimilarityIndex"
 MAX_SEED = 2**63 - 1
@@ -19,7 +21,7 @@ MIN_SAMPLE, MAX_SAMPLE = 2, 4096  # one to leave out; and the sample is the widt
 
 
 class State(NamedTuple):
-    scores: Array  # float32, sample queries × items
+    scores: Matrix  # float32, sample queries × items
     model: Model
     patience: Patience
     has_proxy: bool
@@ -30,6 +32,7 @@ def write(path: FilePath, state: State) -> None:
     model, patience = state.model, state.patience
     fields = {name: getattr(model, name) for name in ("offset", "scale", "slope", "noise")}
     fields |= {"calibrated": patience.items, "calls": patience.default_calls}
+    fields |= {"distinct": patience.distinct}
     fields |= {"has_proxy": state.has_proxy, "seed": state.seed}
     arrays = {"scores": state.scores, "vectors": model.vectors, "patience": patience.table}
     if model.shortlister is not None:
@@ -47,7 +50,8 @@ def read(path: FilePath) -> State:
     calibrated = archive.integer("calibrated", 1, count)
     table = archive.array("patience", np.float64, (min(MAX_K, calibrated), LEVELS))
     archive.require(table.min() >= 0 and table.max() <= calibrated, "its patience is out of range")
-    patience = Patience(table, calibrated, archive.integer("calls", 1, calibrated))
+    distinct = archive.integer("distinct", 1, sample) if archive.has("distinct") else sample
+    patience = Patience(table, calibrated, distinct, archive.integer("calls", 1, calibrated))
     model = Model(
         archive.array("vectors", np.float32, (count, sample), finite=True),
         archive.real("offset", -1e150, 1e150),
@@ -60,6 +64,9 @@ def read(path: FilePath) -> State:
         archive.choice("has_proxy", (False, True)),
         archive.integer("seed", 0, MAX_SEED),
     )
+    if not (archive.has("distinct") or distinct_queries(repeats_of(scores)).all()):
+        with progress("calibrating") as report:  # before version 3, each repeat counted as evidence
+            model, patience = calibrated_model(scores, model.proxies_of(scores), seed, report)
     return State(scores, model, patience, has_proxy, seed)
 
 

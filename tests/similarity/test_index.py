@@ -5,7 +5,7 @@ import pytest
 
 import alsh
 from alsh import SimilarityIndex
-from alsh.similarity import calibration, calls
+from alsh.similarity import calls, storage, tuning
 from tests.cli.running import rows
 from tests.support.fuzzing import fuzz_loader
 
@@ -74,6 +74,37 @@ def test_small_samples_keep_the_recall_on_average():
     assert 0.88 <= np.mean(recalls) <= 0.97
 
 
+@pytest.mark.parametrize("noise", [0, 0.02], ids=["exactly", "under a noisy function"])
+def test_sample_queries_that_repeat_count_once(noise):
+    rng = np.random.default_rng(2)
+    sample = rng.permutation(np.repeat(SAMPLE[:40], 4, axis=0))
+    scores = np.array([score(query, np.arange(800)) for query in sample])
+    index = small(count=800, queries=sample, scored=rng.normal(scores, noise))
+    assert "160 sample queries, 40 distinct" in repr(index)
+    assert recall_of(index, recall=0.9) >= 0.9
+
+
+def test_a_sample_of_one_repeated_query_vouches_for_nothing():
+    index = small(counted := Counted(), queries=[SAMPLE[0]] * 50)
+    counted.batches.clear()
+    assert recall_of(index, queries=QUERIES[:2]) == 1 and counted.calls == 120
+
+
+def test_an_older_file_whose_sample_repeats_is_calibrated_again(tmp_path, monkeypatch):
+    options = {"count": 400, "queries": np.repeat(SAMPLE[:30], 4, axis=0), "proxy": proxy_for(400)}
+    save = storage.save_archive
+
+    def save_as_before(path, kind, fields, arrays):
+        save(path, kind, {name: fields[name] for name in fields.keys() - {"distinct"}}, arrays)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tuning, "repeats_of", lambda scores: np.eye(len(scores), dtype=bool))
+        patch.setattr(storage, "save_archive", save_as_before)
+        (older := small(**options)).save(path := tmp_path / "index")
+    assert recall_of(older, recall=0.9) < 0.88
+    assert recall_of(SimilarityIndex.load(path, score, proxy=proxy_for(400)), recall=0.9) >= 0.9
+
+
 def test_a_budget_is_spent_exactly_in_batches_and_beats_the_proxy():
     index, counted = built()
     counted.batches.clear()
@@ -133,7 +164,7 @@ def test_a_failed_build_keeps_its_scores(error, monkeypatch):
 @pytest.mark.parametrize("many", [False, True])
 def test_new_items_are_found_after_saving_and_loading(many, tmp_path, monkeypatch):
     if many:
-        monkeypatch.setattr(calibration, "MANY_ITEMS", 100)
+        monkeypatch.setattr(tuning, "MANY_ITEMS", 100)
         monkeypatch.setattr("alsh.similarity.model.FIRST_FAVOURITES", 20)
     count, queries = 500, QUERIES[:80]
 
