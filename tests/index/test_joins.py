@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import alsh
-from alsh.index.joins import efforts, pairs, sample
-from alsh.index.search import costs
+from alsh.index.joins import pairs, sample
 from tests.index.helpers import (
     ITEMS,
     assert_same,
@@ -19,6 +18,7 @@ from tests.index.helpers import (
     scanned,
     scanning,
     shared,
+    topic,
     walking,
 )
 
@@ -45,16 +45,6 @@ def with_groups():
 def linked():
     with walking():
         return alsh.Index.build(with_groups(), metric="l2", ids=5 * np.arange(6000)[::-1])
-
-
-@pytest.fixture
-def walks(monkeypatch):
-    """The number of items in each walk, where other searches are taken to cost far more."""
-    counts, walk = [], efforts.nearest_slots
-    monkeypatch.setattr(efforts, "scan_cost", lambda *_: 3e4)
-    monkeypatch.setattr(costs, "exact", lambda _, count: 10 * count)
-    monkeypatch.setattr(efforts, "nearest_slots", lambda *a: counts.append(len(a[2])) or walk(*a))
-    return counts
 
 
 def among_items(index, rows):
@@ -96,50 +86,76 @@ def test_pairs_have_the_recall(metric, store):
     assert share_of(found, index.pairs_within(threshold, recall=1.0)) >= 0.9
 
 
-def test_a_walk_gives_the_recall_after_changes_too(walks):
+def test_neighbours_have_the_recall_among_copies_and_after_changes():
     index = copy.deepcopy(linked())
-    index.remove(5 * (5999 - np.arange(1000, 1300)))  # nearer than their sketches can tell
+    index.remove(5 * (5999 - np.arange(1000, 1300)))
     index.add(gaussian(100, seed=2))
-    assert graph_recall(index, *index.neighbors(8, threads=1)) >= 0.95
-    assert walks[-1] == len(index)
+    assert graph_recall(index, *scanned(index.neighbors, 8)) >= 0.95
 
 
-def test_a_scan_takes_over_where_no_walk_suffices(walks):
+def test_a_neighbour_has_the_score_that_a_search_gives_it():
+    index = shared("cosine")
+    scores, ids = scanned(index.neighbors, 8, recall=0.8)
+    for row in SOME:
+        found = index.search(index.get(row), 8, allow=ids[row], recall=1.0)
+        assert_same((scores[row], ids[row]), found)
+
+
+def test_joins_have_the_recall_on_a_topic_that_was_added():
+    index = alsh.Index.build(topic(0, 6000), metric="cosine")
+    added = index.add(topic(1, 300))
+    good = among_items(index, added)
+    for ids in scanned(index.neighbors)[1][added], scanned(index.neighbors, ids=added)[1]:
+        assert recall_of(ids, good) >= 0.95
+    threshold = np.quantile(good.max(axis=1), 0.3)
+    found, exact = scanned(index.pairs_within, threshold), index.pairs_within(threshold, recall=1.0)
+    assert share_of(found, exact) >= 0.95
+    assert np.isin(found[0], added).sum() >= 0.95 * np.isin(exact[0], added).sum() > 100
+
+
+@pytest.mark.parametrize("count", [40, 4000], ids=["too few to sample", "many"])
+def test_rows_follow_the_ids_that_are_asked_for(count):
     index = linked()
-    assert graph_recall(index, *index.neighbors(8, recall=0.97, threads=1)) >= 0.97
-    assert 0 < max(walks) < len(index)
-
-
-def test_rows_follow_the_ids_that_are_asked_for(walks):
-    index, rng = linked(), np.random.default_rng(0)
-    for count in (0, 40, 4000):
-        rows = rng.integers(len(index), size=count)
-        scores, ids = index.neighbors(5, ids=index.ids[rows], recall=0.9)
-        assert scores.shape == ids.shape == (count, 5)
-        assert not count or recall_of(ids[:400] // 5, among_items(index, rows[:400])) >= 0.9
-    assert walks
+    rows = np.random.default_rng(0).integers(len(index), size=count)
+    scores, ids = scanned(index.neighbors, 5, ids=index.ids[rows], recall=0.9)
+    assert scores.shape == ids.shape == (count, 5)
+    assert recall_of(ids[:400] // 5, among_items(index, rows[:400])) >= 0.9
+    assert index.neighbors(5, ids=[])[1].shape == (0, 5)
 
 
 @pytest.mark.parametrize("in_sample", [True, False])
-def test_big_groups_and_lone_pairs_are_both_found(in_sample, walks, monkeypatch):
+def test_big_groups_and_lone_pairs_are_both_found(in_sample, monkeypatch):
     index, draw = linked(), sample.Sample.draw
     if not in_sample:  # as happens to a group of a thousand among millions
         grouped = index._state.table.find(5 * (5999 - np.arange(600, 1300)))
         blind = lambda state, rows, *rest: draw(state, np.setdiff1d(rows, grouped), *rest)  # noqa: E731
         monkeypatch.setattr(sample.Sample, "draw", blind)
-    found, exact = (index.pairs_within(1e-3, recall=recall) for recall in (0.95, 1.0))
-    assert len(exact[0]) == 300 + 400 * 399 // 2 + 300 * 299 // 2 and walks
+    found, exact = scanned(index.pairs_within, 1e-3), index.pairs_within(1e-3, recall=1.0)
+    assert len(exact[0]) == 300 + 400 * 399 // 2 + 300 * 299 // 2
     assert share_of(found, exact) >= 0.95
     assert np.count_nonzero(found[0] >= 5 * 5400) >= 0.95 * 300
 
 
-def test_crowded_items_that_are_too_many_to_join_exactly_are_scanned():
-    index = linked()
-    found = scanned(index.pairs_within, 1e-3, recall=0.9)
-    assert share_of(found, index.pairs_within(1e-3, recall=1.0)) >= 0.9
+def test_pairs_have_the_recall_where_most_items_have_dozens():
+    index = shared("cosine")
+    threshold = np.quantile(among_items(index, SOME[::3]), 1 - 30 / len(index))
+    found = scanned(index.pairs_within, threshold, recall=0.9)
+    assert share_of(found, index.pairs_within(threshold, recall=1.0)) >= 0.9
 
 
-def test_threads_change_nothing(walks):
+def test_a_certified_index_joins_by_its_proven_search():
+    index = alsh.Index.build(gaussian(4500), metric="l2", certified=True)
+    vectors = index.get(index.ids)
+    found = scanned(index.search, vectors, 5, exclude=index.ids[:, None], recall=0.6)
+    assert_same(scanned(index.neighbors, 5, recall=0.6), found)
+    offsets, _, others = scanned(index.search_within, vectors, 4.0, recall=0.6)
+    ends = np.sort([np.repeat(index.ids, np.diff(offsets)), others], axis=0)
+    expected = np.unique(ends[:, ends[0] < ends[1]], axis=1)
+    assert expected.shape[1] > 1000
+    assert_same(scanned(index.pairs_within, 4.0, recall=0.6)[:2], expected)
+
+
+def test_threads_change_nothing():
     for index, threshold in (linked(), 4.0), (shared("cosine"), 0.99):
         with scanning():
             assert_same(*(index.neighbors(6, recall=0.8, threads=n) for n in (1, 3)))
@@ -172,7 +188,7 @@ def test_an_index_of_fewer_items_than_k(count):
 
 def test_too_many_pairs_are_refused_before_they_are_held(monkeypatch):
     index = shared("l2")
-    monkeypatch.setattr(pairs, "MAX_RESULTS", 100_000)
+    monkeypatch.setattr(pairs, "max_range_results", lambda: 100_000)
     monkeypatch.setattr(pairs, "_COUNTED", 256)
     index.pairs_within(0.0, recall=1.0)
     tracemalloc.start()
