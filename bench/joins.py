@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 import alsh
 from alsh.formats import read_vectors
 from alsh.support.metrics import ExactSearch, true_scores, unit_rows
-from bench.harness import save, table
+from bench.harness import save, show, times
 from bench.sets import add_sets, locate
 
 K, RECALL, TIMED = 15, 0.95, 20_000
@@ -197,16 +197,17 @@ def pair_rows(index, build, truth, options):
     return rows
 
 
-def show(rows):
+def compare(title, rows):
     def line(name, one):
         bound, ours = "≥ " if one["recall"] < RECALL and name != "alsh" else "", rows["alsh"]
-        alone = f"{bound}{one['join'] / ours['join']:.2f}×" if one["join"] else ""
+        alone = bound + times(one["join"] / ours["join"]) if one["join"] else ""
         notes = " ".join(str(one[key]) for key in ("settings", "found") if key in one)
-        times = f"{one['build']:.1f}", f"{one['join']:.1f}", f"{one['recall']:.3f}"
-        return name, notes, *times, f"{bound}{total(one) / total(ours):.2f}×", alone
+        figures = f"{one['build']:.1f}", f"{one['join']:.1f}", f"{one['recall']:.3f}"
+        return name, notes, *figures, bound + times(total(one) / total(ours)), alone
 
     header = ["Method", "Settings", "Build, s", "Join, s", "Recall", "Over alsh", "Join alone"]
-    print(table(header, [line(*row) for row in rows.items()]), end="\n\n", flush=True)
+    show(title, header, [line(*row) for row in rows.items()])
+    return rows
 
 
 def arguments(parser):
@@ -249,7 +250,7 @@ def run(options):
         index, build = timed(alsh.Index.build, truth.items, metric="cosine", threads=1)
         result = {"items": len(items)}
         if "pairs" in options.tasks:
-            show(result.setdefault("pairs", pair_rows(index, build, truth, options)))
+            result["pairs"] = compare("Pairs", pair_rows(index, build, truth, options))
         if "graph" in options.tasks:
-            show(result.setdefault("graph", graph_rows(index, build, truth, small, options)))
+            result["graph"] = compare("Graph", graph_rows(index, build, truth, small, options))
         save(options.results / "joins" / f"{path.stem}.json", result)

@@ -196,7 +196,8 @@ class SimilarityIndex:
         patience = self._state.patience
         return (
             f"<alsh.SimilarityIndex: {len(self):,} items, {len(self._state.scores):,} sample "
-            f"queries, {patience.distinct:,} distinct, {patience.default_calls:,} calls for a default search>"
+            f"queries, {patience.distinct:,} distinct, {patience.default_calls:,} calls "
+            "for a default search>"
         )
 
 

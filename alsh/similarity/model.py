@@ -43,7 +43,7 @@ class Model(NamedTuple):
         return vectors
 
     def proxies_of(self, scores: Matrix) -> Matrix | None:
-        """The proxy's table, from the scores that the vectors were made of. None if it is unused."""
+        """The proxy's table, from the scores that the vectors were made of, if it is used."""
         if not self.slope:
             return None
         proxies = np.empty_like(scores)

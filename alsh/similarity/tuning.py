@@ -1,7 +1,7 @@
 """Tune a model and its stopping rule on searches for the sample queries, each left out in turn.
 
-Their scores are all known, so this calls nothing. A query's repeats are left out with it, since they
-would give its answers away, and they count once.
+Their scores are all known, so this calls nothing. A query's repeats are left out with it, since
+they would give its answers away, and they count once.
 """
 
 import numpy as np
@@ -17,8 +17,8 @@ VALIDATION_QUERIES = 300  # they measure a recall near 0.95 to about 0.005
 TUNING_QUERIES = 40
 NOISES = 0.003, 0.03, 0.3, 3.0  # from a smooth function and a large sample to neither
 MANY_ITEMS = 50_000  # about here, asking an `Index` makes a search three times as quick
-# Two queries repeat each other if the squared distance of their scores is within this share of their
-# own squares. So they still do under a function that adds a little noise.
+# Two queries repeat each other if the squared distance of their scores is within this share of
+# their own squares. So they still do under a function that adds a little noise.
 _REPEAT_SHARE = 0.01
 _SPAN = 1024  # items whose scores are taken in float64 at a time
 

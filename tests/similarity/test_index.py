@@ -65,13 +65,13 @@ def test_the_named_recall_is_kept_with_few_calls(with_proxy, k, recall):
     assert counted.calls / len(QUERIES) < 100
 
 
-def test_small_samples_keep_the_recall_on_average():
-    """One sample of 40 moves the recall at k = 3 by several hundredths, so ten are drawn."""
-    recalls = []
-    for sample, queries in np.random.default_rng(1).standard_normal((10, 2, 40, 6)):
-        index = small(count=200, queries=sample, proxy=proxy_for(200))
-        recalls.append(recall_of(index, 3, queries, recall=0.9))
-    assert 0.88 <= np.mean(recalls) <= 0.97
+def test_each_small_sample_keeps_the_recall_with_few_calls():
+    """One sample of 40 moves the recall at k = 3 by several hundredths, so several are drawn."""
+    for sample in np.random.default_rng(1).standard_normal((4, 40, 6)):
+        index = small(counted := Counted(), 200, queries=sample, proxy=proxy_for(200))
+        counted.batches.clear()
+        assert recall_of(index, 3, QUERIES[:100], recall=0.9) >= 0.9
+        assert counted.calls / 100 < 50
 
 
 @pytest.mark.parametrize("noise", [0, 0.02], ids=["exactly", "under a noisy function"])

@@ -1,9 +1,9 @@
 """The pairs of items that reach a threshold.
 
 A few big groups of duplicates can hold most of the pairs, and a sample can miss them all. So the
-recall is kept for two kinds of pair apart. A short search finds the few partners of most items, with
-an effort measured on a sample. Items that nearly fill its results are *crowded*. They and their
-partners are then searched among themselves at the named recall, which is exact while they are few.
+recall is kept for two kinds of pair apart. A short search finds the few partners of most items,
+with an effort measured on a sample. Items that nearly fill its results are *crowded*. They and
+their partners are then searched among themselves: exactly while they are few.
 """
 
 import math
@@ -24,7 +24,10 @@ from alsh.support.arrays import Ids, Rows, Scores
 from alsh.support.checks import readonly
 from alsh.support.progress import Report, portion, progress
 
-_SHORT_K, _CROWDED = 10, 7  # results of the short search, and the partners that make an item crowded
+_SHORT_K, _CROWDED = (
+    10,
+    7,
+)  # results of the short search, and the partners that make an item crowded
 _SAMPLE_K = 64  # so that the sample shows what is lost where a crowded item is taken for another
 # The share of the sample that must have a partner. Where fewer do, items' nearest neighbours stand
 # in. Those lie further off than partners, and so are no easier to find.
@@ -47,7 +50,9 @@ class _Found:
     def add(self, rows: Rows, others: Rows, scores: Scores) -> None:
         """A key has both ranks among the ids, and last whether the larger id was the query."""
         own, other = self._ranks[rows], self._ranks[others]
-        self._keys.append(np.minimum(own, other) << 32 | np.maximum(own, other) << 1 | (own > other))
+        self._keys.append(
+            np.minimum(own, other) << 32 | np.maximum(own, other) << 1 | (own > other)
+        )
         self._scores.append(scores)
         self._count += int(np.count_nonzero(own < other))
         self.require_fit(self._count)
@@ -95,7 +100,7 @@ def pairs_within(
 
 
 def _outcomes(sample: Sample, floor: float, ask: float) -> list[Outcomes]:
-    """What a short search finds from either end, for each item that has a partner and for each pair."""
+    """What a short search finds from either end, for each paired item and for each pair."""
     wanted = sample.scores >= floor
     if len(nearest := sample.scores[~wanted[:, _CROWDED - 1], 0]):
         wanted[:, 0] |= sample.scores[:, 0] >= np.quantile(nearest, 1 - _MIN_PAIRED, method="lower")

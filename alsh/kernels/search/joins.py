@@ -21,7 +21,10 @@ from alsh.kernels.search.exact import is_listed
 @step
 def _score(items: Items, query_row: int, row: int) -> Real:
     """As a search for the query gives it. From the other end, a cosine may round differently."""
-    query, stored = on_stack(np.float32, MAX_DIMENSIONS), items.vectors[query_row * items.row_bytes :]
+    query, stored = (
+        on_stack(np.float32, MAX_DIMENSIONS),
+        items.vectors[query_row * items.row_bytes :],
+    )
     rows, scores = on_stack(np.int32, 4), on_stack(np.float32, 4)
     for column in range(0, items.dimensions, 16):
         store(query, column, coordinates(stored, items.itemsize, column, items.dimensions - column))
