@@ -17,7 +17,7 @@ class Items:
 
     def __init__(self, table: Table, device: Device) -> None:
         store, order = table.store, np.argsort(table.ids)
-        if not store.is_finite():
+        if not store.is_sound():
             raise ValueError("the index has a vector that is not finite; is its file damaged?")
         self.device, self.metric, self.dimensions = device, table.metric, table.dimensions
         self.ids, self.places = put(table.ids[order], device), np.argsort(order)

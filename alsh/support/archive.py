@@ -57,13 +57,19 @@ class Archive:
     """
 
     def __init__(
-        self, source: str, fields: dict[str, Any], arrays: dict[str, Array], unread: Unread
+        self,
+        source: str,
+        version: int,
+        fields: dict[str, Any],
+        arrays: dict[str, Array],
+        unread: Unread,
     ) -> None:
+        self.version = version
         self._source, self._fields, self._arrays, self.unread = source, fields, arrays, unread
 
     def with_arrays(self, **arrays: Array) -> "Archive":
         """This archive with more arrays, or others: for a loader that migrates an older layout."""
-        return Archive(self._source, self._fields, self._arrays | arrays, self.unread)
+        return Archive(self._source, self.version, self._fields, self._arrays | arrays, self.unread)
 
     def has(self, name: str) -> bool:
         """Whether there is an array or a field of this name."""
@@ -263,8 +269,8 @@ class _Entry(NamedTuple):
         return self.size + -self.size % ALIGNMENT
 
 
-def _read_header(file: BinaryIO, source: str) -> tuple[str, dict[str, Any], list[_Entry]]:
-    """The kind, the fields and the list of arrays, which fill the rest of the file exactly."""
+def _read_header(file: BinaryIO, source: str) -> tuple[str, int, dict[str, Any], list[_Entry]]:
+    """The kind, the version, the fields and the list of arrays, which fill the rest of the file exactly."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     preamble = file.read(_PREAMBLE.size)
@@ -297,7 +303,7 @@ def _read_header(file: BinaryIO, source: str) -> tuple[str, dict[str, Any], list
     _require_size(source, size, end)
     if size > end:
         raise _damaged(source, f"it has {size - end:,} bytes more than its header lists")
-    return kind, fields, entries
+    return kind, version, fields, entries
 
 
 def _require_size(source: str, size: int, needed: int) -> None:
@@ -318,7 +324,7 @@ def _map_privately(file: BinaryIO, size: int) -> Array:
 def _read(
     file: Any, source: str, kind: str, mmap: bool, unread: Collection[str], shared: Collection[str]
 ) -> Archive:
-    found, fields, entries = _read_header(file, source)
+    found, version, fields, entries = _read_header(file, source)
     if found != kind:
         raise ValueError(f"{source} holds an object of kind {found!r:.60}; expected {kind!r}")
     offset = file.tell()
@@ -347,4 +353,4 @@ def _read(
         arrays[entry.name] = (
             array.astype(entry.dtype, copy=False).view(entry.dtype).reshape(entry.shape)
         )
-    return Archive(source, fields, arrays, skipped)
+    return Archive(source, version, fields, arrays, skipped)

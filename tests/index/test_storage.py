@@ -4,13 +4,15 @@ import errno
 import os
 import pickle
 import tracemalloc
+import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import alsh
-from alsh.support.archive import VERSION
+from alsh.support.archive import VERSION, load_archive, save_archive
 from tests.index.helpers import (
     ITEMS,
     QUERIES,
@@ -22,6 +24,8 @@ from tests.index.helpers import (
     walking,
 )
 from tests.support.fuzzing import fuzz_loader, join, split
+
+ROUNDS = int(os.environ.get("ALSH_FUZZ_ROUNDS", 200))
 
 
 def worn(index):
@@ -96,6 +100,60 @@ def test_truncated_newer_and_oversized_files_are_refused(tmp_path):
                 alsh.Index.load(path, mmap=mmap)
 
 
+def put(name, value):
+    """Give a field a value, or the first element of an array."""
+
+    def change(fields, arrays):
+        if name in arrays:
+            arrays[name].flat[0] = value
+        else:
+            fields[name] = value
+
+    return change
+
+
+def shorten(name):
+    return lambda _, arrays: arrays.update({name: arrays[name][:-1]})
+
+
+INCONSISTENCIES = [
+    (put("rows", 600), "slots and its items do not match"),
+    (put("rows", -1), "slots and its items do not match"),
+    (put("rows", 1), "an item has no slot"),
+    (put("cells", 10**6), "a block has no cell"),
+    (put("sketch_lists", 10**6), "a neighbour has no slot"),
+    (put("sketch_lists", -1), "a neighbour has no slot"),
+    (put("scales", 0xFFFF), "a scale is out of range"),
+    (put("errors", 0x7FC0), "an error is out of range"),
+    (put("settings", -1), "calibration is unsound"),
+    (put("limits", 0), "limits are unsound"),
+    (put("vectors", 1e20), "'vectors' holds.*out of range"),
+    (put("sample", 1e20), "'sample' has a value out of range"),
+    (put("fitted", 10**6), "do not add up"),
+    (put("bits", 4097), "field 'bits'"),
+    (put("asked_bits", 4097), "field 'asked_bits'"),
+    (put("certified", True), "no array 'proof'"),
+    (lambda fields, _: fields.pop("certified"), "no field 'certified'"),
+    (shorten("sketch_factors"), "a slot has no sketch"),
+    (shorten("sketch_lists"), "a slot has no list"),
+    *(
+        (shorten(name), f"array '{name}' is")
+        for name in ("sketch_levels", "sketch_axis", "sketch_flips", "gauge_panels", "stop_hidden")
+    ),
+]
+
+
+def test_a_file_that_contradicts_itself_is_refused_with_the_cause(tmp_path):
+    with walking(), scanning(fewest=64):
+        alsh.Index.build(ITEMS[:600], queries=SAMPLE[:60], bits=20).save(sound := tmp_path / "a")
+    for change, cause in INCONSISTENCIES:
+        archive = load_archive(sound, "Index")
+        change(archive._fields, archive._arrays)
+        save_archive(tmp_path / "b", "Index", archive._fields, archive._arrays)
+        with pytest.raises(ValueError, match=f"is damaged.*{cause}"):
+            alsh.Index.load(tmp_path / "b")
+
+
 def use(index):
     """Unsound numbers may spoil the scores, but not the ids, and must not crash anything."""
     queries = QUERIES[:13, :1].repeat(index.dimensions, axis=1)
@@ -107,6 +165,7 @@ def use(index):
     index.update(queries[:2], ids=some[:2])
     index.remove(some)
     index.add(queries[:3], ids=some)
+    index.wait()
     index.search(queries[0], 300, recall=0.5)
     index.expected_recall(5)
     index.memory()
@@ -115,14 +174,25 @@ def use(index):
 @pytest.mark.parametrize(
     ("metric", "store", "count"), [("l2", "float32", 300), ("ip", None, 300), ("ip", "float16", 30)]
 )
-def test_fuzz(tmp_path, metric, store, count):
-    rounds = int(os.environ.get("ALSH_FUZZ_ROUNDS", 200))
+def test_fuzz(tmp_path, metric, store, count, certified=False):
     with scanning(fewest=64), warnings.catch_warnings(action="ignore"):
         options = {"queries": SAMPLE[:60, :5], "metric": metric, "store": store, "bits": 20}
-        alsh.Index.build(ITEMS[:count, :5], **options).save(path := tmp_path / "index")
-        fuzz_loader(path, alsh.Index.load, use, rounds=rounds)
+        index = alsh.Index.build(ITEMS[:count, :5], certified=certified, **options)
+        index.save(path := tmp_path / "index")
+        fuzz_loader(path, alsh.Index.load, use, rounds=ROUNDS)
 
 
 def test_fuzz_with_groups_sketches_and_lists(tmp_path):
     with walking():
         test_fuzz(tmp_path, "l2", "float32", 600)
+
+
+def test_fuzz_of_a_certified_index(tmp_path):
+    test_fuzz(tmp_path, "l2", "float32", 300, certified=True)
+
+
+@pytest.mark.parametrize("name", ["fixtures/index-ip-v1.alsh", "33148d1/index-None.alsh"])
+def test_fuzz_of_earlier_versions(tmp_path, name):
+    path = Path(shutil.copy(Path(__file__).parents[1] / "releases" / name, tmp_path))
+    with scanning(), warnings.catch_warnings(action="ignore"):
+        fuzz_loader(path, alsh.Index.load, use, rounds=ROUNDS // 8)

@@ -197,6 +197,16 @@ def test_recall_survives_items_that_drift_between_calibrations(metric, count):
         assert index.expected_recall(10, recall=recall) >= recall
 
 
+@pytest.mark.parametrize("count", [180, 800])
+def test_ordinary_items_that_overflow_their_cells_cost_no_recall(count):
+    later = synthetic_workload(6000 + count, DIMENSIONS, queries=2000, sample=0)
+    index = shared()
+    before = recall_now(index, later.queries, recall=0.9)
+    index.add(later.items[6000:])
+    assert recall_now(index, later.queries, recall=0.9) >= before - 0.015
+    assert index._state.drift.unchecked == count
+
+
 def test_tuning_restores_the_recall_for_other_queries():
     index, drifted = shared(), gaussian(1000) * np.geomspace(0.05, 3, DIMENSIONS)
     index.tune(drifted[:600])

@@ -33,11 +33,12 @@ def test_a_version_1_index(metric, store, mmap):
     items, queries = index_vectors()
     assert (index.metric, index.store, index.bits) == (metric, store, 40)
     np.testing.assert_array_equal(index.ids, 2**32 + np.arange(20, 600))
-    scores, ids = scanned(index.search, queries, recall=0.6)
-    # Queries unlike the sample now search on, and so may find better items than they did then.
-    same, sign = ids[:4, :3] == then["ids"], -1 if metric == "l2" else 1
-    np.testing.assert_allclose(scores[:4, :3][same], np.array(then["scores"])[same], rtol=1e-4)
-    assert same[:, 0].all() and (sign * (scores[:4, :3] - then["scores"]) >= 0)[~same].all()
+    ids = scanned(index.search, queries, recall=0.6)[1]
+    # Searches stop elsewhere than they did then, but each item has the score that it had.
+    for query, known, old in zip(queries, then["ids"], then["scores"], strict=False):
+        again = scanned(index.search, query, 3, recall=0.6, allow=known)
+        assert again[1].tolist() == known
+        np.testing.assert_allclose(again[0], old, rtol=1e-4)
     good = goodness(items[20:], queries, metric)
     assert recall_of(ids - index.ids[0], good) >= 0.6
     if store:

@@ -181,7 +181,11 @@ class Blocks:
         return Encoded(self.cells[slots // BLOCK], codes, scales, errors)
 
     def summarize(self, blocks: Cells) -> None:
-        self.summary[:, blocks] = summarize(self.scales(blocks), self.used(blocks))
+        """A misfit takes up a slot, but its scale says nothing of the others."""
+        used = self.used(blocks)
+        coded = used & (self.errors(blocks) < MISFIT)
+        self.summary[:, blocks] = summarize(self.scales(blocks), coded)
+        self.summary[0, blocks] = used.mean(axis=1)
 
     def find_room(self, encoded: Encoded, leaving: Rows) -> tuple[Slots, Cells]:
         """Slots for new items once the rows `leaving` are gone, and the cells of the

@@ -69,9 +69,9 @@ class VectorStore:
         for span in _spans(len(rows), self.dimensions):
             self.array[rows[span]] = source.array[source_rows[span]]
 
-    def is_finite(self) -> bool:
-        """Whether no row holds NaN or infinity, as none does unless it was loaded so."""
-        return all(np.isfinite(self.array[span]).all() for span in _spans(*self.array.shape))
+    def is_sound(self) -> bool:
+        """Whether no value is NaN or out of range, as none is unless it was loaded so."""
+        return all_within(self.array, LARGEST_VALUE)
 
     def first(self, count: int) -> Self:
         """A view of the first rows."""
@@ -108,6 +108,9 @@ class Float16Store(VectorStore):
             )
         return cls(metric, converted(vectors, np.float16))
 
+    def is_sound(self) -> bool:
+        return all(np.isfinite(self.array[span]).all() for span in _spans(*self.array.shape))
+
 
 class Int8Store(VectorStore):
     """Rows of 256 even levels from their least value to their greatest.
@@ -141,8 +144,8 @@ class Int8Store(VectorStore):
         # Rounding may carry the largest value that is allowed just past the limit.
         return np.clip(values, -LARGEST_VALUE, LARGEST_VALUE, out=values)
 
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(self.terms(slice(None))).all())
+    def is_sound(self) -> bool:
+        return all_within(self.terms(slice(None)), 2 * LARGEST_VALUE)
 
 
 class NoStore(VectorStore):

@@ -39,17 +39,20 @@ _NEW_SHARE, _NEW_QUANTILE = 0.4, 0.997  # the share is of the way from high to m
 # Items that are coded worse than usual share their errors with their topic, and so with the queries
 # that seek them. From the upper decile on an error counts more, up to this much for a near-misfit.
 _WORST_WEIGHT = 3
+_SCALE_ROOM = 1.25  # times the greatest scale of the fit, that the router still rates well
 _NO_PROOF = Proof(False, np.empty(0, np.float32), 0, 0, 0, 0, 0)
 
 
 class Limits(NamedTuple):
     """Ratios of an error to its scale: one that is `high`, that of a `misfit`, and that of a misfit
-    among `new` items. `length` is the ratio of a misfit's error to its residual's length."""
+    among `new` items. `length` is the ratio of a misfit's error to its residual's length. The
+    router has seen no item beyond the `scale`, so such an item is a misfit too."""
 
     high: float
     misfit: float
     new: float
     length: float
+    scale: float = 1e100
 
 
 NO_LIMITS = Limits(1e100, 1e101, 1e101, 1e100)
@@ -81,6 +84,10 @@ class Quantizer(ABC):
 
     def for_new_items(self) -> "Quantizer":
         """The quantizer of items that are added between two calibrations."""
+        return self
+
+    def covering(self, scales: Reals) -> "Quantizer":
+        """The quantizer of an index that is fitted to items of these scales."""
         return self
 
     @abstractmethod
@@ -156,6 +163,9 @@ class FittedQuantizer(Quantizer):
     def for_new_items(self) -> "FittedQuantizer":
         return replace(self, limits=self.limits._replace(misfit=self.limits.new))
 
+    def covering(self, scales: Reals) -> "FittedQuantizer":
+        return replace(self, limits=self.limits._replace(scale=_SCALE_ROOM * float(scales.max())))
+
     def judge(self, vectors: VectorStore, centres: Centres, blocks: Blocks, rows: Rows) -> None:
         """Measure the errors of some rows afresh, and write them to their blocks."""
         cells, codes, scales, _ = blocks.encoded(rows)
@@ -169,10 +179,11 @@ class FittedQuantizer(Quantizer):
         errors = lengths_of(reduced - scales[:, None] * product(signs, self.code.decoder))
         if self.subspace.basis.size:
             errors = np.sqrt(errors**2 + np.maximum(lengths**2 - lengths_of(reduced) ** 2, 0))
-        high, misfit, _, length = self.limits
+        high, misfit, _, length, scale = self.limits
         ratios = np.maximum(errors, MIN_SCALE).astype(float) / np.maximum(scales, MIN_SCALE)
         excess = np.maximum(np.log(ratios / high) / np.log(misfit / high), 0)
         misfits = (excess > 1) | (errors.astype(float) / length > np.maximum(lengths, MIN_SCALE))
+        misfits |= scales.astype(float) > scale
         return np.where(misfits, MISFIT, errors * (1 + (_WORST_WEIGHT - 1) * excess))
 
     def limited(self, residuals: Vectors) -> "FittedQuantizer":

@@ -16,6 +16,7 @@ from alsh.support.arrays import Cells, Matrix, Reals, Slots, Vectors
 _SPAN = 1024  # blocks whose slots are unpacked at a time
 _UNBOUNDED = np.empty(0, np.float32)
 _MAX_RATIO = 1e30  # of an error to its scale
+_TAIL_FILL = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,33 @@ class Router:
         if top := centres.groups:
             homes = blocks.cells[hits] // centres.group_cells
             groups = rating(group_summary(blocks, centres), np.arange(len(top)), top, homes)
-        return cls(centres, rating(blocks.summary, blocks.cells, centres, hits), groups)
+        heads, tails = find_tails(blocks)
+        rated = np.arange(blocks.count)
+        rated[tails] = heads
+        summary = summary_with_tails(blocks, heads, tails)
+        return cls(centres, rating(summary, blocks.cells, centres, rated[hits]), groups)
+
+
+def find_tails(blocks: Blocks) -> tuple[Cells, Cells]:
+    """The blocks that have a tail, and those tails.
+
+    A cell's last block is the tail of the one before if it is nearly empty. It is rated and scanned
+    as part of that one. New items go there, and would otherwise come last for being few.
+    """
+    order = np.argsort(blocks.cells[: blocks.count], kind="stable")
+    same = np.append(np.diff(blocks.cells[order]) == 0, False)  # as the next one's cell
+    places = np.flatnonzero(same[:-1] & ~same[1:] & (blocks.summary[0, order[1:]] < _TAIL_FILL))
+    return order[places], order[places + 1]
+
+
+def summary_with_tails(blocks: Blocks, heads: Cells, tails: Cells) -> Matrix:
+    """That of the blocks, with the items of each tail counted in the block before it."""
+    summary = blocks.summary.copy()
+    fills, _, greatest, typical = summary[:, [heads, tails]].astype(np.float64)
+    total = fills.sum(axis=0)
+    summary[0, heads], summary[0, tails], summary[2, heads] = total, 0, greatest.max(axis=0)
+    summary[3, heads] = np.sqrt((fills * typical**2).sum(axis=0) / np.maximum(total, 1 / BLOCK))
+    return summary
 
 
 def group_summary(blocks: Blocks, centres: Centres) -> Matrix:
@@ -88,7 +115,15 @@ class RouteTable:
         blocks, centres = self._blocks, self._router.centres
         for start in range(0, len(changed), _SPAN):
             self._measure(changed[start : start + _SPAN])
+        heads, tails = find_tails(blocks)
+        if self._quantizer.proof.certified:  # whose every block has a bound of its own
+            heads = tails = heads[:0]
+        summary = summary_with_tails(blocks, heads, tails)
+        tailed = np.bincount(heads, minlength=blocks.count).astype(np.int32)
         size, top = centres.group_cells, centres.groups or centres
+        rated = np.flatnonzero(np.isin(blocks.cells[: blocks.count], blocks.cells[changed]))
+        traits = block_traits(summary[:, rated], centres.lengths[blocks.cells[rated]])
+        self._terms[:, rated] = self._router.rating.terms(traits)
         groups = blocks.cells[: blocks.count] // (size or len(centres))
         counts = np.bincount(groups, minlength=top.projection.columns if size else 1)
         starts = np.append(0, np.cumsum(padded(counts))).astype(np.int32)
@@ -96,14 +131,16 @@ class RouteTable:
         run = np.repeat(np.arange(len(counts)), padded(counts))
         offsets = np.arange(starts[-1]) - starts[run]
         places = (np.cumsum(counts) - counts)[run] + np.minimum(offsets, counts[run] - 1)
-        order = np.argsort(groups, kind="stable")[places]
-        fills = blocks.summary[0, order] * (offsets < counts[run])
-        terms, summary = self._terms[:, order], blocks.summary[:, order]
+        order = np.argsort(blocks.cells[: blocks.count], kind="stable")[places]
+        terms, summary = self._terms[:, order], summary[:, order]
+        fills = summary[0] * (offsets < counts[run])
         radii = self._radii[order] if self._quantizer.proof.certified else _UNBOUNDED
         level = _level(order, blocks.cells[order], terms, summary, radii)
         group_fills, group_level = self._groups(len(counts) if size else 0)
         self.fills = fills, group_fills
-        self.routes = Routes(top.projection, centres.projection, size, starts, group_level, level)
+        self.routes = Routes(
+            top.projection, centres.projection, size, starts, tailed, group_level, level
+        )
 
     def _measure(self, changed: Cells) -> None:
         blocks, quantizer = self._blocks, self._quantizer
@@ -111,7 +148,6 @@ class RouteTable:
             blocks.summary[:, changed],
             self._router.centres.lengths[blocks.cells[changed]],
         )
-        self._terms[:, changed] = self._router.rating.terms(block_traits(summary, lengths))
         used, scales, errors = blocks.used(changed), blocks.scales(changed), blocks.errors(changed)
         if isinstance(quantizer, CertifiedQuantizer):
             radii = quantizer.radii(scales, errors, lengths[:, :1])

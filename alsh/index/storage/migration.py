@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from alsh.calibration.calibrator import first_of_each
-from alsh.index.data.blocks import Blocks
+from alsh.index.data.blocks import MISFIT, Blocks
 from alsh.index.data.table import Table
 from alsh.index.limits import MAX_BITS
 from alsh.index.model.centres import Centres
@@ -65,18 +65,23 @@ def migrated(
         if not table.store.has_vectors:
             return _without_vectors(archive, state, quantizer, blocks, threads)
         archive.unread.verify()
-        archive.require(table.store.is_finite(), "array 'vectors' holds NaN or infinity")
-        archive.require(len(table), "it has codes, but no items")
+        parts.require_vectors(archive, table.store)
         lists = parts.lists(archive, blocks.count * BLOCK)
         blocks.sketches = blocks.sketches._replace(lists=lists)
-        quantizer, blocks = _with_errors(quantizer, centres, blocks, table, threads)
+        quantizer = _measure_errors(quantizer, centres, blocks, table, threads)
+        misfits = blocks.used(slice(None)) & (blocks.errors(slice(None)) >= MISFIT)
+        state = replace(
+            state, misfits=int(misfits.sum())
+        )  # so that a write refits if they are many
         extras = extras_for(table.store, table.dimensions, len(lists) > 0)
         return calibrated(state, quantizer, centres, blocks, extras, threads)
 
 
-def _with_errors(
+def _measure_errors(
     quantizer: FittedQuantizer, centres: Centres, blocks: Blocks, table: Table, threads: int
-) -> tuple[Quantizer, Blocks]:
+) -> Quantizer:
+    """Write each item's coding error to the blocks. Returns the quantizer with its limits."""
+
     def residuals(rows: Rows) -> Vectors:
         return quantizer.residuals(
             table.store.read(rows), centres, blocks.cells[blocks.slots[rows] // BLOCK]
@@ -90,7 +95,8 @@ def _with_errors(
         quantizer.judge(table.store, centres, blocks, np.arange(start, stop))
 
     map_spans(measure, len(table), _SPAN, threads)
-    return quantizer, blocks
+    blocks.summarize(np.arange(blocks.count))
+    return quantizer.covering(blocks.summary[2])
 
 
 def _without_vectors(
@@ -98,7 +104,7 @@ def _without_vectors(
 ) -> State:
     """Its own router serves, and its curves end in a bound on the recall of a scan of every block."""
     table, of_items = state.table, archive.choice("probes_are_items", (False, True))
-    probes = parts.reals(archive, "probes", None, table.dimensions)
+    probes = parts.queries(archive, "probes", table.dimensions)
     archive.require(len(probes), "it has no queries")
     others, probes = split_sample(probes[first_of_each(probes)], 0.5, reference_count(len(table)))
     router = parts.router(archive, quantizer.space.size, quantizer.subspace.rank)

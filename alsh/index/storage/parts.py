@@ -16,11 +16,12 @@ from alsh.index.data.blocks import (
     shorten_upwards,
 )
 from alsh.index.data.sketches import SketchArrays
-from alsh.index.limits import MAX_CERTIFIED_BITS
+from alsh.index.data.store import VectorStore, all_within
+from alsh.index.limits import MAX_BITS, MAX_CERTIFIED_BITS
 from alsh.index.model.centres import Centres
 from alsh.index.model.certified import CertifiedQuantizer
 from alsh.index.model.projection import make_projection, panels_shape
-from alsh.index.model.quantizer import FittedQuantizer, Limits, Quantizer
+from alsh.index.model.quantizer import NO_LIMITS, FittedQuantizer, Limits, Quantizer
 from alsh.index.model.rating import FEATURES as RATING_FEATURES
 from alsh.index.model.rating import TRAITS, Rating
 from alsh.index.model.router import Router
@@ -31,10 +32,11 @@ from alsh.index.search.efforts import DEPTHS, MISSES, Calibration, Setting
 from alsh.index.storage.saving import PROOF_TERMS
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.projection import NARROW, PANEL, WIDE, Projection, Space
+from alsh.kernels.common.scoring import LARGEST_VALUE
 from alsh.kernels.common.sketches import DEGREE, Sketcher
 from alsh.kernels.search.layout import FEATURES, HIDDEN, Gauges, Proof, Rule
 from alsh.support.archive import Archive
-from alsh.support.arrays import Matrix, Slots
+from alsh.support.arrays import Matrix, Slots, Vectors
 
 _MAX_BLOCKS = 2**31 // BLOCK - 16  # so that a slot's number fits int32
 _MAX_PARAMETER = 1e30  # so that it fits float32
@@ -42,6 +44,18 @@ _MAX_PARAMETER = 1e30  # so that it fits float32
 
 def reals(archive: Archive, name: str, *shape: int | None) -> Matrix:
     return archive.array(name, np.float32, shape, finite=True)
+
+
+def queries(archive: Archive, name: str, dimensions: int) -> Vectors:
+    found = reals(archive, name, None, dimensions)
+    archive.require(all_within(found, LARGEST_VALUE), f"array {name!r} has a value out of range")
+    return found
+
+
+def require_vectors(archive: Archive, store: VectorStore) -> None:
+    """Read every vector, and refuse one that no caller could have added."""
+    cause = "array 'vectors' holds NaN or infinity, or a value out of range"
+    archive.require(store.is_sound(), cause)
 
 
 def _projection(archive: Archive, name: str, size: int, count: int) -> Projection:
@@ -53,12 +67,13 @@ def _projection(archive: Archive, name: str, size: int, count: int) -> Projectio
 
 
 def quantizer(archive: Archive, metric: int, size: int, certified: bool) -> Quantizer:
-    bits = archive.integer("bits", size if certified else 1, MAX_CERTIFIED_BITS)
+    bits = archive.integer("bits", *((size, MAX_CERTIFIED_BITS) if certified else (1, MAX_BITS)))
     origin, gains = (
         archive.array(name, "f8", (size,), finite=True) for name in ("origin", "gains")
     )
     archive.require((gains > 0).all(), "a gain is not positive")
     subspace = Subspace(reals(archive, "basis", size, None))
+    archive.require(subspace.rank <= size, "its subspace is larger than its space")
     common = (
         make_space(metric, origin, gains),
         subspace,
@@ -81,7 +96,7 @@ def quantizer(archive: Archive, metric: int, size: int, certified: bool) -> Quan
         reals(archive, "encoder", subspace.rank, bits),
         reals(archive, "decoder", bits, subspace.rank),
     )
-    limits = Limits(*archive.array("limits", np.float64, (4,), finite=True).tolist())
+    limits = Limits(*archive.array("limits", np.float64, (len(NO_LIMITS),), finite=True).tolist())
     archive.require(
         0 < 1.1 * limits.high < limits.new <= limits.misfit and limits.length > 1,
         "its limits are unsound",

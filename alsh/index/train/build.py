@@ -63,6 +63,8 @@ def fit_index(
             quantizer, centres, cells, extras = _fit(settings, training, model, linked, report)
         report("encoding", 0.45)
         reference, encoded = training.reference, quantizer.encode(vectors, centres, threads, cells)
+        if settings.store.has_vectors:
+            quantizer = quantizer.covering(encoded.scales)
         slots, block_cells = arrange(cells, encoded.scales)
         order, rows = number_rows(slots)
         blocks = Blocks.filled(quantizer.bits, rows, slots, block_cells, encoded)

@@ -26,11 +26,13 @@ from alsh.index.model.quantizer import FittedQuantizer
 from alsh.index.model.sketcher import sketch
 from alsh.index.model.space import item_places
 from alsh.index.readiness import ready
+from alsh.index.search.efforts import Proven
 from alsh.index.search.linking import candidates_of_new
 from alsh.index.search.scan import Scanner
 from alsh.index.state import Drift, State
 from alsh.index.train.build import MIN_TO_SCAN, fit_index
 from alsh.index.train.finish import Extras, recalibrated
+from alsh.kernels.common.counters import BLOCK
 from alsh.support.arrays import Cells, Flags, Ids, Matrix, Packed, Rows, Slots
 from alsh.support.threads import serial_blas
 
@@ -159,6 +161,8 @@ class Patch(NamedTuple):
                 forward = pruned(table.items, blocks.codes.rows, slots, present)
                 blocks.sketches.link(slots, forward, blocks.codes.planes)
             state.scanner.refresh(np.append(freed, slots), table)
+            if isinstance(state.calibration, Proven):
+                return replace(state, calibration=Proven.of(state.scanner))
         return state
 
 
@@ -168,7 +172,7 @@ def prepare(
     """The patch that leads to the last of the changes' `plans`. `state` stays as it is.
 
     In place, there must be just one change. The patch takes in only the first few if their misfits
-    call for a refit.
+    call for a refit, or for a repack in its turn.
     """
     plan, scanner = plans[-1], state.scanner
     after = replace(state, drift=plan.drift, next_id=plan.next_id)
@@ -177,17 +181,18 @@ def prepare(
     if scanner is None:
         return Patch(replace(after, table=state.table.with_room(plan.items)), 1, changes[0])
     parts, misfits, quantizer = [], state.misfits, scanner.model.quantizer.for_new_items()
-    for change, own in zip(changes, plans, strict=True):
+    for change, plan in zip(changes, plans, strict=True):
         with serial_blas():
             parts.append(quantizer.encode(change.vectors, scanner.model.router.centres, threads))
         misfits += int(np.count_nonzero(parts[-1].errors >= MISFIT))
-        if (
-            misfits > _MISFITS_A_ROOT * max(own.items, MIN_TO_SCAN) ** 0.5
-            and own.items >= MIN_TO_SCAN
-        ):
-            after = replace(state, drift=own.drift, next_id=own.next_id)
+        after = replace(state, drift=plan.drift, next_id=plan.next_id, misfits=misfits)
+        if plan.items >= MIN_TO_SCAN and misfits > _MISFITS_A_ROOT * plan.items**0.5:
             return Patch(_refitted(after, changes[: len(parts)], threads), len(parts))
-    after = replace(after, misfits=misfits)
+        if (
+            misfits and plan.step == Step.REPACK
+        ):  # which judges them again, so it cannot be left out
+            break
+    changes = changes[: len(parts)]
     if plan.step == Step.IN_PLACE:
         return _in_place(after, scanner, changes[0], parts[0], threads)
     packed = _repacked(after, scanner, changes, Encoded.joined(parts))
@@ -261,6 +266,7 @@ def _repacked(state: State, scanner: Scanner, changes: Sequence[Change], new: En
     if isinstance(quantizer, FittedQuantizer) and len(misfits):  # which are new no longer
         with serial_blas():
             quantizer.judge(table.store, router.centres, blocks, misfits)
+        blocks.summarize(np.unique(blocks.slots[misfits] // BLOCK))
         left = int(np.count_nonzero(blocks.encoded(misfits).errors >= MISFIT))
         state = replace(state, misfits=min(state.misfits, left))
     return replace(state, table=table, scanner=Scanner(scanner.model, blocks, table))

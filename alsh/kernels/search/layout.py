@@ -61,13 +61,15 @@ class Routes(Struct):
     that number is 0, and `top` has all the centres.
 
     Group i has the run of `blocks` from `starts[i]` to `starts[i + 1]`, which is filled up to a
-    multiple of 16 with empty ones.
+    multiple of 16 with empty ones. `tails` has 1 for each block that is scanned together with the
+    next of its run, which then counts as empty, and otherwise 0.
     """
 
     top: Projection
     centres: Projection
     group_cells: int
     starts: Int32Ptr
+    tails: Int32Ptr
     groups: Level
     blocks: Level
 

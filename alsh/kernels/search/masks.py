@@ -68,10 +68,11 @@ def count_fills(
     """Write the share of its slots that a mask admits for each of the routes' blocks, and their sum
     for each group. `used` has the shares without a mask."""
     for index in range(routes.blocks.count):
-        words, count = mask[routes.blocks.names[index] * WORDS :], 0
-        for word in range(WORDS):
-            count += count_ones(words[word])
-        fills[index] = count / BLOCK if used[index] > 0 else 0
+        names, count = routes.blocks.names[index:], 0
+        for part in range(1 + routes.tails[names[0]] if used[index] > 0 else 0):
+            for word in range(WORDS):
+                count += count_ones(mask[names[part] * WORDS + word])
+        fills[index] = count / BLOCK
     for group in range(routes.groups.count):
         groups[group] = 0
         for index in range(routes.starts[group], routes.starts[group + 1]):

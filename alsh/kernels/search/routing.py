@@ -171,6 +171,16 @@ def _take_bounded(candidates: Candidates, bar: Real, order: Int32Ptr) -> int:
 
 
 @step
+def add_tails(layout: Layout, count: int, work: Workspace) -> int:
+    """Follow so many `visits` with those to their blocks' tails. Returns how many they then are."""
+    visits, end = work.visits, count
+    for index in range(count):
+        visits[end] = visits[index] + 1
+        end += layout.routes.tails[work.blocks.names[visits[index]]]
+    return end
+
+
+@step
 def share_left(candidates: Candidates) -> Real:
     """The share of the odds that is still open."""
     return real(max(candidates.left, 0.0) / candidates.total if candidates.open else 0)

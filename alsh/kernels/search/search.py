@@ -17,7 +17,7 @@ from alsh.kernels.search.gauges import adapt_slack, gauge
 from alsh.kernels.search.layout import FEATURES, ROUNDS, TRACED, Admitted, Effort, Layout
 from alsh.kernels.search.ordering import count_from
 from alsh.kernels.search.rerank import offer_equals, rerank
-from alsh.kernels.search.routing import OPEN, open_groups, rate_top, take
+from alsh.kernels.search.routing import OPEN, add_tails, open_groups, rate_top, take
 from alsh.kernels.search.rule import is_quiet, measure_progress, predict
 from alsh.kernels.search.scan import scan
 from alsh.kernels.search.walk import prepare_sketching, tighten, walk
@@ -139,6 +139,7 @@ def _search_rounds(
         bar = max(query.threshold, OPEN) if query.threshold > -np.inf else np.inf
         count, visited = take(blocks, wanted, bar, work.visits), 0
         query.blocks, query.taken = query.blocks + count, 0
+        count = add_tails(layout, count, work)
         if sketches.row_bytes:
             widen_beam(work.sketching.beam, effort.depth + 2 * width)
         clock(effort.trace, ROUTE)
