@@ -10,7 +10,7 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,14 +45,13 @@ class Material(NamedTuple):
         return cls(settings, numbers, database.vectors(numbers, vectors), sample)
 
     def build(self) -> Index:
-        options: dict[str, Any] = {"certified": True} if self.settings.certified else {}
         return Index.build(
             self.vectors,
             queries=self.sample if len(self.sample) else None,
             ids=self.numbers,
             metric=self.settings.metric,
             store=self.settings.store,
-            **options,
+            certified=self.settings.certified,
         )
 
 
@@ -77,7 +76,7 @@ def load(folder: Path, settings: Settings, mmap: bool) -> Index:
     if _name(path) != settings.snapshot:
         raise ValueError(f"{path} is not the file that was saved")
     index = Index.load(path, mmap=mmap)
-    if (index.metric, index.dimensions, index.store) != settings.of_index[:3]:
+    if (index.metric, index.dimensions, index.store, index.certified) != settings.of_index[:4]:
         raise ValueError(f"{path} does not have the collection's settings")
     return index
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import alsh
+from tests.index.helpers import topic
 
 FORMAT_1 = Path(__file__).parents[1] / "releases" / "33148d1" / "collection"
 VECTORS = np.random.default_rng(0).standard_normal((6000, 8)).astype(np.float32)
@@ -48,6 +49,19 @@ def test_closing_erases_what_was_deleted_replaced_or_never_committed(tmp_path, t
     with alsh.Collection.open(tmp_path) as docs:
         docs.verify()
         assert len(docs) == 5700 and docs.search(text=WORDS[300]).ids == [IDS[300]]
+
+
+def test_the_snapshot_after_a_deletion_is_that_of_an_index_that_never_held_the_items(tmp_path):
+    """So no sketch, code, fingerprint or gauge is made from them."""
+    vectors = topic(0, 4400, dimensions=200)
+    vectors[:30] = topic(1, 30, dimensions=200)  # which the code fits badly
+    with alsh.Collection.open(tmp_path) as docs:
+        docs.upsert(IDS[:4400], vectors)
+        assert len(docs._replica.settled.index._state.scanner.blocks.sketches.levels)
+        docs.delete(IDS[:40])
+    alsh.Index.build(vectors[40:], ids=range(41, 4401), metric="cosine").save(tmp_path / "fresh")
+    (snapshot,) = tmp_path.glob("*.alsh")
+    assert snapshot.read_bytes() == (tmp_path / "fresh").read_bytes()
 
 
 def test_an_update_is_erased_without_a_build(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import alsh
 from alsh.collection import replica, writer
 from alsh.support.buffers import is_on_disk
 from alsh.synthetic import synthetic_workload
+from tests.index.helpers import recall_of, scanning
 
 TEXTS = [
     "Fit seal XK-137 to the pump",
@@ -139,6 +140,24 @@ def test_a_large_one_keeps_its_recall_its_filters_and_its_sample(tmp_path, mmap)
             recall = np.mean([np.isin(*pair) for pair in zip(best, found, strict=True)])
             assert recall >= 0.93 and (shares[np.array(found, int)] < share).all()
             assert docs.measure_recall(data.queries, where=where) == pytest.approx(recall, abs=0.01)
+
+
+def test_a_certified_one_stays_so_through_writes_and_reopening(tmp_path):
+    data, ids = synthetic_workload(6000, 16, queries=200, sample=0), np.arange(6000).astype(str)
+    metadata = [{"odd": row % 2} for row in range(6000)]
+    with alsh.Collection.open(tmp_path, metric="ip", certified=True) as docs:
+        docs.upsert(ids[:5700], data.items[:5700], metadata=metadata[:5700])
+        docs.upsert(ids[5700:], data.items[5700:], metadata=metadata[5700:])
+    scores = np.where(np.arange(6000) % 2, data.queries @ data.items.T, -np.inf)
+    with alsh.Collection.open(tmp_path, read_only=True) as reader, scanning() as scans:
+        index = reader._replica.settled.index
+        assert reader.certified and index.certified and index.bits >= 16
+        found = np.array(reader.search(data.queries, where={"odd": 1}, recall=0.99).ids, int)
+        assert recall_of(found, scores) >= 0.99 and scans
+        with pytest.raises(ValueError, match="certified is False; expected True"):
+            alsh.Collection.open(tmp_path, read_only=True, certified=False)
+        alsh.Collection.open(tmp_path, certified=False).close()
+        assert not reader.certified and not reader._replica.settled.index.certified
 
 
 def test_batches_that_are_indexed_in_the_background_are_saved_from_there(tmp_path, monkeypatch):
