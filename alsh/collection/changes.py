@@ -13,7 +13,7 @@ from alsh.collection.replica import PIECE, Replica
 from alsh.collection.selecting import Choice
 from alsh.collection.values import Json, merged, reached
 from alsh.collection.view import View
-from alsh.support.checks import Array
+from alsh.support.arrays import Ids, Vectors
 from alsh.support.frames import Names, in_order
 from alsh.support.resources import usable_cores
 
@@ -33,7 +33,7 @@ class Changes:
         self._searches = 0  # at the last large write
 
     def upsert(
-        self, draft: Draft, ids: list[str], vectors: Array, columns: Names, metadata: list[str]
+        self, draft: Draft, ids: list[str], vectors: Vectors, columns: Names, metadata: list[str]
     ) -> tuple[Draft, int]:
         if not ids:
             return draft, 0
@@ -67,7 +67,7 @@ class Changes:
         draft = self._replaced(draft, leaving, Erasure.METADATA, ids, texts, old.vectors[rows])
         return draft, len(old.ids)
 
-    def tune(self, draft: Draft, queries: Array, columns: Names) -> Draft:
+    def tune(self, draft: Draft, queries: Vectors, columns: Names) -> Draft:
         draft, queries = self._matched(draft, queries, columns, "queries")
         assert draft.view.index is not None
         sample = queries[np.random.default_rng(0).permutation(len(queries))[:MAX_SAMPLE]]
@@ -90,8 +90,8 @@ class Changes:
         return draft
 
     def _matched(
-        self, draft: Draft, vectors: Array, columns: Names, name: str
-    ) -> tuple[Draft, Array]:
+        self, draft: Draft, vectors: Vectors, columns: Names, name: str
+    ) -> tuple[Draft, Vectors]:
         """The first vectors set the dimensions, and the first frame the coordinates' names."""
         settings = draft.view.settings
         if settings.dimensions is None:
@@ -105,11 +105,11 @@ class Changes:
     def _replaced(
         self,
         draft: Draft,
-        leaving: Array,
+        leaving: Ids,
         erasure: Erasure,
         ids: list[str],
         metadata: list[str],
-        vectors: Array,
+        vectors: Vectors,
     ) -> Draft:
         """The draft without the items `leaving`, and with some new ones."""
         old = draft.view
@@ -129,7 +129,7 @@ class Changes:
 
         return draft.then(view, apply, len(leaving) + len(ids))
 
-    def _index(self, view: View, numbers: Array, vectors: Array) -> None:
+    def _index(self, view: View, numbers: Ids, vectors: Vectors) -> None:
         """Until the index has worked on new items, searches score every one of them.
 
         So a large write finishes that work first if the collection is being searched, or if it

@@ -32,6 +32,7 @@ from alsh.collection.verifying import verify
 from alsh.collection.view import NeedsDatabase, View
 from alsh.collection.writer import Writer
 from alsh.index.readiness import ready_exact_search
+from alsh.support.arrays import IdsLike, VectorsLike
 from alsh.support.atomic import FilePath
 from alsh.support.checks import as_array, as_choice, as_flag, as_integer, as_metric
 from alsh.support.frames import coordinate_names
@@ -117,7 +118,7 @@ class Collection(Sealed):
         weakref.finalize(self, writer.abandon).atexit = False
         writer.start({key: one for key, one in given.items() if one != getattr(view.settings, key)})
 
-    def upsert(self, ids: Any, vectors: Any, *, metadata: Any = None) -> None:
+    def upsert(self, ids: IdsLike, vectors: VectorsLike, *, metadata: Any = None) -> None:
         """Store items, in place of any that have these ids.
 
         `ids` are distinct strings, `vectors` has a row for each, and `metadata` a dict. Beside what
@@ -132,7 +133,7 @@ class Collection(Sealed):
             rows = rows.copy()
         writer.write(lambda draft: writer.changes.upsert(draft, names, rows, columns, texts))
 
-    def delete(self, ids: Any = None, *, where: Any = None) -> int:
+    def delete(self, ids: IdsLike = None, *, where: Any = None) -> int:
         """Delete the items that have one of the `ids` and meet `where`. Returns their number.
 
         Either may be left out. `where` must not be empty.
@@ -140,7 +141,7 @@ class Collection(Sealed):
         writer, choice = self._writing(), _chosen(ids, where, empty=False)
         return writer.write(lambda draft: writer.changes.delete(draft, choice))
 
-    def update(self, ids: Any = None, *, where: Any = None, metadata: Any) -> int:
+    def update(self, ids: IdsLike = None, *, where: Any = None, metadata: Any) -> int:
         """Merge `metadata` into that of some items, chosen as in `delete`. Returns their number.
 
         It is one dict, or one for each of the `ids`. Nested dicts are merged too, and None removes
@@ -175,7 +176,7 @@ class Collection(Sealed):
 
     def get(
         self,
-        ids: Any = None,
+        ids: IdsLike = None,
         *,
         where: Any = None,
         limit: int | None = None,
@@ -214,7 +215,7 @@ class Collection(Sealed):
 
     def search(
         self,
-        queries: Any = None,
+        queries: VectorsLike = None,
         k: int = 10,
         *,
         where: Any = None,
@@ -251,7 +252,7 @@ class Collection(Sealed):
 
         return self._ask(search)
 
-    def tune(self, queries: Any) -> None:
+    def tune(self, queries: VectorsLike) -> None:
         """Fit the index to a sample of queries, as `Index.tune` does. The sample is saved."""
         writer, array = self._writing(), as_array(queries, "queries")
         if writer.draft:
@@ -262,7 +263,7 @@ class Collection(Sealed):
         writer.tune(sample, coordinate_names(queries, array))
 
     def measure_recall(
-        self, queries: Any, k: int = 10, *, where: Any = None, recall: float = 0.95
+        self, queries: VectorsLike, k: int = 10, *, where: Any = None, recall: float = 0.95
     ) -> float:
         """The share of the true best k that `search` finds for these queries and arguments."""
         request = searching.as_request(queries, k, where, None, None, recall, None)
@@ -340,7 +341,7 @@ class Collection(Sealed):
     def __len__(self) -> int:
         return self._ask(lambda view, _: view.count)
 
-    def __contains__(self, id: Any) -> bool:
+    def __contains__(self, id: object) -> bool:
         return is_name(id) and self._read(lambda _, database: bool(database.find(as_names(id))))
 
     @property
@@ -403,7 +404,7 @@ def _as_path(folder: FilePath) -> Path:
     return Path(name).absolute()
 
 
-def _chosen(ids: Any, where: Any, *, empty: bool = True) -> Choice:
+def _chosen(ids: IdsLike, where: Any, *, empty: bool = True) -> Choice:
     if ids is None and where is None:
         raise TypeError("ids is None, and so is where; expected either, to say which items")
     return Choice.of(ids, where, empty=empty)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alsh.collection.lanes import Dictionary, Growing, Lane, Mask, is_among
+from alsh.collection.lanes import Dictionary, Growing, Lane, is_among
 from alsh.collection.values import Field, Instant, Json, as_field, shortened
 from alsh.collection.where import Among, Beyond, Comparison, Exists
-from alsh.support.checks import Array
+from alsh.support.arrays import Flags, Rows
 
 
 class Reading(Enum):
@@ -51,7 +51,7 @@ class Column(NamedTuple):
     def rows(self) -> int:
         return len(self.holds.array)
 
-    def plus(self, rows: int, owners: Array, held: list[Json], reading: Reading) -> "Column":
+    def plus(self, rows: int, owners: Rows, held: list[Json], reading: Reading) -> "Column":
         """This column with more `rows`, whose `owners` have `held` these values under the key."""
         holds = np.zeros(rows, bool)
         holds[owners] = True
@@ -71,7 +71,7 @@ class Column(NamedTuple):
         lanes = {kind: lane.plus(rows, *new.get(kind, nothing)) for kind, lane in lanes.items()}
         return Column(self.holds.plus(holds), lanes, self.dictionary)
 
-    def only(self, kept: Mask) -> "Column":
+    def only(self, kept: Flags) -> "Column":
         """This column without some rows, nor the words that only they had."""
         kept = kept[: self.rows]
         lanes, dictionary = {k: lane.only(kept) for k, lane in self.lanes.items()}, Dictionary()
@@ -84,12 +84,12 @@ class Column(NamedTuple):
             dictionary = Dictionary(map(self.dictionary.words.__getitem__, np.flatnonzero(used)))
         return Column(Growing(self.holds.array[kept]), lanes, dictionary)
 
-    def groups(self) -> tuple[Array, Mask]:
+    def groups(self) -> tuple[Rows, Flags]:
         """Each row's code, and whether it has one."""
         lane = self.lanes.get(str) or Lane.blank(self.rows, np.dtype(np.int32))
         return lane.values.array, lane.has.array
 
-    def passing(self, test: Among | Beyond | Exists) -> Mask:
+    def passing(self, test: Among | Beyond | Exists) -> Flags:
         """A new mask of the rows that pass."""
         if isinstance(test, Exists):
             return self.holds.array.copy()
@@ -102,7 +102,7 @@ class Column(NamedTuple):
             masks[0] |= other
         return masks[0] if masks else np.zeros(self.rows, bool)
 
-    def _in_lane(self, kind: type, lane: Lane, test: Among | Beyond) -> Mask | None:
+    def _in_lane(self, kind: type, lane: Lane, test: Among | Beyond) -> Flags | None:
         if isinstance(test, Among):
             wanted = [one for value in test.values if (one := self._held(kind, value)) is not None]
             return lane.passing(lambda values: is_among(values, wanted)) if wanted else None
@@ -142,7 +142,7 @@ def _exactly(
     return le if near < bound else lt, near
 
 
-def _by_kind(owners: Array, held: list[Any], reading: Reading) -> dict[type, tuple[Array, Any]]:
+def _by_kind(owners: Rows, held: list[Any], reading: Reading) -> dict[type, tuple[Rows, Any]]:
     """The fields for each lane, and their owners."""
     if reading is Reading.GROUPS:
         known = [value is not None for value in held]
@@ -153,7 +153,7 @@ def _by_kind(owners: Array, held: list[Any], reading: Reading) -> dict[type, tup
         owners = np.repeat(owners, [len(one) if type(one) is list else 1 for one in held])
         held = [one for value in held for one in (value if type(value) is list else [value])]
         types = set(map(type, held))
-    found: dict[type, tuple[Array, Any]] = {}
+    found: dict[type, tuple[Rows, Any]] = {}
     for kind in types - {list, dict} if reading is Reading.VALUES else types & {str}:
         some, values = owners, held
         if len(types) > 1:

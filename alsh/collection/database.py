@@ -22,7 +22,8 @@ import numpy as np
 from alsh.collection.inputs import MAX_DIMENSIONS
 from alsh.collection.keywords import searchable
 from alsh.collection.values import Json, reached
-from alsh.support.checks import METRICS, Array
+from alsh.support.arrays import Ids, Scores, Texts, Vectors
+from alsh.support.checks import METRICS
 
 STORES = ("float32", "float16", "int8")
 CHUNK = 512  # items in one statement, whose metadata then fits SQLite's longest string
@@ -83,10 +84,10 @@ class Position(NamedTuple):
 class Stored(NamedTuple):
     """Some items, with their metadata as JSON."""
 
-    numbers: Array
+    numbers: Ids
     ids: list[str]
     metadata: list[str]
-    vectors: Array
+    vectors: Vectors
 
 
 class Bitmap(NamedTuple):
@@ -139,7 +140,7 @@ class Database:
         columns = held.columns and tuple(json.loads(str(held.columns)))
         return held._replace(certified=bool(held.certified), columns=columns)
 
-    def removed(self, since: Position) -> Array | None:
+    def removed(self, since: Position) -> Ids | None:
         """The numbers that have gone since, or None if the record does not lead on from there."""
         if self.version == 1:
             return None
@@ -150,7 +151,7 @@ class Database:
         )
         return np.frombuffer(b"".join(blob for (blob,) in rows), "<i8").astype(np.int64)
 
-    def names(self, after: int) -> tuple[Array, Array]:
+    def names(self, after: int) -> tuple[Ids, Texts]:
         """The later numbers, ascending, and their ids."""
         sql = "SELECT group_concat(number), json_group_array(id), max(id) FROM ({})"
         if after:
@@ -176,13 +177,13 @@ class Database:
             found.update(zip(json.loads(names), _numbers(numbers).tolist(), strict=True))
         return found
 
-    def page(self, among: Bitmap, after: str, limit: int) -> Array:
+    def page(self, among: Bitmap, after: str, limit: int) -> Ids:
         """The numbers of the first few ids beyond `after`."""
         sql = """SELECT group_concat(number) FROM (SELECT number FROM items
             WHERE id > ? AND substr(?, number - ? + 1, 1) = x'01' ORDER BY id LIMIT ?)"""
         return _numbers(self.rows(sql, (after, *among, limit))[0][0])
 
-    def items(self, numbers: Array, dimensions: int) -> Stored:
+    def items(self, numbers: Ids, dimensions: int) -> Stored:
         """The items with these ascending numbers, after checking that they are as written."""
         sql = f"""SELECT number, id, metadata, vector, {"checksum" if self.version > 1 else "NULL"}
             FROM items JOIN vectors USING (number) WHERE {{}} ORDER BY number"""
@@ -201,7 +202,7 @@ class Database:
             items.metadata.extend(metadata)
         return items
 
-    def _matrix(self, blobs: Sequence[Any], dimensions: int) -> Array:
+    def _matrix(self, blobs: Sequence[Any], dimensions: int) -> Vectors:
         fit = all(type(blob) is bytes and len(blob) == 4 * dimensions for blob in blobs)
         self.require(fit, "a vector has the wrong length")
         matrix = np.frombuffer(b"".join(blobs), "<f4").reshape(len(blobs), dimensions)
@@ -222,7 +223,7 @@ class Database:
                 texts.update(zip(map(int, found.split(",")), lines.split("\n"), strict=True))
         return texts
 
-    def held(self, key: str, numbers: Array) -> tuple[Array, list[Json]]:
+    def held(self, key: str, numbers: Ids) -> tuple[Ids, list[Json]]:
         """The values that a key reaches in at most `CHUNK` items, and the number of each's item.
 
         SQLite picks out the top-level values through which the key may lead.
@@ -249,7 +250,7 @@ class Database:
             values += held
         return np.concatenate(owners), values
 
-    def best_texts(self, query: str, among: Bitmap | None, k: int) -> tuple[Array, Array]:
+    def best_texts(self, query: str, among: Bitmap | None, k: int) -> tuple[Scores, Ids]:
         """The BM25 scores and the numbers of the best k texts."""
         test = "" if among is None else "AND substr(?, rowid - ? + 1, 1) = x'01'"
         sql = f"""SELECT -bm25(words) AS score, rowid FROM words WHERE words MATCH ? {test}
@@ -257,13 +258,13 @@ class Database:
         rows = self.rows(sql, (query, *(among or ()), k)) if query else []
         return np.array([row[0] for row in rows]), np.array([row[1] for row in rows], np.int64)
 
-    def vectors(self, numbers: Array, out: Array) -> Array:
+    def vectors(self, numbers: Ids, out: Vectors) -> Vectors:
         """`out`, filled with the vectors of some ascending numbers."""
         for start, some in _chunks(numbers):
             out[start : start + len(some)] = self.items(some, out.shape[1]).vectors
         return out
 
-    def sample(self, dimensions: int) -> Array:
+    def sample(self, dimensions: int) -> Vectors:
         """The queries that the index is tuned to."""
         rows = self.rows("SELECT vector FROM sample ORDER BY rowid") if self.version > 1 else []
         return self._matrix([blob for (blob,) in rows], dimensions)
@@ -278,7 +279,7 @@ class Database:
         if text_key is not None:
             self._index_words(text_key, items.numbers, leaving=False)
 
-    def remove(self, numbers: Array, text_key: str | None, erasure: Erasure) -> None:
+    def remove(self, numbers: Ids, text_key: str | None, erasure: Erasure) -> None:
         if text_key is not None:
             self._index_words(text_key, numbers, leaving=True)
         sampled = erasure == Erasure.VECTORS and self.rows("SELECT 1 FROM sample LIMIT 1")
@@ -290,14 +291,14 @@ class Database:
             for table in ("items", "vectors"):
                 self.rows(f"DELETE FROM {table} WHERE {test}", parameters)
 
-    def index_words(self, text_key: str | None, numbers: Array, schema: str = "main") -> None:
+    def index_words(self, text_key: str | None, numbers: Ids, schema: str = "main") -> None:
         """Index all the items' texts afresh. A table in "temp" hides the one in "main"."""
         self.rows(f"DROP TABLE IF EXISTS {schema}.words")
         if text_key is not None:
             self.rows(f"CREATE VIRTUAL TABLE {schema}.{_WORDS}")
             self._index_words(text_key, numbers, leaving=False)
 
-    def _index_words(self, text_key: str, numbers: Array, leaving: bool) -> None:
+    def _index_words(self, text_key: str, numbers: Ids, leaving: bool) -> None:
         for _, some in _chunks(numbers):
             owners, values = self.held(text_key, some)
             texts: dict[int, list[Json]] = {}
@@ -309,7 +310,7 @@ class Database:
             else:
                 self._insert("words (rowid, text)", *columns)
 
-    def set_sample(self, queries: Array) -> None:
+    def set_sample(self, queries: Vectors) -> None:
         self.rows("DELETE FROM sample")
         blobs = dict.fromkeys(row.tobytes() for row in queries.astype("<f4", copy=False))
         self._insert("sample", list(blobs))
@@ -334,11 +335,11 @@ class Database:
             self.sqlite.execute(sql, list(chain.from_iterable(zip(*some, strict=True))))
 
 
-def _chunks(numbers: Array, size: int = CHUNK) -> Iterator[tuple[int, Array]]:
+def _chunks(numbers: Ids, size: int = CHUNK) -> Iterator[tuple[int, Ids]]:
     return ((start, numbers[start : start + size]) for start in range(0, len(numbers), size))
 
 
-def _among(numbers: Array) -> tuple[str, tuple[Any, ...]]:
+def _among(numbers: Ids) -> tuple[str, tuple[Any, ...]]:
     """A test for some ascending numbers, and its parameters."""
     first, last = int(numbers[0]), int(numbers[-1])
     if last - first < len(numbers):
@@ -346,7 +347,7 @@ def _among(numbers: Array) -> tuple[str, tuple[Any, ...]]:
     return "number IN (SELECT value FROM json_each(?))", (str(numbers.tolist()),)
 
 
-def _numbers(listed: str | None) -> Array:
+def _numbers(listed: str | None) -> Ids:
     return np.fromstring(listed or "", np.int64, sep=",")
 
 

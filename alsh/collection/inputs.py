@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from alsh.collection.values import Json, as_key, as_scalar, is_unicode
-from alsh.support.checks import Array, as_array, as_matrix, refuse_beyond
+from alsh.support.arrays import IdsLike, Vectors, VectorsLike
+from alsh.support.checks import as_array, as_matrix, refuse_beyond
 
 MAX_ID_LENGTH = 1024
 MAX_METADATA_BYTES = 1 << 20  # of one item, as JSON
@@ -27,7 +28,7 @@ _encode = json.JSONEncoder(
 ).encode
 
 
-def as_names(ids: Any) -> list[str]:
+def as_names(ids: IdsLike) -> list[str]:
     """One string id, or any iterable of them, as a list."""
     if isinstance(ids, Mapping):
         raise TypeError(f"ids is {ids!r:.60}; expected strings (a filter is passed as where=)")
@@ -48,7 +49,7 @@ def as_names(ids: Any) -> list[str]:
     return list(map(str.__str__, names))
 
 
-def as_distinct_names(ids: Any) -> list[str]:
+def as_distinct_names(ids: IdsLike) -> list[str]:
     """`as_names`, for ids that each go with a row of something else."""
     if isinstance(ids, Set) and not isinstance(ids, type({}.keys())):
         raise TypeError("ids is a set, which has no order; expected one id for each item")
@@ -66,12 +67,12 @@ def is_name(value: object) -> bool:
 
 
 def as_items(
-    ids: Any,
-    vectors: Any,
+    ids: IdsLike,
+    vectors: VectorsLike,
     metadata: Any,
     dimensions: int | None,
     pause: Callable[[], None] = lambda: None,
-) -> tuple[list[str], Array, list[str]]:
+) -> tuple[list[str], Vectors, list[str]]:
     """The arguments of `upsert`: distinct ids, float32 rows, and the JSON of each row."""
     names = as_distinct_names(ids)
     pause()
@@ -81,7 +82,7 @@ def as_items(
     return names, rows, as_metadata(metadata, len(rows), pause)
 
 
-def as_vectors(vectors: Any, name: str, dimensions: int | None) -> Array:
+def as_vectors(vectors: VectorsLike, name: str, dimensions: int | None) -> Vectors:
     """A matrix, or one vector, as float32 rows that an index takes."""
     array = as_array(vectors, name)
     if array.shape == (0,):

@@ -4,15 +4,16 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from operator import ge, gt, le
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from alsh.collection.values import Field
 from alsh.collection.where import Comparison
-from alsh.support.checks import Array
+from alsh.support.arrays import Flags, Rows
 
-Mask = Array  # a bool for each row
+Values = NDArray[Any]  # of one dtype, which depends on the column
 
 _FEW_VALUES = 6  # for which comparing with each is quicker than hashing
 _SPAN = 1 << 14  # values hashed at a time, so that they stay in cache
@@ -25,10 +26,10 @@ class Growing:
 
     __slots__ = ("_room", "array")
 
-    def __init__(self, array: Array, whole: Array | None = None) -> None:
+    def __init__(self, array: Values, whole: Values | None = None) -> None:
         self.array, self._room = array, [] if whole is None else [whole]
 
-    def plus(self, more: Array) -> "Growing":
+    def plus(self, more: Values) -> "Growing":
         if not len(more):
             return self
         old, new = len(self.array), len(self.array) + len(more)
@@ -56,7 +57,7 @@ class Lane(NamedTuple):
         arrays = np.zeros(rows, dtype), np.zeros(rows, bool), np.empty(0, dtype), np.empty(0, int)
         return cls(*map(Growing, arrays))
 
-    def plus(self, rows: int, owners: Array, values: Array) -> "Lane":
+    def plus(self, rows: int, owners: Rows, values: Values) -> "Lane":
         """This lane with more `rows`. `owners` counts from the first of them."""
         dense, chosen = np.zeros(rows, self.values.array.dtype), np.full(rows, -1)
         chosen[owners] = places = np.arange(len(owners))
@@ -65,12 +66,12 @@ class Lane(NamedTuple):
         more = dense, chosen >= 0, values[~first], owners[~first] + len(self.has.array)
         return Lane(*map(Growing.plus, self, more))
 
-    def only(self, kept: Mask) -> "Lane":
+    def only(self, kept: Flags) -> "Lane":
         values, has, others, owners = (part.array for part in self)
         stay, places = kept[owners], np.cumsum(kept) - 1
         return Lane(*map(Growing, (values[kept], has[kept], others[stay], places[owners[stay]])))
 
-    def passing(self, test: Callable[[Array], Mask]) -> Mask:
+    def passing(self, test: Callable[[Values], Flags]) -> Flags:
         """The rows that have a value which passes."""
         mask = test(self.values.array)
         mask &= self.has.array
@@ -79,7 +80,7 @@ class Lane(NamedTuple):
         return mask
 
 
-def is_among(values: Array, wanted: Sequence[int] | Sequence[float]) -> Mask:
+def is_among(values: Values, wanted: Sequence[int] | Sequence[float]) -> Flags:
     """`numpy.isin` for some distinct values, without its sorting."""
     if len(wanted) <= _FEW_VALUES:
         mask = values == wanted[0]
@@ -98,7 +99,7 @@ def is_among(values: Array, wanted: Sequence[int] | Sequence[float]) -> Mask:
     )
     bits = min(len(left).bit_length() + 7, 18)
 
-    def places(some: Array) -> Array:
+    def places(some: Values) -> Rows:
         # Adding 0.0 gives -0.0 the bits of 0.0.
         words = (some + 0.0).view(np.uint64) if some.dtype.kind == "f" else some.astype(np.uint64)
         words *= multiplier
@@ -126,7 +127,7 @@ class Dictionary:
         # The texts among the first words in order, their codes, and the rank of each such word.
         self._sorted = np.empty(0, object), np.empty(0, np.int32), np.empty(0, np.int32)
 
-    def encoded(self, words: Sequence[Field]) -> Array:
+    def encoded(self, words: Sequence[Field]) -> Rows:
         with self._lock:
             new = [word for word in dict.fromkeys(words) if word not in self.codes]
             first = len(self.words)
@@ -134,7 +135,7 @@ class Dictionary:
             self.codes.update(zip(new, range(first, first + len(new)), strict=True))
         return np.fromiter(map(self.codes.__getitem__, words), np.int32, len(words))
 
-    def beyond(self, compare: Comparison, bound: str) -> Mask:
+    def beyond(self, compare: Comparison, bound: str) -> Flags:
         """For each code, whether its word is a text that compares so with the bound."""
         texts, _, ranks = self._sorted
         if len(self.words) - len(ranks) > 64 + _UNSORTED_SHARE * len(ranks):
@@ -144,7 +145,7 @@ class Dictionary:
         later = [type(word) is str and compare(word, bound) for word in self.words[len(ranks) :]]
         return np.append(mask, np.array(later, bool))
 
-    def _sort(self) -> tuple[Array, Array, Array]:
+    def _sort(self) -> tuple[Values, Rows, Rows]:
         (texts, codes, ranks), count = self._sorted, len(self.words)
         new = {w: code for code in range(len(ranks), count) if type(w := self.words[code]) is str}
         ordered = np.array(sorted(new), object)

@@ -17,8 +17,8 @@ from alsh.collection.connection import Connections, Overtaken
 from alsh.collection.database import Database, Position, Settings
 from alsh.collection.view import View
 from alsh.index.index import Index
+from alsh.support.arrays import Ids
 from alsh.support.background import Background
-from alsh.support.checks import Array
 from alsh.support.threads import map_spans, thread_count
 
 T = TypeVar("T")
@@ -45,8 +45,8 @@ class Replica:
         self.settled: View | None = None
         self.unsaved = self.searches = 0
         self.is_closing = False
-        self._doubtful: dict[object, tuple[Index, Array]] = {}  # numbers that came or went
-        self._retired: dict[object, tuple[Index, Array]] = {}
+        self._doubtful: dict[object, tuple[Index, Ids]] = {}  # numbers that came or went
+        self._retired: dict[object, tuple[Index, Ids]] = {}
         self.background = Background("removing items from a collection's index")
 
     def read(self, work: Callable[[View, Database], T]) -> T:
@@ -156,7 +156,7 @@ class Replica:
         numbers = view.numbers[view.alive]
         return snapshots.Material.read(database, view.settings, numbers, self.scratch)
 
-    def note(self, index: Index, numbers: Array) -> None:
+    def note(self, index: Index, numbers: Ids) -> None:
         """Call this before items enter the index or leave a view, whatever may come of it."""
         self._doubtful[object()] = index, numbers
 
@@ -206,13 +206,13 @@ class Replica:
         self._doubtful, self._retired = {}, {}
 
 
-def _enter(index: Index, numbers: Array, database: Database) -> None:
+def _enter(index: Index, numbers: Ids, database: Database) -> None:
     for start in range(0, len(numbers), PIECE):
         some = numbers[start : start + PIECE]
         index.upsert(database.items(some, index.dimensions).vectors, ids=some)
 
 
-def _drop(index: Index, numbers: Array) -> None:
+def _drop(index: Index, numbers: Ids) -> None:
     for start in range(0, len(numbers), PIECE):
         index.remove(numbers[start : start + PIECE], missing_ok=True)
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from alsh.collection.connection import Connections
 from alsh.collection.database import Database, Position
 from alsh.collection.view import View
-from alsh.support.checks import Array
+from alsh.support.arrays import Ids, Scores, Vectors
 
 
 class Items(NamedTuple):
     """Some items' ids, float32 vectors and metadata."""
 
     ids: Any
-    vectors: Array
+    vectors: Vectors
     metadata: Any
 
 
@@ -29,7 +29,7 @@ class Hits:
 
     __slots__ = ("__weakref__", "_metadata", "_numbers", "_single", "_source", "ids", "scores")
 
-    def __init__(self, scores: Array, numbers: Array, view: View) -> None:
+    def __init__(self, scores: Scores, numbers: Ids, view: View) -> None:
         """`numbers` are those of the view's items, and -1 fills up each row."""
         self._single, rows = numbers.ndim == 1, view.rows_of(numbers)
         self._numbers: list[list[int]] = [numbers.tolist()] if self._single else numbers.tolist()

@@ -9,14 +9,15 @@ from alsh.collection.columns import ColumnName, Reading
 from alsh.collection.database import Database
 from alsh.collection.inputs import as_metadata_key, as_vectors
 from alsh.collection.keywords import as_query
-from alsh.collection.lanes import Mask, is_among
+from alsh.collection.lanes import is_among
 from alsh.collection.results import Hits
 from alsh.collection.view import EVERYTHING, NeedsDatabase, View
 from alsh.collection.where import Condition, compile_where
 from alsh.index.data.filter import IdFilter
 from alsh.index.index import Index
 from alsh.index.limits import MAX_K
-from alsh.support.checks import Array, as_array, as_fraction, as_integer, as_matched
+from alsh.support.arrays import Flags, Ids, Scores, Vectors, VectorsLike
+from alsh.support.checks import as_array, as_fraction, as_integer, as_matched
 from alsh.support.threads import thread_count
 
 FUSION_OFFSET = 60  # added to each rank, as Cormack, Clarke and Büttcher do
@@ -25,13 +26,13 @@ FUSED_DEPTH = 100  # of each ranking, if k is less
 _ITEMS_A_GROUP = 4  # that are sought at first
 _FEW_STRAYS = 1 / 256  # of the items. So few of other versions are seldom among the best.
 
-Ranking = tuple[Array, Array]  # scores and numbers, best first
+Ranking = tuple[Scores, Ids]  # scores and numbers, best first
 
 
 class Request(NamedTuple):
     """The arguments of `search`. A list has a condition, or an FTS5 query, for each query."""
 
-    queries: Any
+    queries: VectorsLike
     k: int
     where: Condition | list[Condition] | None
     text: str | list[str] | None
@@ -41,7 +42,13 @@ class Request(NamedTuple):
 
 
 def as_request(
-    queries: Any, k: Any, where: Any, text: Any, group_by: Any, recall: Any, threads: Any
+    queries: VectorsLike,
+    k: object,
+    where: Any,
+    text: Any,
+    group_by: object,
+    recall: object,
+    threads: Any,
 ) -> Request:
     """Check all that does not depend on the collection."""
     if queries is None and text is None:
@@ -135,7 +142,7 @@ def _alike(conditions: Sequence[Condition]) -> Iterator[tuple[list[int], Conditi
     return ((some, condition) for condition, some in rows.items())
 
 
-def _index_of(view: View, queries: Any) -> Index:
+def _index_of(view: View, queries: VectorsLike) -> Index:
     """Its own, or an empty one to check the arguments while any dimensions will do."""
     if view.index is not None:
         return view.index
@@ -143,7 +150,9 @@ def _index_of(view: View, queries: Any) -> Index:
     return Index.build(np.empty((0, max(shape[-1:] + (1,))), np.float32))
 
 
-def _nearest(request: Request, view: View, queries: Any, k: int, allow: IdFilter | None) -> Ranking:
+def _nearest(
+    request: Request, view: View, queries: VectorsLike, k: int, allow: IdFilter | None
+) -> Ranking:
     """The index's answer, without the items that it holds for other versions."""
     index, recall, threads = _index_of(view, queries), request.recall, request.threads
     if allow is None and (strays := len(index) - view.count) <= _FEW_STRAYS * view.count:
@@ -160,7 +169,7 @@ class _Query(NamedTuple):
     request: Request
     view: View
     database: Database | None
-    vector: Array | None
+    vector: Vectors | None
     words: str | None
 
     def best(self, k: int, condition: Condition) -> Ranking:
@@ -188,7 +197,7 @@ class _Query(NamedTuple):
         hits = sorted(best.values(), key=lambda hit: hit[0], reverse=not ascending)[:k]
         return np.array([hit[0] for hit in hits]), np.array([hit[1] for hit in hits], np.int64)
 
-    def _ranked(self, depth: int, condition: Condition, left: Mask | None, passed: int) -> Ranking:
+    def _ranked(self, depth: int, condition: Condition, left: Flags | None, passed: int) -> Ranking:
         """The best `depth` or more. Once some have `passed`, only those that are `left` count."""
         view, database, rankings = self.view, self.database, []
         if self.vector is not None and self.words is not None:

@@ -8,7 +8,7 @@ from alsh.collection.database import Database
 from alsh.collection.inputs import as_names
 from alsh.collection.view import EVERYTHING, View
 from alsh.collection.where import Condition, compile_where
-from alsh.support.checks import Array
+from alsh.support.arrays import Ids, IdsLike
 
 # Sorting an id in Python takes as long as SQLite takes to pass so many in its index.
 _PASSED_A_SORT = 8
@@ -21,11 +21,11 @@ class Choice(NamedTuple):
     condition: Condition
 
     @classmethod
-    def of(cls, ids: Any, where: Any, *, empty: bool = True) -> "Choice":
+    def of(cls, ids: IdsLike, where: Any, *, empty: bool = True) -> "Choice":
         condition = EVERYTHING if where is None else compile_where(where, empty=empty)
         return cls(None if ids is None else as_names(ids), condition)
 
-    def numbers(self, view: View, database: Database) -> Array:
+    def numbers(self, view: View, database: Database) -> Ids:
         """Ascending."""
         if self.ids is None:
             return view.numbers[view.admitted(self.condition, database)]
@@ -34,7 +34,7 @@ class Choice(NamedTuple):
             return found
         return found[view.admitted(self.condition, database)[view.rows_of(found)]]
 
-    def page(self, view: View, database: Database, after: str, limit: int | None) -> Array:
+    def page(self, view: View, database: Database, after: str, limit: int | None) -> Ids:
         """The ascending numbers of the first few in the order of the ids, beyond the id `after`."""
         if self.ids is None and limit is not None:
             admitted = view.admitted(self.condition, database)

@@ -16,8 +16,8 @@ import numpy as np
 
 from alsh.collection.database import Database, Settings
 from alsh.index.index import Index
+from alsh.support.arrays import Ids, Packed, Vectors
 from alsh.support.buffers import mapped, zeros_beside
-from alsh.support.checks import Array
 
 PATTERN = "index-*.alsh"
 
@@ -29,13 +29,13 @@ class Material(NamedTuple):
     """All that an index is built from."""
 
     settings: Settings
-    numbers: Array
-    vectors: Array
-    sample: Array
+    numbers: Ids
+    vectors: Vectors
+    sample: Vectors
 
     @classmethod
     def read(
-        cls, database: Database, settings: Settings, numbers: Array, scratch: Path | None
+        cls, database: Database, settings: Settings, numbers: Ids, scratch: Path | None
     ) -> "Material":
         """With a `scratch` folder the vectors are kept on disk, and so will the index's be."""
         assert settings.dimensions
@@ -55,7 +55,7 @@ class Material(NamedTuple):
         )
 
 
-def _mapped_byte(folder: Path) -> Array:
+def _mapped_byte(folder: Path) -> Packed:
     with tempfile.TemporaryFile() as file:
         file.truncate(1)
         return mapped(file, os.fspath(folder), mmap.ACCESS_READ)

@@ -8,7 +8,7 @@ import numpy as np
 from alsh.collection import snapshots
 from alsh.collection.database import CHUNK, Database
 from alsh.index.index import Index
-from alsh.support.checks import Array
+from alsh.support.arrays import Ids
 
 
 def verify(database: Database, folder: Path | None) -> None:
@@ -36,7 +36,7 @@ def verify(database: Database, folder: Path | None) -> None:
         _compare_words(database, settings.text_key, numbers)
 
 
-def _compare_vectors(database: Database, index: Index, numbers: Array) -> None:
+def _compare_vectors(database: Database, index: Index, numbers: Ids) -> None:
     """Format 1 has no checksums, but its snapshot has."""
     numbers = np.intersect1d(numbers, index.ids)
     for start in range(0, len(numbers), CHUNK):
@@ -45,7 +45,7 @@ def _compare_vectors(database: Database, index: Index, numbers: Array) -> None:
             database.require(False, f"item {items.ids[row]!r:.60} is not as it was written")
 
 
-def _compare_words(database: Database, text_key: str, numbers: Array) -> None:
+def _compare_words(database: Database, text_key: str, numbers: Ids) -> None:
     """FTS5's own check needs a writer, and cannot see the texts. So they are indexed again."""
     try:
         database.index_words(text_key, numbers, "temp")

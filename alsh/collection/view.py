@@ -9,11 +9,11 @@ import numpy as np
 
 from alsh.collection.columns import Column, ColumnName
 from alsh.collection.database import CHUNK, Bitmap, Database, Position, Settings
-from alsh.collection.lanes import Growing, Mask
+from alsh.collection.lanes import Growing
 from alsh.collection.where import Condition, Join
 from alsh.index.data.filter import ROWS_A_LOOKUP, IdFilter, IdMask
 from alsh.index.index import Index
-from alsh.support.checks import Array
+from alsh.support.arrays import Flags, Ids, Rows, Texts
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -38,7 +38,7 @@ class View:
     """
 
     def __init__(
-        self, position: Position, settings: Settings, numbers: Array, ids: Array, in_memory: bool
+        self, position: Position, settings: Settings, numbers: Ids, ids: Texts, in_memory: bool
     ) -> None:
         self.position, self.settings = position, settings
         self.index: Index | None = None
@@ -51,7 +51,7 @@ class View:
         self._shared: dict[ColumnName, tuple[int, Column]] = {}
         self._set_alive(np.ones(len(numbers), bool))
 
-    def _set_alive(self, alive: Mask) -> None:
+    def _set_alive(self, alive: Flags) -> None:
         self.alive, self.count = alive, int(np.count_nonzero(alive))
         self.numbers, self.ids = self._numbers.array, self._ids.array
         self.metadata = None if self._metadata is None else self._metadata.array
@@ -66,7 +66,7 @@ class View:
         return view
 
     def after(
-        self, leaving: Array, numbers: Array, ids: Sequence[str], metadata: Sequence[str] = ()
+        self, leaving: Ids, numbers: Ids, ids: Sequence[str], metadata: Sequence[str] = ()
     ) -> "View":
         """A view without some of these items, and with some later ones."""
         view = self.fork()
@@ -90,13 +90,13 @@ class View:
         view._set_alive(np.ones(self.count, bool))
         return view
 
-    def rows_of(self, numbers: Array) -> Array:
+    def rows_of(self, numbers: Ids) -> Rows:
         """The rows of numbers that it has, and any integer for the others."""
         if self._span == len(self.alive):
             return numbers - self._first
         return self.numbers.searchsorted(numbers)
 
-    def holds(self, numbers: Array) -> Mask:
+    def holds(self, numbers: Ids) -> Flags:
         if not self.count:
             return np.zeros(numbers.shape, bool)
         rows = self.rows_of(numbers)
@@ -104,11 +104,11 @@ class View:
             self.numbers.take(rows, mode="clip") == numbers
         )
 
-    def reaches(self, numbers: Array) -> bool:
+    def reaches(self, numbers: Ids) -> bool:
         """Whether none of the numbers was given after its last."""
         return max(numbers.ravel().tolist(), default=0) < self._first + self._span
 
-    def has_all(self, numbers: Array) -> bool:
+    def has_all(self, numbers: Ids) -> bool:
         """Whether each number is one of its items', or -1."""
         return bool((self.holds(numbers) | (numbers < 0)).all())
 
@@ -140,14 +140,14 @@ class View:
             _remember(self._shared, name, (self.position.sequence, column), CACHED_COLUMNS)
         return column
 
-    def admitted(self, condition: Condition, database: Database | None) -> Mask:
+    def admitted(self, condition: Condition, database: Database | None) -> Flags:
         """A new mask of the items that meet a condition."""
         mask = self._passing(condition, database)
         if self.count < len(mask):
             mask &= self.alive
         return mask
 
-    def _passing(self, condition: Condition, database: Database | None) -> Mask:
+    def _passing(self, condition: Condition, database: Database | None) -> Flags:
         if not isinstance(condition, Join):
             return self.column(ColumnName.of(condition), database).passing(condition)
         word, parts = condition
@@ -164,15 +164,15 @@ class View:
             _remember(self._filters, condition, allow, CACHED_FILTERS)
         return allow
 
-    def filter_of(self, admitted: Mask) -> IdFilter:
+    def filter_of(self, admitted: Flags) -> IdFilter:
         if ROWS_A_LOOKUP * 4 * np.count_nonzero(admitted) <= self._span:
             return IdFilter(self.numbers.take(np.flatnonzero(admitted)))
         return IdMask(self._by_number(admitted), self._first)
 
-    def bitmap_of(self, admitted: Mask) -> Bitmap:
+    def bitmap_of(self, admitted: Flags) -> Bitmap:
         return Bitmap(self._by_number(admitted).tobytes(), self._first)
 
-    def _by_number(self, admitted: Mask) -> Mask:
+    def _by_number(self, admitted: Flags) -> Flags:
         if self._span == len(admitted):
             return admitted
         spread = np.zeros(self._first + self._span, bool)  # whose first pages are never touched
@@ -180,7 +180,7 @@ class View:
         return spread[self._first :]
 
 
-def _objects(texts: Sequence[str]) -> Array:
+def _objects(texts: Sequence[str]) -> Texts:
     return np.fromiter(texts, object, len(texts))
 
 

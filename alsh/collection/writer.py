@@ -17,8 +17,8 @@ from alsh.collection.replica import PIECE, Replica, changed_by_another
 from alsh.collection.results import Unread
 from alsh.collection.view import View
 from alsh.index.index import Index
+from alsh.support.arrays import Vectors
 from alsh.support.background import Background
-from alsh.support.checks import Array
 from alsh.support.frames import Names
 from alsh.support.threads import checkpoint
 
@@ -58,7 +58,7 @@ class Writer:
                 self._configure(**settings)
             self._keep_up()
 
-    def tune(self, queries: Array, columns: Names) -> None:
+    def tune(self, queries: Vectors, columns: Names) -> None:
         """The sample and the snapshot change in one commit, so that readers take up both."""
 
         def tuned(draft: Draft) -> tuple[Draft, str | None]:

@@ -10,12 +10,13 @@ import numpy as np
 
 from alsh.codes.packed import MAX_BITS, NO_DISTANCE, as_codes
 from alsh.codes.segment import MAX_CODES, Mask, Request, Segment
-from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, Ids
+from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, IdSet
 from alsh.index.inputs import Filters, as_filters, as_id_filter, as_listed_ids, refuse_positions
 from alsh.index.limits import MAX_ID, MAX_K, require_range_fits, require_results_fit
 from alsh.kernels.search.hamming import planes_shape
 from alsh.support.archive import Archive
-from alsh.support.checks import Array, as_array, as_flag, as_ids, as_integer, readonly
+from alsh.support.arrays import Distances, FilterLike, Flags, Ids, IdsLike, Packed, PackedLike, Rows
+from alsh.support.checks import as_array, as_flag, as_ids, as_integer, readonly
 from alsh.support.locks import ReadWriteLock
 from alsh.support.saving import Contents, Saveable
 from alsh.support.sealed import Sealed
@@ -37,7 +38,7 @@ class _State(NamedTuple):
     def size(self) -> int:
         return sum(segment.count for segment in self.segments)
 
-    def holds(self, ids: Array) -> Array:
+    def holds(self, ids: Ids) -> Flags:
         return np.any([segment.find(ids) >= 0 for segment in self.segments], axis=0)
 
 
@@ -55,7 +56,7 @@ class HammingIndex(Saveable, Sealed):
     _KIND = "HammingIndex"
     _LAZY = ("planes",)
 
-    def __init__(self, codes: Any, *, ids: Any = None, bits: int | None = None) -> None:
+    def __init__(self, codes: PackedLike, *, ids: IdsLike = None, bits: int | None = None) -> None:
         codes, bits = as_codes(codes, "codes", bits)
         ids = None if ids is None else as_ids(ids, "ids", count=len(codes), distinct=True)
         segment = Segment.of(codes, bits, ids)
@@ -72,7 +73,7 @@ class HammingIndex(Saveable, Sealed):
         return self._state.segments[0].bits
 
     @property
-    def ids(self) -> Array:
+    def ids(self) -> Ids:
         """The codes' ids, ascending."""
         return np.sort(np.concatenate([segment.live_ids() for segment in self._state.segments]))
 
@@ -89,7 +90,7 @@ class HammingIndex(Saveable, Sealed):
     def __repr__(self) -> str:
         return f"<HammingIndex of {len(self):,} codes of {self.bits} bits>"
 
-    def add(self, codes: Any, ids: Any = None) -> Array:
+    def add(self, codes: PackedLike, ids: IdsLike = None) -> Ids:
         """Add codes, or one, and return their ids. By default those go on from the largest so far.
 
         An id that is in the index already raises `ValueError`.
@@ -114,7 +115,7 @@ class HammingIndex(Saveable, Sealed):
                 self._state = _State(_merged(state.segments, new), max(state.next_id, _end_of(new)))
         return ids
 
-    def remove(self, ids: Any, *, missing_ok: bool = False) -> None:
+    def remove(self, ids: IdsLike, *, missing_ok: bool = False) -> None:
         """Remove codes. An unknown id raises `KeyError`, unless `missing_ok`."""
         ids, missing_ok = as_listed_ids(ids, "ids", len(self)), as_flag(missing_ok, "missing_ok")
         with self._lock.writer():
@@ -129,19 +130,19 @@ class HammingIndex(Saveable, Sealed):
             packed = (Segment.joined([one]) if 2 * one.count < one.slots else one for one in left)
             self._state = state._replace(segments=tuple(packed))
 
-    def filter(self, ids: Any) -> IdFilter:
+    def filter(self, ids: IdsLike) -> IdFilter:
         """Some ids, for `allow` or `exclude` in many searches, as in `Index`."""
         return as_id_filter(ids, len(self))
 
     def search(
         self,
-        query_codes: Any,
+        query_codes: PackedLike,
         k: int = 10,
         *,
-        allow: Any = None,
-        exclude: Any = None,
+        allow: FilterLike = None,
+        exclude: FilterLike = None,
         threads: int | None = None,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Distances, Ids]:
         """Each query's k nearest codes: int32 distances and int64 ids, of shape (queries, k).
 
         The nearest comes first, and among equals the smaller id. Missing places hold id -1 and
@@ -164,13 +165,13 @@ class HammingIndex(Saveable, Sealed):
 
     def search_within(
         self,
-        query_codes: Any,
+        query_codes: PackedLike,
         radius: int,
         *,
-        allow: Any = None,
-        exclude: Any = None,
+        allow: FilterLike = None,
+        exclude: FilterLike = None,
         threads: int | None = None,
-    ) -> tuple[Array, Array, Array]:
+    ) -> tuple[Rows, Distances, Ids]:
         """All codes at a distance of at most `radius`: offsets, distances and ids.
 
         Query i has the results from `offsets[i]` to `offsets[i + 1]`, in the order of `search`.
@@ -197,14 +198,14 @@ class HammingIndex(Saveable, Sealed):
         offsets = np.searchsorted(numbers[order], np.arange(len(queries) + 1))
         return offsets, distances[order], ids[order]
 
-    def _as_rows(self, value: Any, name: str) -> tuple[Array, bool]:
+    def _as_rows(self, value: PackedLike, name: str) -> tuple[Packed, bool]:
         """Checked codes, and whether they were just one."""
         array = as_array(value, name)
         single = array.ndim == 1 and len(array) > 0
         return as_codes(array[None] if single else array, name, self.bits)[0], single
 
     def _requests(
-        self, state: _State, queries: Array, numbers: Array, only: Filter
+        self, state: _State, queries: Packed, numbers: Rows, only: Filter
     ) -> Iterator[tuple[Segment, Request]]:
         """Each segment, with what some of the queries and their filter ask of it."""
         some = queries if len(numbers) == len(queries) else readonly(queries[numbers])
@@ -223,7 +224,7 @@ class HammingIndex(Saveable, Sealed):
                 )
             yield segment, Request(some, allowed, starts, barred)
 
-    def _mask(self, segment: Segment, ids: Ids) -> Mask:
+    def _mask(self, segment: Segment, ids: IdSet) -> Mask:
         if not isinstance(ids, IdFilter):
             return segment.mask_of(ids)
         if (known := self._masks.get(segment)) is None:
@@ -268,7 +269,7 @@ def _merged(segments: tuple[Segment, ...], new: Segment) -> tuple[Segment, ...]:
     return *segments[:kept], Segment.joined([*segments[kept:], new])
 
 
-def _as_filters(state: _State, allow: Any, exclude: Any, queries: int) -> Filters:
+def _as_filters(state: _State, allow: FilterLike, exclude: FilterLike, queries: int) -> Filters:
     if allow is None and exclude is None:
         return [(np.arange(queries), NO_FILTER)]
     filters = as_filters(allow, exclude, queries, size := state.size)
@@ -276,7 +277,7 @@ def _as_filters(state: _State, allow: Any, exclude: Any, queries: int) -> Filter
     return filters
 
 
-def _best(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
+def _best(parts: list[tuple[Distances, Ids]], k: int) -> tuple[Distances, Ids]:
     """The best k of the segments' distances and ids, filled up with missing places."""
     distances, ids = parts[0]
     if len(parts) > 1:

@@ -44,9 +44,9 @@ from alsh.index.train.finish import Extras, recalibrated
 from alsh.index.write.background import Writes
 from alsh.index.write.changes import Change, Patch
 from alsh.support.archive import Archive
+from alsh.support.arrays import FilterLike, Flags, Ids, IdsLike, Rows, Scores, Vectors, VectorsLike
 from alsh.support.checks import (
     METRICS,
-    Array,
     as_choice,
     as_flag,
     as_fraction,
@@ -103,10 +103,10 @@ class Index(Saveable, Sealed):
     @classmethod
     def build(
         cls,
-        items: Any,
+        items: VectorsLike,
         *,
-        queries: Any = None,
-        ids: Any = None,
+        queries: VectorsLike = None,
+        ids: IdsLike = None,
         metric: str = "ip",
         bits: int | None = None,
         store: str | None = "float32",
@@ -126,8 +126,8 @@ class Index(Saveable, Sealed):
         autotuning would choose. `store` is "float32", "float16", "int8", or None to keep only the
         codes and return estimated scores. `threads`, by default all, also serves later refits.
 
-        With `certified`, a search's `recall` is a theorem: each true answer of each query is found with
-        that probability. That needs the vectors, and at least as many bits as dimensions.
+        With `certified`, a search's `recall` is a theorem: each true answer of each query is found
+        with that probability. That needs the vectors, and at least as many bits as dimensions.
 
         If `items` is a memory-mapped array, the index keeps its vectors on disk. With
         `device="cuda"` a GPU does the build's large products, and the index is an ordinary one.
@@ -145,7 +145,9 @@ class Index(Saveable, Sealed):
             state = fit_index(settings, kind.incoming(number, items, "items"), ids, workers)
         return cls._around(state, columns, threads)
 
-    def build_like(self, items: Any, *, ids: Any = None, threads: int | None = None) -> Self:
+    def build_like(
+        self, items: VectorsLike, *, ids: IdsLike = None, threads: int | None = None
+    ) -> Self:
         """A new index of other `items`, with this one's settings, sample of queries and code.
 
         That saves choosing and fitting a code, for shards of one collection or for its next
@@ -153,7 +155,9 @@ class Index(Saveable, Sealed):
         """
         return self._build_like(as_matched(items, "items", self._columns), ids, threads, NO_ROWS)
 
-    def _build_like(self, items: Any, ids: Any, threads: int | None, held_out: Array) -> Self:
+    def _build_like(
+        self, items: VectorsLike, ids: IdsLike, threads: int | None, held_out: Rows
+    ) -> Self:
         self.wait()
         settings, scanner = self._state.settings, self._state.scanner
         items, ids = as_first_items(items, ids, self.dimensions, settings.store)
@@ -177,14 +181,14 @@ class Index(Saveable, Sealed):
 
     def search(
         self,
-        queries: Any,
+        queries: VectorsLike,
         k: int = 10,
         *,
         recall: float = 0.95,
-        allow: Any = None,
-        exclude: Any = None,
+        allow: FilterLike = None,
+        exclude: FilterLike = None,
         threads: int | None = None,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Scores, Ids]:
         """The float32 scores and int64 ids of each query's best k items, best first.
 
         Both have shape (len(queries), k), or (k,) for one vector. On average at least the share
@@ -212,7 +216,7 @@ class Index(Saveable, Sealed):
         as_rows(queries, "queries", self._dimensions, self._columns)  # which names the value
         raise problem
 
-    def filter(self, ids: Any) -> IdFilter:
+    def filter(self, ids: IdsLike) -> IdFilter:
         """Some ids, for `allow` or `exclude` in many searches, which then need not look them up.
 
         It holds the ids, in the index or not, so it stays right whatever is added or removed.
@@ -221,14 +225,14 @@ class Index(Saveable, Sealed):
 
     def search_within(
         self,
-        queries: Any,
+        queries: VectorsLike,
         threshold: float,
         *,
         recall: float = 0.95,
-        allow: Any = None,
-        exclude: Any = None,
+        allow: FilterLike = None,
+        exclude: FilterLike = None,
         threads: int | None = None,
-    ) -> tuple[Array, Array, Array]:
+    ) -> tuple[Rows, Scores, Ids]:
         """The items that score at least `threshold`; for "l2", at most that squared distance.
 
         Returns (offsets, scores, ids). Query i's results, best first, are those from `offsets[i]`
@@ -242,7 +246,7 @@ class Index(Saveable, Sealed):
             snapshot = self._writes.snapshot
             refuse_positions(exclude, snapshot.count, snapshot.next_id, snapshot.holds)
 
-            def counts(some: Array) -> Array:
+            def counts(some: Rows) -> Rows:
                 trial = queries[some], threshold, recall, filters_of(filters, some)
                 return np.diff(run.within(snapshot.parts, *trial, threads)[0])
 
@@ -250,8 +254,8 @@ class Index(Saveable, Sealed):
             return run.within(snapshot.parts, queries, threshold, recall, filters, threads)
 
     def neighbors(
-        self, k: int = 10, *, ids: Any = None, recall: float = 0.95, threads: int | None = None
-    ) -> tuple[Array, Array]:
+        self, k: int = 10, *, ids: IdsLike = None, recall: float = 0.95, threads: int | None = None
+    ) -> tuple[Scores, Ids]:
         """The scores and ids of each item's best k other items, as `search` gives them.
 
         Rows follow `ids`, by default `index.ids`. An item is never its own neighbour, but a copy of
@@ -269,7 +273,7 @@ class Index(Saveable, Sealed):
 
     def pairs_within(
         self, threshold: float, *, recall: float = 0.95, threads: int | None = None
-    ) -> tuple[Array, Array, Array]:
+    ) -> tuple[Ids, Ids, Scores]:
         """The pairs of items that score at least `threshold`; for "l2", at most that.
 
         Returns (first, second, scores), in the order of the ids, with `first < second`. At least
@@ -300,12 +304,12 @@ class Index(Saveable, Sealed):
 
     def measure_recall(
         self,
-        queries: Any,
+        queries: VectorsLike,
         k: int = 10,
         *,
         recall: float = 0.95,
-        allow: Any = None,
-        exclude: Any = None,
+        allow: FilterLike = None,
+        exclude: FilterLike = None,
     ) -> float:
         """The share of the true best k that `search` finds for these queries and arguments.
 
@@ -318,7 +322,7 @@ class Index(Saveable, Sealed):
         )
         return measured_recall(self.metric, found, exact)
 
-    def tune(self, queries: Any) -> None:
+    def tune(self, queries: VectorsLike) -> None:
         """Calibrate on a new sample of queries, when they have drifted from the last one.
 
         The sample also replaces the old one for later refits. A certified index is refitted to it.
@@ -338,7 +342,7 @@ class Index(Saveable, Sealed):
                 tuned = recalibrated(state, Extras(False, False), threads)
             self._writes.commit(Patch(tuned))
 
-    def add(self, vectors: Any, *, ids: Any = None) -> Array:
+    def add(self, vectors: VectorsLike, *, ids: IdsLike = None) -> Ids:
         """Add items, and return their ids. By default those continue from the largest so far.
 
         Like every write, it is seen by all searches that start after it has returned.
@@ -361,7 +365,7 @@ class Index(Saveable, Sealed):
             self._writes.write(Change(ids[:0], vectors, ids))
         return ids
 
-    def update(self, vectors: Any, *, ids: Any) -> None:
+    def update(self, vectors: VectorsLike, *, ids: IdsLike) -> None:
         """Replace the vectors of items. An unknown id raises `KeyError`."""
         vectors = self._as_items(vectors)
         ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
@@ -369,7 +373,7 @@ class Index(Saveable, Sealed):
             _require_held(ids, self._holds(ids))
             self._writes.write(Change(ids, vectors, ids))
 
-    def upsert(self, vectors: Any, *, ids: Any) -> None:
+    def upsert(self, vectors: VectorsLike, *, ids: IdsLike) -> None:
         """Add items, in place of any that have these ids."""
         vectors = self._as_items(vectors)
         ids = as_ids(ids, "ids", count=len(vectors), distinct=True)
@@ -378,7 +382,7 @@ class Index(Saveable, Sealed):
             require_items_fit("vectors", (len(ids) - len(leaving), self.dimensions), len(self))
             self._writes.write(Change(leaving, vectors, ids))
 
-    def remove(self, ids: Any, *, missing_ok: bool = False) -> None:
+    def remove(self, ids: IdsLike, *, missing_ok: bool = False) -> None:
         """Remove items. An unknown id raises `KeyError`, unless `missing_ok`."""
         ids, missing_ok = as_listed_ids(ids, "ids", len(self)), as_flag(missing_ok, "missing_ok")
         with self._lock.writer():
@@ -395,7 +399,7 @@ class Index(Saveable, Sealed):
         """
         self._writes.wait()
 
-    def get(self, ids: Any) -> Array:
+    def get(self, ids: IdsLike) -> Vectors:
         """The stored vectors of ids, or of one, as float32. An unknown id raises `KeyError`."""
         self._require_vectors("get")
         wanted = as_ids(ids, "ids")
@@ -405,7 +409,7 @@ class Index(Saveable, Sealed):
             vectors = snapshot.read(wanted)
         return vectors[0] if np.ndim(ids) == 0 and not isinstance(ids, Set) else vectors
 
-    def _as_items(self, vectors: Any) -> VectorStore:
+    def _as_items(self, vectors: VectorsLike) -> VectorStore:
         settings = self._state.settings
         rows = as_rows(vectors, "vectors", self.dimensions, self._columns)
         return settings.store.incoming(settings.metric, rows, "vectors")
@@ -414,7 +418,7 @@ class Index(Saveable, Sealed):
         if not self._state.table.store.has_vectors:
             raise ValueError(f"{method} needs the vectors; this index has store=None")
 
-    def _holds(self, ids: Array) -> Array:
+    def _holds(self, ids: Ids) -> Flags:
         """For a writer, who must not wait for a search as a reader may."""
         with self._lock.brief:
             return self._writes.snapshot.holds(ids)
@@ -431,7 +435,7 @@ class Index(Saveable, Sealed):
             return bool(self._writes.snapshot.holds(wanted)[0])
 
     @property
-    def ids(self) -> Array:
+    def ids(self) -> Ids:
         """The items' ids, ascending."""
         with self._lock.reader():
             return np.sort(self._writes.snapshot.ids())
@@ -496,7 +500,7 @@ def _multiplier(device: Any) -> Multiply | None:
     return multiplier(as_device(device))
 
 
-def _require_held(ids: Array, held: Array) -> None:
+def _require_held(ids: Ids, held: Flags) -> None:
     if not held.all():
         row = np.argmin(held)
         raise KeyError(f"ids has {ids[row]} in row {row}; expected ids that are in the index")

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, Ids
+from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, IdSet
 from alsh.index.data.store import VectorStore, all_within
 from alsh.index.limits import (
     MAX_BITS,
@@ -17,9 +17,9 @@ from alsh.index.limits import (
     require_results_fit,
 )
 from alsh.kernels.common.scoring import LARGEST_VALUE
+from alsh.support.arrays import FilterLike, Flags, Ids, IdsLike, Rows, Vectors, VectorsLike
 from alsh.support.buffers import fetched
 from alsh.support.checks import (
-    Array,
     as_array,
     as_flag,
     as_fraction,
@@ -32,7 +32,7 @@ from alsh.support.checks import (
 )
 from alsh.support.frames import Names
 
-Filters = list[tuple[Array, Filter]]  # each with the ascending numbers of its queries
+Filters = list[tuple[Rows, Filter]]  # each with the ascending numbers of its queries
 
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _CONTIGUOUS = (_FLOAT32.itemsize,)
@@ -45,7 +45,7 @@ _FEW_REPEATS = 16  # a longer row of nothing but 0 and 1 is no list of ids
 _BEYOND_FLOAT32 = 1e39  # rounds to infinity, where a larger integer would raise
 
 
-def as_vectors(value: Any, name: str, dimensions: int | None) -> Array:
+def as_vectors(value: VectorsLike, name: str, dimensions: int | None) -> Vectors:
     """`value` as read-only float32 rows, perhaps none, whose scores cannot overflow."""
     plain = (
         type(value) is np.ndarray and value.dtype == _FLOAT32 and value.shape[1:] == (dimensions,)
@@ -59,25 +59,25 @@ def as_vectors(value: Any, name: str, dimensions: int | None) -> Array:
     return vectors
 
 
-def as_rows(value: Any, name: str, dimensions: int, columns: Names) -> Array:
+def as_rows(value: VectorsLike, name: str, dimensions: int, columns: Names) -> Vectors:
     """`as_vectors` for a matrix or for one vector. `columns` names the index's coordinates."""
     array = fetched(as_matched(value, name, columns))
     return as_vectors(array[None] if array.ndim == 1 and len(array) else array, name, dimensions)
 
 
 def as_search(
-    queries: Any,
+    queries: VectorsLike,
     shape: tuple[int, int],
     columns: Names,
-    k: Any,
-    recall: Any,
-    allow: Any,
-    exclude: Any,
-) -> tuple[Array, int, float, Filters]:
+    k: object,
+    recall: object,
+    allow: FilterLike,
+    exclude: FilterLike,
+) -> tuple[Vectors, int, float, Filters]:
     """The arguments of `search`: contiguous float32 queries or one vector, k, recall and filters.
 
-    `shape` has the index's number of items and their dimensions. The values of one vector are left to
-    the kernels, which check them in far less time.
+    `shape` has the index's number of items and their dimensions. The values of one vector are left
+    to the kernels, which check them in far less time.
     """
     items, dimensions = shape
     if type(queries) is not np.ndarray or queries.dtype.kind != "f":
@@ -102,14 +102,14 @@ def as_search(
 
 
 def as_range_search(
-    queries: Any,
+    queries: VectorsLike,
     shape: tuple[int, int],
     columns: Names,
-    threshold: Any,
-    recall: Any,
-    allow: Any,
-    exclude: Any,
-) -> tuple[Array, float, float, Filters]:
+    threshold: object,
+    recall: object,
+    allow: FilterLike,
+    exclude: FilterLike,
+) -> tuple[Vectors, float, float, Filters]:
     """The arguments of `search_within`: the queries, threshold, recall and filter."""
     items, dimensions = shape
     queries = as_rows(queries, "queries", dimensions, columns)
@@ -118,8 +118,8 @@ def as_range_search(
 
 
 def as_first_items(
-    items: Any, ids: Any, dimensions: int | None, store: type[VectorStore]
-) -> tuple[Array, Array]:
+    items: VectorsLike, ids: IdsLike, dimensions: int | None, store: type[VectorStore]
+) -> tuple[Vectors, Ids]:
     """The checked vectors and ids of a new index."""
     items = as_array(items, "items")
     require_items_fit("items", items.shape)
@@ -132,7 +132,7 @@ def as_first_items(
 
 
 def as_code_options(
-    bits: Any, certified: Any, store: type[VectorStore], dimensions: int
+    bits: object, certified: object, store: type[VectorStore], dimensions: int
 ) -> tuple[int | None, bool]:
     """The arguments `bits` and `certified` of a new index."""
     certified = as_flag(certified, "certified")
@@ -142,7 +142,7 @@ def as_code_options(
         raise ValueError("store is None; expected stored vectors, which certified=True is about")
     if certified and (bits or dimensions) < dimensions:
         raise ValueError(
-            f"bits is {bits}; expected at least the {dimensions} dimensions, as certified=True needs"
+            f"bits is {bits}; expected at least the {dimensions} dimensions, for certified=True"
         )
     return bits, certified
 
@@ -159,26 +159,26 @@ def as_threshold(value: Any) -> float:
         return float(np.float32(max(min(cast(float, value), _BEYOND_FLOAT32), -_BEYOND_FLOAT32)))
 
 
-def as_sample(queries: Any, dimensions: int | None, columns: Names = None) -> Array:
+def as_sample(queries: VectorsLike, dimensions: int | None, columns: Names = None) -> Vectors:
     sample = as_vectors(as_matched(queries, "queries", columns), "queries", dimensions)
     if not len(sample):
         raise ValueError("queries has no rows; expected a sample of queries, best 200 or more")
     return sample
 
 
-def as_id_filter(ids: Any, items: int) -> IdFilter:
+def as_id_filter(ids: IdsLike, items: int) -> IdFilter:
     """The argument of `filter`, for an index of so many items."""
     return ids if isinstance(ids, IdFilter) else IdFilter(_flat_ids(ids, "ids", items))
 
 
-def as_listed_ids(value: Any, name: str, items: int) -> Array:
+def as_listed_ids(value: IdsLike, name: str, items: int) -> Ids:
     """`as_ids` for some of so many items, where a mask must not pass for the ids 0 and 1."""
     ids = as_ids(value, name)
     _refuse_mask(ids, len(ids), items, name, _AS_IDS)
     return ids
 
 
-def as_filters(allow: Any, exclude: Any, queries: int, items: int) -> Filters:
+def as_filters(allow: FilterLike, exclude: FilterLike, queries: int, items: int) -> Filters:
     """Check the arguments for so many queries and items, and group those that have one `allow`."""
     if not (isinstance(allow, list | tuple) and allow and isinstance(allow[0], IdFilter | None)):
         allowed = allow if allow is None else _ids_or_filter(allow, "allow", items)
@@ -198,7 +198,7 @@ def as_filters(allow: Any, exclude: Any, queries: int, items: int) -> Filters:
     ]
 
 
-def filters_of(filters: Filters, numbers: Array) -> Filters:
+def filters_of(filters: Filters, numbers: Rows) -> Filters:
     """The filters of some of the queries, whose `numbers` ascend."""
     places = [(np.isin(numbers, some), np.isin(some, numbers), only) for some, only in filters]
     return [
@@ -208,11 +208,11 @@ def filters_of(filters: Filters, numbers: Array) -> Filters:
     ]
 
 
-def _ids_or_filter(value: Any, name: str, items: int) -> Ids:
+def _ids_or_filter(value: IdsLike, name: str, items: int) -> IdSet:
     return value if _is_plain(value) else _flat_ids(value, name, items)
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: FilterLike) -> bool:
     """Whether this is a filter, or a few ids that need neither a conversion nor a message."""
     if type(value) is not np.ndarray:
         return isinstance(value, IdFilter)
@@ -221,7 +221,7 @@ def _is_plain(value: Any) -> bool:
     return min(value.tolist()) >= 0 and value[-1] > 1
 
 
-def _as_filter(allowed: Ids | None, exclude: Any, queries: int, items: int) -> Filter:
+def _as_filter(allowed: IdSet | None, exclude: FilterLike, queries: int, items: int) -> Filter:
     if exclude is None:
         return NO_FILTER if allowed is None else Filter(allowed)
     if _is_plain(exclude):
@@ -250,7 +250,9 @@ def _as_filter(allowed: Ids | None, exclude: Any, queries: int, items: int) -> F
     return Filter(allowed, pairs=(np.repeat(np.arange(queries), lengths), ids))
 
 
-def refuse_positions(exclude: Any, items: int, end: int, holds: Callable[[Array], Array]) -> None:
+def refuse_positions(
+    exclude: FilterLike, items: int, end: int, holds: Callable[[Ids], Flags]
+) -> None:
     """Refuse a sparse matrix whose columns may be the items' positions, and not their ids.
 
     The ids of the `items` are all below `end`, and `holds` says which of some ids are among them.
@@ -273,14 +275,14 @@ def refuse_positions(exclude: Any, items: int, end: int, holds: Callable[[Array]
         )
 
 
-def _flat_ids(value: Any, name: str, items: int) -> Array:
+def _flat_ids(value: IdsLike, name: str, items: int) -> Ids:
     array = as_array(list(value) if isinstance(value, Set) else value, name)
     if array.ndim == 1:
         _refuse_mask(array, len(array), items, name, _AS_IDS)
     return _named_ids(array if array.dtype.kind in "iu" else value, name)
 
 
-def _refuse_mask(values: Array, width: int, items: int, name: str, remedy: str) -> None:
+def _refuse_mask(values: Ids, width: int, items: int, name: str, remedy: str) -> None:
     """Refuse rows of `width` values that are all 0 or 1, unless they can only be repeated ids.
 
     An index does not know in what order its caller holds the items, so it cannot apply a mask.
@@ -293,7 +295,7 @@ def _refuse_mask(values: Array, width: int, items: int, name: str, remedy: str) 
             raise ValueError(f"{name} has only 0 and 1; expected ids, each once ({advice})")
 
 
-def _is_nested(value: Any) -> bool:
+def _is_nested(value: FilterLike) -> bool:
     if getattr(value, "ndim", 1) != 1:
         return bool(value.ndim)
     if isinstance(value, str | bytes) or not isinstance(value, Sized) or not len(value):
@@ -307,7 +309,7 @@ def _require_rows(rows: int, queries: int) -> None:
         raise ValueError(f"exclude has {rows} rows; expected {queries}, one for each query")
 
 
-def _named_ids(value: Any, name: str) -> Array:
+def _named_ids(value: IdsLike, name: str) -> Ids:
     """Ids without the -1 that fills up results, so that results can be passed back as a filter."""
     if isinstance(value, IdFilter):
         return value.ids

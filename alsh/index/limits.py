@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from alsh.kernels.common.scoring import MAX_DIMENSIONS as MAX_DIMENSIONS
-from alsh.support.checks import Array
+from alsh.support.arrays import Rows
 from alsh.support.resources import usable_memory
 
 MAX_K = 1 << 24
@@ -61,7 +61,7 @@ def require_range_fits(results: int, bound: str) -> None:
         raise _too_many(bound)
 
 
-def foresee_range(counts: Callable[[Array], Array], queries: int, items: int, bound: str) -> None:
+def foresee_range(counts: Callable[[Rows], Rows], queries: int, items: int, bound: str) -> None:
     """Refuse a range search as soon as a few random queries show that it has too many results.
 
     `counts` searches for the queries with some ascending numbers, and counts each one's results.

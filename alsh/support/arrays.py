@@ -15,3 +15,11 @@ Cells = NDArray[Any]  # integers: the numbers of cells, or of blocks
 Mask = NDArray[Any]  # int64 words, with a bit for each slot
 Flags = NDArray[Any]  # a bool for each of some things
 Packed = NDArray[Any]  # uint8 rows of bits, in the order of `numpy.packbits`
+Distances = NDArray[Any]  # int32 Hamming distances
+Texts = NDArray[Any]  # objects: a string for each of some things
+
+# What a caller passes, before it is checked. No narrower type admits every library's arrays.
+VectorsLike = Any  # an array, nested sequences, a tensor or a data frame
+PackedLike = Any  # likewise, of bytes
+IdsLike = Any  # one id, or a sequence, a set or an array of them
+FilterLike = Any  # ids or a filter, or those for each query, perhaps as a sparse matrix

@@ -3,8 +3,8 @@
 import errno
 import os
 import pickle
-import tracemalloc
 import shutil
+import tracemalloc
 import warnings
 from pathlib import Path
 

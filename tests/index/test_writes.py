@@ -14,7 +14,16 @@ from alsh.index.write import background as writes
 from alsh.index.write import changes as updates
 from alsh.support.background import Background
 from alsh.support.threads import checkpoint
-from tests.index.helpers import ITEMS, QUERIES, SAMPLE, assert_same, counting_scans, gaussian, scanning, shared
+from tests.index.helpers import (
+    ITEMS,
+    QUERIES,
+    SAMPLE,
+    assert_same,
+    counting_scans,
+    gaussian,
+    scanning,
+    shared,
+)
 from tests.support.processes import PATIENCE, forking, run_python, succeeds_in_a_fork
 
 

@@ -1,6 +1,6 @@
 """The codes of an index, in blocks that each belong to one cell."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from alsh.kernels.build.signs import write_planes
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.support.arrays import Cells, Flags, Mask, Matrix, Packed, Reals, Rows, Slots
 from alsh.support.buffers import aligned_zeros, grown, is_own, resized
+
+Count = TypeVar("Count", int, Cells)
 
 _INSERT_ROWS = 1 << 15  # written at a time, so that Ctrl-C is heard
 _SPAN = 1024  # blocks or codes unpacked at a time, so that their bits stay in cache
@@ -41,7 +43,7 @@ class CodeArrays(NamedTuple):
     rows: Rows
 
 
-def padded(blocks: Any) -> Any:
+def padded(blocks: Count) -> Count:
     """The length of an array with an entry for each of so many blocks."""
     return blocks + -blocks % _LANES
 

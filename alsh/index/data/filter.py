@@ -10,7 +10,8 @@ import numpy as np
 from alsh.index.data.blocks import Blocks
 from alsh.index.data.table import Table
 from alsh.kernels.search.masks import mark_listed, set_marks
-from alsh.support.checks import Array, readonly
+from alsh.support.arrays import Flags, Ids, Mask, Rows
+from alsh.support.checks import readonly
 from alsh.support.lazy import cached_property
 
 NO_MASK = np.empty(0, np.int64)
@@ -29,13 +30,13 @@ class IdFilter:
     It never changes, and suits any index. Each remembers where its own items with these ids lie.
     """
 
-    def __init__(self, ids: Array) -> None:
+    def __init__(self, ids: Ids) -> None:
         ids = np.sort(ids)
         self._ids = readonly(ids[(ids >= 0) & (np.diff(ids, prepend=-1) != 0)])
         self.serial = next(_serials)  # a key for it that does not keep it alive
 
     @property
-    def ids(self) -> Array:
+    def ids(self) -> Ids:
         """The distinct ids, ascending."""
         return self._ids
 
@@ -53,20 +54,20 @@ class IdFilter:
 class IdMask(IdFilter):
     """The ids `first + i` for which `listed[i]` is true. They are neither sorted nor looked up."""
 
-    def __init__(self, listed: Array, first: int) -> None:
+    def __init__(self, listed: Flags, first: int) -> None:
         self.bits = np.append(np.packbits(listed, bitorder="little"), np.uint8(0))
         self.first, self._count = first, int(np.count_nonzero(listed))
         self.serial = next(_serials)
 
     @property
-    def ids(self) -> Array:
+    def ids(self) -> Ids:
         return readonly(self.first + np.flatnonzero(np.unpackbits(self.bits, bitorder="little")))
 
     def __len__(self) -> int:
         return self._count
 
 
-Ids = Array | IdFilter
+IdSet = Ids | IdFilter
 
 
 class Filter(NamedTuple):
@@ -75,16 +76,16 @@ class Filter(NamedTuple):
     `hidden` has the items that a pending write removes or replaces.
     """
 
-    allow: Ids | None = None
-    exclude: Ids | None = None
-    pairs: tuple[Array, Array] | None = None
+    allow: IdSet | None = None
+    exclude: IdSet | None = None
+    pairs: tuple[Rows, Ids] | None = None
     hidden: IdFilter | None = None
 
     @property
     def restricts(self) -> bool:
         return not (self.allow is None and self.exclude is None and self.pairs is None)
 
-    def for_queries(self, numbers: Array) -> "Filter":
+    def for_queries(self, numbers: Rows) -> "Filter":
         """The filter of some of the queries, whose `numbers` ascend."""
         if self.pairs is None:
             return self
@@ -126,7 +127,7 @@ class _Places:
         self.slots = blocks.slots if blocks else np.arange(len(table), dtype=np.int32)
 
     @cached_property
-    def used(self) -> Array:
+    def used(self) -> Mask:
         """The mask of every item."""
         if self._blocks:
             return self._blocks.codes.planes[:, -1].flatten()
@@ -134,7 +135,7 @@ class _Places:
         set_marks(mask, self.slots, np.arange(len(self.table)), True)
         return mask
 
-    def rows(self, mask: Array) -> Array:
+    def rows(self, mask: Mask) -> Rows:
         words = np.flatnonzero(mask)
         flags = np.unpackbits(mask[words].view(np.uint8), bitorder="little")
         bits = np.flatnonzero(flags.view(bool))  # which is several times as quick on bools
@@ -150,7 +151,7 @@ class Selection:
     It holds until the table changes, and remembers what each `IdFilter` makes of it.
     """
 
-    def __init__(self, places: _Places, mask: Array, eligible: int) -> None:
+    def __init__(self, places: _Places, mask: Mask, eligible: int) -> None:
         self._places, self.table, self.eligible = places, places.table, eligible
         self.grade = grade_of(eligible, len(places.table))
         self.mask = mask if self.grade else NO_MASK
@@ -160,7 +161,7 @@ class Selection:
         return cls(_Places(table, blocks), NO_MASK, len(table))
 
     @cached_property
-    def rows(self) -> Array:
+    def rows(self) -> Rows:
         """The eligible rows, ascending."""
         return self._places.rows(self.mask) if self.grade else np.arange(self.eligible)
 
@@ -168,13 +169,15 @@ class Selection:
     def _known(self) -> tuple[WeakKeyDictionary[IdFilter, "Selection"], ...]:
         return WeakKeyDictionary(), WeakKeyDictionary()
 
-    def under(self, allow: Ids | None, exclude: Ids | None, hidden: Ids | None) -> "Selection":
+    def under(
+        self, allow: IdSet | None, exclude: IdSet | None, hidden: IdSet | None
+    ) -> "Selection":
         """What a filter leaves to all queries. This selection must be the whole."""
         among = self if allow is None else self._narrowed(allow, True)
         among = among if exclude is None else among._narrowed(exclude, False)
         return among if hidden is None else among._narrowed(hidden, False)
 
-    def _narrowed(self, ids: Ids, keep: bool) -> "Selection":
+    def _narrowed(self, ids: IdSet, keep: bool) -> "Selection":
         if not isinstance(ids, IdFilter):
             if (dense := _as_mask(ids, len(self.table))) is not None:
                 return self._masked(dense, keep)
@@ -197,7 +200,7 @@ class Selection:
         mask = among & ~mask
         return Selection(places, mask, int(np.bitwise_count(mask.view(np.uint64)).sum()))
 
-    def _marked(self, rows: Array, keep: bool) -> "Selection":
+    def _marked(self, rows: Rows, keep: bool) -> "Selection":
         places = self._places
         mask = self.mask if self.grade else places.used
         mask = np.zeros(len(mask), np.int64) if keep else mask.copy()
@@ -205,7 +208,7 @@ class Selection:
         return Selection(places, mask, changed if keep else self.eligible - changed)
 
 
-def _as_mask(ids: Array, rows: int) -> IdMask | None:
+def _as_mask(ids: Ids, rows: int) -> IdMask | None:
     """Ids as a mask, if they are so many and so near each other that this saves time."""
     if len(ids) < max(rows // 4, _MIN_MASKED):
         return None
@@ -217,7 +220,7 @@ def _as_mask(ids: Array, rows: int) -> IdMask | None:
     return IdMask(listed, least)
 
 
-def _rows_of(ascending: Array, table: Table) -> Array:
+def _rows_of(ascending: Ids, table: Table) -> Rows:
     """The rows that have these ids, found from whichever side has fewer."""
     if len(ascending) <= len(table):
         return table.find(ascending)

@@ -59,7 +59,7 @@ class SketchArrays(NamedTuple):
 
 
 def pruned(items: Items, rows: Rows, slots: Slots, candidates: Slots) -> Slots:
-    """For each of some slots, `FORWARD` of its candidates. `rows` has each slot's row of the items."""
+    """For each of some slots, `FORWARD` of its candidates. `rows` has each slot's row."""
     by_distance = replace(items, metric=COSINE if items.metric == COSINE else L2)
     forward, own = np.empty((len(slots), FORWARD), np.int32), slots.astype(np.int32)
     prune(by_distance, rows, own, candidates, *candidates.shape, _RELAX, forward, FORWARD)

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, Ids, Selection, share_of
+from alsh.index.data.filter import NO_FILTER, Filter, IdFilter, IdSet, Selection, share_of
 from alsh.index.data.table import Table
 from alsh.index.limits import MAX_K_WITHOUT_VECTORS
 from alsh.index.search import costs
@@ -196,7 +196,7 @@ class Searcher:
         return scan
 
 
-def _exclusions(ids: Ids) -> Exclusions:
+def _exclusions(ids: IdSet) -> Exclusions:
     return Exclusions.shared(ids.ids if isinstance(ids, IdFilter) else ids)
 
 

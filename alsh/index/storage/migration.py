@@ -1,7 +1,7 @@
 """Opening an index of format version 1 or 2.
 
-Its cells, codes and lists serve as they are. It lacks the items' coding errors, today's sketches and
-the stopping rule, which take a pass over its vectors and a calibration.
+Its cells, codes and lists serve as they are. It lacks the items' coding errors, today's sketches
+and the stopping rule, which take a pass over its vectors and a calibration.
 """
 
 from dataclasses import replace
@@ -102,7 +102,7 @@ def _measure_errors(
 def _without_vectors(
     archive: Archive, state: State, quantizer: Quantizer, blocks: Blocks, threads: int
 ) -> State:
-    """Its own router serves, and its curves end in a bound on the recall of a scan of every block."""
+    """Its own router serves, and its curves end in a bound on the recall of a whole scan."""
     table, of_items = state.table, archive.choice("probes_are_items", (False, True))
     probes = parts.queries(archive, "probes", table.dimensions)
     archive.require(len(probes), "it has no queries")

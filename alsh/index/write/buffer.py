@@ -15,7 +15,7 @@ from alsh.index.search.run import Part
 from alsh.index.search.searcher import Searcher
 from alsh.index.state import Settings, State
 from alsh.index.write.changes import Change, Maintenance, plan_maintenance, survivors
-from alsh.support.checks import Array
+from alsh.support.arrays import Flags, Ids, Vectors
 from alsh.support.lazy import cached_property
 
 # A batch is full at so many bytes of vectors, which a query scores in about ten microseconds; but
@@ -30,9 +30,9 @@ class Batch:
     settings: Settings
     dimensions: int
     leaving: frozenset[int]
-    entering: dict[int, Array]
+    entering: dict[int, Vectors]
 
-    def after(self, leaving: list[int], entering: dict[int, Array]) -> "Batch":
+    def after(self, leaving: list[int], entering: dict[int, Vectors]) -> "Batch":
         kept, gone = self.entering.copy(), self.leaving
         if leaving:
             gone = gone.union([id for id in leaving if kept.pop(id, None) is None])
@@ -51,7 +51,7 @@ class Batch:
     @cached_property
     def change(self) -> Change:
         store, count = self.settings.store, len(self.entering)
-        rows: Array = np.array(list(self.entering.values()), store.dtype)
+        rows: Vectors = np.array(list(self.entering.values()), store.dtype)
         return Change(
             np.sort(np.fromiter(self.leaving, np.int64, len(self.leaving))),
             store(self.settings.metric, rows.reshape(count, store.head + self.dimensions)),
@@ -87,7 +87,7 @@ class Snapshot:
         """This snapshot after a change, whose vectors are copied."""
         state, batches, plans = self.state, self.batches, self.plans
         sealed, ids = len(plans), change.ids.tolist()
-        empty = state.settings, state.table.dimensions, frozenset[int](), dict[int, Array]()
+        empty = state.settings, state.table.dimensions, frozenset[int](), dict[int, Vectors]()
         batch = batches[sealed] if len(batches) > sealed else Batch(*empty)
         rows = dict(zip(ids, change.vectors.array.copy(), strict=True))
         batch = batch.after(change.leaving.tolist(), rows)
@@ -129,9 +129,9 @@ class Snapshot:
                 parts.append(Part(batch.searcher, hidden))
         return parts
 
-    def _pending(self, ids: Array) -> dict[int, Array | None]:
+    def _pending(self, ids: Ids) -> dict[int, Vectors | None]:
         """For those of some ids that a batch names, the stored row, or None if they are gone."""
-        found: dict[int, Array | None] = {}
+        found: dict[int, Vectors | None] = {}
         wanted = set(ids.tolist()) if self.batches else set()
         for batch in self.batches:
             if not batch.leaving.isdisjoint(wanted):
@@ -140,7 +140,7 @@ class Snapshot:
                 found.update({id: batch.entering[id] for id in batch.entering.keys() & wanted})
         return found
 
-    def holds(self, ids: Array) -> Array:
+    def holds(self, ids: Ids) -> Flags:
         """Whether each id is that of an item."""
         held = self.state.table.find(ids) >= 0
         if pending := self._pending(ids):
@@ -148,7 +148,7 @@ class Snapshot:
                 held[place] = pending[id] is not None if id in pending else held[place]
         return held
 
-    def read(self, ids: Array) -> Array:
+    def read(self, ids: Ids) -> Vectors:
         """The vectors of ids that it holds, as float32."""
         table, pending = self.state.table, self._pending(ids)
         if not pending:
@@ -159,7 +159,7 @@ class Snapshot:
         vectors[~new] = table.store.read(table.find(ids[~new]))
         return vectors
 
-    def ids(self) -> Array:
+    def ids(self) -> Ids:
         """Those of all items, in no order."""
         return np.concatenate(
             [

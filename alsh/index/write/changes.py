@@ -38,8 +38,8 @@ from alsh.support.threads import serial_blas
 
 _REPACK_SHARE = 1 / 8  # of the items changed: the blocks and the calibration age this fast
 _REFIT_FACTOR = 2  # by which the items have grown or shrunk: the cells then have the wrong size
-# Every search scores the misfits, and a refit takes a pass over all items. It comes when there are so
-# many new ones for each root of the number of items, which balances the two.
+# Every search scores the misfits, and a refit takes a pass over all items. It comes when there are
+# so many new ones for each root of the number of items, which balances the two.
 _MISFITS_A_ROOT = 4
 
 
@@ -120,7 +120,7 @@ class Placement(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """The state after so many changes, and what is still to be written into its table and blocks."""
+    """The state after so many changes, and what is still to be written to its table and blocks."""
 
     state: State
     changes: int = 1

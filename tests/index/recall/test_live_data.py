@@ -20,7 +20,9 @@ class Store:
 
     def __init__(self, metric, copies):
         self.topics = np.repeat([*SIZES], [*SIZES.values()])
-        self.items = np.vstack([topic(seed, size + QUERIES)[QUERIES:] for seed, size in SIZES.items()])
+        self.items = np.vstack(
+            [topic(seed, size + QUERIES)[QUERIES:] for seed, size in SIZES.items()]
+        )
         if copies:
             half = np.arange(len(self.items)) // 2 * 2
             self.items = self.items[half]

@@ -12,7 +12,15 @@ import alsh
 from alsh.index import limits
 from alsh.index.search import run
 from alsh.support.checks import METRICS
-from tests.index.helpers import assert_same, counting_scans, gaussian, goodness, recall_of, scanned, scanning
+from tests.index.helpers import (
+    assert_same,
+    counting_scans,
+    gaussian,
+    goodness,
+    recall_of,
+    scanned,
+    scanning,
+)
 
 SLACK, COUNT, DIMENSIONS = 0.015, 20_000, 24
 few = settings(max_examples=6)
