@@ -156,8 +156,12 @@ def growth(results):
 
 
 def coverage(results):
-    rows = [[result["set"], result["tried"], result["untried"]] for result in results]
-    return ["Set", "Peer indexes tried", "Neighbours of a best one left untried"], rows
+    rows = [
+        [one["set"], one["tried"], one["untried"], ", ".join(one["left_out"]) or "–"]
+        for one in results
+    ]
+    header = ["Set", "Peer indexes tried", "Neighbours of a best one left untried"]
+    return [*header, "Not timed, though near the lead when tried"], rows
 
 
 def tables(results):

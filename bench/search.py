@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from alsh.evaluation import Truth, latencies
 from bench import harness, indexes, report, sets
-from bench.explore import QUERIES, Trials, speed, walk
+from bench.explore import CONTENDING, QUERIES, Trials, speed, walk
 from bench.frontier import TARGETS, least_ask, searcher
 from bench.peers import RabitqlibGraph, Scann, comparable, index_folder, open_index, peers_for
 
@@ -59,6 +59,18 @@ def entries(trials, peers, options):
             if speed(trial, target) * options.within >= trials.lead(target):
                 chosen.setdefault(trials.all.index(trial), []).append(target)
     return [(trials.all[number], targets) for number, targets in chosen.items()]
+
+
+def left_out(trials, entered):
+    """The peers that do not race for a target, though they were within `CONTENDING` of the lead."""
+    names = set()
+    for target in TARGETS:
+        close = (
+            t for t in trials.ranked(target) if speed(t, target) * CONTENDING >= trials.lead(target)
+        )
+        racing = {trial["peer"] for trial, targets in entered if target in targets}
+        names |= {f"{trial['peer']} ({target})" for trial in close if trial["peer"] not in racing}
+    return sorted(names)
 
 
 class Race:
@@ -180,7 +192,10 @@ def run_set(workload, options):
     trials, installed, extras = Trials(workload.name), peers_for(workload), options.extras
     peers = {name: peer for name, peer in installed.items() if peer.is_among(options.peers)}
     if not (entered := entries(trials, peers, options)):
-        raise SystemExit(f"no such peer has points on {workload.name}: run python -m bench explore")
+        raise SystemExit(
+            f"no such peer is installed and has points on {workload.name}; see the bench extra, "
+            "and python -m bench explore"
+        )
     with threadpool_limits(1):
         built = {s: indexes.cached(workload, s, rebuild="build" in extras) for s in options.samples}
         if options.prepare:
@@ -199,6 +214,7 @@ def run_set(workload, options):
         for sample, (index, seconds) in built.items():
             result = {"set": workload.name, "sample": sample, "shape": workload.items.shape}
             result |= {"tried": len(trials.all), "untried": len(trials.untried(installed))}
+            result["left_out"] = left_out(trials, entered)
             result |= {"bits": index.bits, "memory": index.memory()}
             result |= {"build": builds | {"alsh": seconds}, "peers": race.points}
             result["alsh"] = {target: point[sample] for target, point in points.items()}
