@@ -40,6 +40,8 @@ _NEW_SHARE, _NEW_QUANTILE = 0.4, 0.997  # the share is of the way from high to m
 # that seek them. From the upper decile on an error counts more, up to this much for a near-misfit.
 _WORST_WEIGHT = 3
 _SCALE_ROOM = 1.25  # times the greatest scale of the fit, that the router still rates well
+# Even a perfect code's estimate errs by about this share, since a query's weights are rounded.
+_LEAST_ERROR = 0.1
 _NO_PROOF = Proof(False, np.empty(0, np.float32), 0, 0, 0, 0, 0)
 
 
@@ -180,6 +182,7 @@ class FittedQuantizer(Quantizer):
         if self.subspace.basis.size:
             errors = np.sqrt(errors**2 + np.maximum(lengths**2 - lengths_of(reduced) ** 2, 0))
         high, misfit, _, length, scale = self.limits
+        errors = np.maximum(errors, _LEAST_ERROR * np.linalg.norm(self.code.decoder) * scales)
         ratios = np.maximum(errors, MIN_SCALE).astype(float) / np.maximum(scales, MIN_SCALE)
         excess = np.maximum(np.log(ratios / high) / np.log(misfit / high), 0)
         misfits = (excess > 1) | (errors.astype(float) / length > np.maximum(lengths, MIN_SCALE))

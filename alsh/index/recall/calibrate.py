@@ -19,7 +19,7 @@ from alsh.support.arrays import Matrix, Reals
 # Before there is a rule, searches go on until three rounds in a row have found next to nothing.
 _PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -1.99, 2.4
 # The slacks that are measured, each down to a limit. A small slack alone misses more than that.
-_SLACKS = ((0.8, -5.0), (1.2, -6.0), (1.7, -8.0), (2.5, -11.0))
+_SLACKS = ((0.7, -5.0), (1.1, -6.0), (1.6, -8.0), (2.4, -11.0))
 _LOOSEST, _LIMIT_STEP = 0.5, 0.125
 _UNLIKE = 0.6  # the mean of the feature, from which a made-up kind counts as unlike the reference
 # Real queries that are unlike the reference can be harder than any made-up kind, so they are allowed
@@ -28,6 +28,7 @@ _UNLIKE_MISSES = 0.5
 # Most queries stop far inside their limit, but a hard one does not. So whatever the kinds allow, the
 # rule may predict no more than so many times the misses.
 _MOST_PREDICTED = 1.6
+_LEAST_TO_EXTRAPOLATE = 0.985  # if the strictest setting delivers less, the codes fail on these items
 _QUERIES = {10: 1.0, 100: 1.0, 1000: 0.3}  # the share that is run, of those answered to each depth
 _PILOT_QUERIES = 1280  # over the depth
 _FIRST_FOUND = 0.6  # the share of the answers that the first round is sized to find
@@ -178,7 +179,10 @@ def _chosen(options: list[Setting], vouched: list[Reals], misses: Reals) -> list
     recalls = np.minimum(np.concatenate(vouched), 1 - np.exp2(limits) / _MOST_PREDICTED)
     beyond = np.maximum(np.log2(max(1 - recalls[-1], 1e-9) / misses), 0)
     chosen = zip(cheapest(recalls, 1 - misses, prices), beyond, strict=True)
-    return [options[at] if at >= 0 else options[-1].stricter(halvings) for at, halvings in chosen]
+    last = options[-1]
+    if last.recall < _LEAST_TO_EXTRAPOLATE:
+        last = last._replace(cost=np.inf)  # so that exact search is chosen
+    return [options[at] if at >= 0 else last.stricter(halvings) for at, halvings in chosen]
 
 
 def _deeper(setting: Setting) -> Setting:

@@ -73,10 +73,12 @@ def _answered_together(
 
 
 def _neighbours_gone(reference: Answered, rng: np.random.Generator) -> Answered:
-    deep = reference.some(slice(deep_count(len(reference))))
+    """Each query that has deep answers, once without a few of its best and once without many."""
+    deep = reference.some(np.repeat(np.arange(deep_count(len(reference))), 2))
     most = min(MAX_EXCLUDED - MAX_COPIES, deep.rows.shape[1] // 4 + 1)
-    gone = np.exp(rng.uniform(np.log(min(3, most)), np.log(most), (len(deep), 1)))
-    return deep.without(np.arange(most) < gone.astype(int))
+    powers = np.sqrt((np.arange(len(deep)) % 2 + rng.random(len(deep))) / 2)
+    gone = min(3, most) ** (1 - powers) * most**powers
+    return deep.without(np.arange(most) < gone[:, None].astype(int))
 
 
 def _unfiltered(

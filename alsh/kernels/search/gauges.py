@@ -14,9 +14,12 @@ from alsh.kernels.search.weights import ROUNDING
 from alsh.kernels.search.workspace import Planes, Query
 
 _MIN_SLOPE = 0.02  # of estimates on true products; under it the codes say nothing to this query
-# The slack falls by this share for each doubling of an answer's usual lead, which counts as at least this.
-_SLACK_A_HALVING, _MIN_LEAD = 0.22, 0.25
-_FLOOR_SHARE = 0.5  # of the slack above an estimate, that is taken below it
+# For each doubling of an answer's usual lead, in errors, the slack falls by this share. For each
+# halving it rises by so many deviations, down to the least lead. The first round, which knows no
+# lead, allows for one halving.
+_SLACK_A_DOUBLING, _SLACK_A_HALVING, _MIN_LEAD = 0.22, 0.4, 0.125
+# The best of many estimates are mostly too high, so a floor is at least so many deviations below.
+_FLOOR_SLACK = 1.75
 _TINY = 1e-12  # in the units of estimates, where a query has length 32,000 and an item about 1
 
 
@@ -58,8 +61,9 @@ def gauge(layout: Layout, effort: Effort, products: FloatPtr, planes: Planes, qu
     like, unlike = effort.like, effort.unlike
     query.deviations = like.slack + query.unlikeness * (unlike.slack - like.slack)
     query.limit = like.limit + query.unlikeness * (unlike.limit - like.limit)
-    query.slack = query.deviations * query.noise
-    query.floor_slack, query.padding, query.radius = _FLOOR_SHARE * query.slack, 0, LENGTH
+    query.slack = (query.deviations + _SLACK_A_HALVING * (query.deviations > 0)) * query.noise
+    query.floor_slack = max(_FLOOR_SLACK, query.deviations) * query.noise * (query.slack > 0)
+    query.padding = 0
 
 
 @step
@@ -72,6 +76,6 @@ def adapt_slack(layout: Layout, block: int, depth: int, query: Query) -> None:
     if query.threshold > -np.inf and not layout.proof.certified:
         error = query.noise * layout.gauges.error_ratio * layout.codes.extremes[4 * block + 1]
         lead = (query.best - query.threshold) / (error * first_lane(log_two(reals(depth))))
-        halvings = min(max(first_lane(log_two(reals(lead + _MIN_LEAD))), -3.0), 3.0)
-        query.slack = query.deviations * query.noise * (1 - _SLACK_A_HALVING * halvings)
-        query.floor_slack = _FLOOR_SHARE * query.slack
+        doublings = min(first_lane(log_two(reals(lead + _MIN_LEAD))), 3.0)
+        fall = _SLACK_A_DOUBLING * query.deviations if doublings > 0 else _SLACK_A_HALVING
+        query.slack = (query.deviations - fall * doublings) * query.noise * (query.deviations > 0)

@@ -13,6 +13,7 @@ from alsh.kernels.search.weights import DIGITS, count_block
 from alsh.kernels.search.workspace import Workspace
 
 _COUNT_WORDS = DIGITS * WORDS
+_BASE_ERROR = np.float32(1.5)  # from rounding a query to whole numbers. It matters only among near-ties.
 
 
 @step
@@ -48,6 +49,8 @@ def scan(
             if bound < query.cutoff:
                 continue
             base = proven_base(layout, block, base, bound, query)
+        elif layout.items.itemsize:
+            base += _BASE_ERROR
         count_block(codes, block, following, planes, counts)
         unseen = load(work.seen.bits, block * WORDS, WORDS) ^ splat(-1, WORDS)
         eligible, digits = (
