@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -63,6 +63,7 @@ class HammingIndex(Saveable, Sealed):
         self._adopt(segment, _end_of(segment))
 
     def _adopt(self, segment: Segment, next_id: int) -> None:
+        _ready_kernels()
         self._state, self._lock = _State((segment,), next_id), ReadWriteLock()
         self._masks: WeakKeyDictionary[Segment, WeakKeyDictionary[IdFilter, Mask]]
         self._masks = WeakKeyDictionary()
@@ -253,6 +254,14 @@ class HammingIndex(Saveable, Sealed):
             next_id = archive.integer("next_id", next_id, MAX_ID + 1)
         index._adopt(segment, next_id)
         return index
+
+
+@cache
+def _ready_kernels() -> None:
+    """Merge and search two codes, so that no request waits for the compiler."""
+    code = readonly(np.zeros((1, 1), np.uint8))
+    segment = Segment.joined([Segment.of(code, 8, np.array([id])) for id in range(2)])
+    segment.nearest(Request(code, segment.live, _NOTHING, _NOTHING), 1, 1)
 
 
 def _end_of(segment: Segment) -> int:

@@ -1,5 +1,6 @@
 """No search and no small write waits for the compiler. Each case runs in a new process."""
 
+import numpy as np
 import pytest
 
 import alsh
@@ -82,6 +83,20 @@ serve(index)
 """
     count, before, grown, after = run_python(PRELUDE + script).stdout.splitlines()
     assert int(count) <= 5 and (before, grown, after) == ("[]", "True False True", "[]")
+
+
+def test_a_loaded_hamming_index_is_ready(tmp_path):
+    alsh.HammingIndex(np.packbits(gaussian(3000) > 0, axis=1)).save(path := tmp_path / "codes")
+    script = f"""
+index, codes = alsh.HammingIndex.load({str(path)!r}, mmap=True), np.ones((20, 2), np.uint8)
+asked.clear()
+for _ in range(2):
+    for only in {{}}, {{"allow": [3, 4]}}, {{"exclude": [5]}}, {{"exclude": [[5]] * 20}}:
+        index.search(codes, **only), index.search_within(codes, 2, **only)
+    index.search(codes[0]), index.add(codes), index.remove(index.ids[:1])
+print(asked)
+"""
+    assert run_python(PRELUDE + script).stdout == "[]\n"
 
 
 def test_an_empty_collection_is_ready():
