@@ -124,7 +124,3 @@ def save(path, result):
     """Keep a result as JSON, with the machine that it came from."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(result | {"machine": machine()}, indent=1) + "\n")
-
-
-def table(header, rows):
-    return "\n".join(map(_line, [header, ["---"] * len(header), *rows]))
