@@ -31,7 +31,7 @@ from alsh.index.model.subspace import Subspace
 from alsh.index.search.efforts import DEPTHS, MISSES, Calibration, Setting
 from alsh.index.storage.saving import PROOF_TERMS
 from alsh.kernels.common.counters import BLOCK, WORDS
-from alsh.kernels.common.projection import NARROW, PANEL, WIDE, Projection, Space
+from alsh.kernels.common.projection import COARSE, NARROW, PANEL, WIDE, Projection, Space
 from alsh.kernels.common.scoring import LARGEST_VALUE
 from alsh.kernels.common.sketches import DEGREE, Sketcher
 from alsh.kernels.search.layout import FEATURES, HIDDEN, Gauges, Proof, Rule
@@ -59,8 +59,9 @@ def require_vectors(archive: Archive, store: VectorStore) -> None:
 
 
 def _projection(archive: Archive, name: str, size: int, count: int) -> Projection:
-    panels = archive.array(f"{name}_panels", np.int8, (*panels_shape(size, count, WIDE)[:2], None))
-    archive.require(panels.shape[2] in (NARROW, WIDE), f"its {name} panels have no known width")
+    panels = archive.array(f"{name}_panels", np.int8, (None, None, None))
+    shapes = [panels_shape(size, count, width) for width in (COARSE, NARROW, WIDE)]
+    archive.require(panels.shape in shapes, f"its {name} panels have no known shape")
     steps = reals(archive, f"{name}_steps", len(panels) * PANEL)
     archive.require(not steps[count:].any(), f"its {name} has too many columns")
     return make_projection(panels, steps)

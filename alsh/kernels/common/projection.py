@@ -1,7 +1,7 @@
 """From vectors to the space where every metric is an inner product, and on to a query's products.
 
-Queries are projected in 16-bit integers, by a matrix of 8 or 16 bits. That is exact, so a query
-gets the same products in any batch and on any machine.
+Queries are projected in integers: in 16 bits by a matrix of 8 or 16, or in 8 by one of 4. That is
+exact, so a query gets the same products in any batch and on any machine.
 """
 
 from typing import Any
@@ -12,8 +12,10 @@ from alsh.kernels.common.lanes import (
     BYTES,
     HALVES,
     REGISTER,
+    add_byte_products,
     add_pair_products,
     convert,
+    largest,
     load,
     load_first,
     maximum,
@@ -30,13 +32,16 @@ from alsh.kernels.common.structs import (
     FloatPtr,
     Int8Ptr,
     Int16Ptr,
+    Real,
     Struct,
     on_stack,
+    real,
 )
 from alsh.kernels.jit import pointer_kernel, stage, step
 
 PANEL = 32
-NARROW, WIDE = 2 * PANEL, 4 * PANEL  # the bytes in a row of a panel
+COARSE, NARROW, WIDE = PANEL, 2 * PANEL, 4 * PANEL  # the bytes in a row of a panel
+MIDDLE = 7.5  # the level of a coarse matrix that stands for 0
 # Queries and columns are scaled to this length, so that no sum of products overflows int32.
 LENGTH = 32000.0
 LARGEST_PLACE = 1e12  # of a coordinate, so that its square fits float32
@@ -63,13 +68,15 @@ class Space(Struct):
 class Projection(Struct):
     """Column j of a matrix is `steps[j]` times integers in `panels[j // PANEL]`.
 
-    Each of a panel's `height` rows has two consecutive rows of the matrix: for each column in turn,
-    a pair of int16, or if it is `narrow` of int8. `columns` fills whole panels.
+    Each of a panel's `height` rows has `width` bytes, for two consecutive rows of the matrix: for each
+    column in turn, a pair of int16, or if it is `NARROW` of int8. `COARSE` rows go in fours, with
+    four bytes for each column: its first four levels in their low halves, and the next in the high.
+    `columns` fills whole panels.
     """
 
     columns: int
     height: int
-    narrow: bool
+    width: int
     panels: Int8Ptr
     steps: FloatPtr
 
@@ -154,12 +161,75 @@ def _strip(panels: Int8Ptr, at: int, narrow: bool) -> tuple[Lanes, Lanes]:
     return _columns(panels, at, narrow), _columns(panels, at + REGISTER, narrow)
 
 
+@step
+def _round_to_bytes(rounded: Int16Ptr, count: int, whole: Int8Ptr) -> tuple[Real, Real]:
+    """Returns what 1 stands for, and the sum."""
+    peaks = splat(np.int32(1), 16)
+    for at in range(0, count, 16):
+        some = convert(load_first(rounded, at, count - at, np.int16), np.int32)
+        peaks = maximum(peaks, maximum(some, splat(np.int32(0), 16) - some))
+    factor, sums = (127 << 16) // largest(peaks), splat(np.int32(0), 16)
+    for at in range(0, count, 16):
+        some = convert(load_first(rounded, at, count - at, np.int16), np.int32)
+        some = some * splat(np.int32(factor), 16) + splat(np.int32(257 << 15), 16)
+        some = (some >> splat(np.int32(16), 16)) - splat(np.int32(128), 16)
+        store(whole, at, convert(some, np.int8))
+        sums = sums + some
+    return real((1 << 16) / factor), real(total(sums))
+
+
+@step
+def _add_levels(panels: Int8Ptr, at: int, low: Lanes, high: Lanes, sums: Lanes) -> Lanes:
+    packed, mask = (
+        reinterpret(load(panels, at, BYTES), np.int32),
+        splat(np.int32(0x0F0F0F0F), REGISTER),
+    )
+    sums = add_byte_products(sums, packed & mask, low)
+    return add_byte_products(sums, packed >> splat(np.int32(4), REGISTER) & mask, high)
+
+
+@step
+def _four(whole: Int8Ptr, at: int) -> Lanes:
+    return splat(total(reinterpret(load(whole, at, 4), np.int32)), REGISTER)
+
+
+@stage
+def _project_coarsely(
+    projection: Projection, rounded: Int16Ptr, start: int, stop: int, products: FloatPtr
+) -> None:
+    whole, size = on_stack(np.int8, MAX_SIZE), 2 * projection.height
+    unit, summed = _round_to_bytes(rounded, size, whole)
+    middles, units = splat(real(MIDDLE * summed), REGISTER), splat(unit, REGISTER)
+    for column in range(start, stop, PANEL):
+        panel = projection.panels[column * projection.height :]
+        a = b = c = d = splat(np.int32(0), REGISTER)
+        for at in range(0, size, 8):
+            low, high = _four(whole, at), _four(whole, at + 4)
+            prefetch(panel, 16 * at + _AHEAD, 1)
+            prefetch(panel, 16 * at + _AHEAD + 64, 1)
+            a = _add_levels(panel, 16 * at, low, high, a)
+            b = _add_levels(panel, 16 * at + BYTES, low, high, b)
+            if _STRIP < PANEL:
+                c = _add_levels(panel, 16 * at + 2 * BYTES, low, high, c)
+                d = _add_levels(panel, 16 * at + 3 * BYTES, low, high, d)
+        sums = a, b, c, d
+        for part in range(PANEL // REGISTER):
+            first = column + part * REGISTER
+            values = (convert(sums[part], np.float32) - middles) * units
+            store(products, first, values * load(projection.steps, first, REGISTER))
+
+
 @stage
 def project_four(
     projection: Projection, rounded: Int16Ptr, stride: int, fours: int, products: FloatPtr
 ) -> None:
     """Multiply so many `fours` of rounded queries, which lie `stride` apart, by the matrix."""
-    panels, height, narrow = projection.panels, projection.height, projection.narrow
+    if projection.width == COARSE:
+        for row in range(4 * fours):
+            own = products[row * projection.columns :]
+            _project_coarsely(projection, rounded[row * stride :], 0, projection.columns, own)
+        return
+    panels, height, narrow = projection.panels, projection.height, projection.width == NARROW
     for column in range(0, projection.columns, _STRIP):
         start = column // PANEL * height * PANEL + column % PANEL
         for first in range(0, 4 * fours, 4):
@@ -186,7 +256,10 @@ def project(
     It passes over a panel in the order of its bytes, into sums that do not wait for each other. A
     lone query finds few of them in cache, so the wait for memory must overlap the products.
     """
-    panels, height, narrow = projection.panels, projection.height, projection.narrow
+    if projection.width == COARSE:
+        _project_coarsely(projection, rounded, start, stop, products)
+        return
+    panels, height, narrow = projection.panels, projection.height, projection.width == NARROW
     size, rows = 2 if narrow else 4, 4 * _STRIP // PANEL
     for column in range(start, stop, PANEL):
         a = b = c = d = splat(np.int32(0), REGISTER), splat(np.int32(0), REGISTER)

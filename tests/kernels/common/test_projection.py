@@ -4,7 +4,15 @@ from hypothesis import strategies as st
 
 from alsh.index.model.projection import pack_projection, projection_columns
 from alsh.index.model.space import item_places, make_space
-from alsh.kernels.common.projection import LENGTH, NARROW, WIDE, project, project_rows, round_query
+from alsh.kernels.common.projection import (
+    COARSE,
+    LENGTH,
+    NARROW,
+    WIDE,
+    project,
+    project_rows,
+    round_query,
+)
 from tests.kernels.naive import alone, metrics, naive_scores, seeds, spare
 
 sizes = st.integers(1, 70)
@@ -58,3 +66,21 @@ def test_products_are_exact_alone_and_in_fours(dimensions, columns, width, seed)
     alone(project)(projection, rounded[0], 0, projection.columns, products[8])
     assert (products[:8, :columns] == expected).all() and not products[:, columns:].any()
     assert (products[8] == products[0]).all()
+
+
+@given(sizes | st.just(3000), sizes, seeds)
+def test_coarse_products_are_those_of_a_query_in_eight_bits(dimensions, columns, seed):
+    rng = np.random.default_rng(seed)
+    matrix, queries = (rng.standard_normal((n, dimensions), "f4") for n in (columns, 4))
+    projection = pack_projection(matrix, COARSE)
+    kept = projection_columns(projection, np.arange(columns), dimensions)
+    assert np.linalg.norm(kept - matrix) <= 0.16 * np.linalg.norm(matrix)
+    rounded = np.rint(LENGTH * queries / np.linalg.norm(queries, axis=1, keepdims=True))
+    units = 2**16 / (127 * 2**16 // np.abs(rounded).max(axis=1, keepdims=True))
+    expected = (np.floor(rounded / units + 0.5) * units) @ kept.T
+    rounded = np.pad(rounded.astype(np.int16), [(0, 0), (0, -dimensions % 8)])
+    products = np.ones((5, projection.columns), np.float32)
+    project_rows(projection, rounded, 1, products)
+    alone(project)(projection, rounded[0], 0, projection.columns, products[4])
+    np.testing.assert_allclose(products[:4, :columns], expected, atol=1e-6 * LENGTH * dimensions)
+    assert (products[4] == products[0]).all() and not products[:, columns:].any()
