@@ -46,7 +46,8 @@ def cheapest(vouched: Reals, recalls: Reals, costs: Reals | None = None) -> Rows
 
 
 def first_of_each(rows: Matrix) -> Rows:
-    """The places of the rows that repeat no earlier one, ascending. Repeats would count as evidence."""
+    """The places of the rows that repeat no earlier one, ascending. Repeats would count as
+    evidence."""
     places: dict[bytes, int] = {}
     for place, row in enumerate(rows):
         places.setdefault((row + 0).tobytes(), place)  # which turns -0 into 0

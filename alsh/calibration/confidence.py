@@ -8,8 +8,8 @@ from alsh.support.arrays import Matrix, Reals
 def lower_bound(shares: Matrix, k: int, errors: float) -> Reals:
     """Wilson's bound, at so many standard `errors`, on the mean of each row of `shares`.
 
-    A share is that of one query's k answers. Its misses come together, so they count as fewer trials
-    than there are answers.
+    A share is that of one query's k answers. Its misses come together, so they count as fewer
+    trials than there are answers.
     """
     count, mean = shares.shape[-1], shares.mean(axis=-1, dtype=np.float64)
     doubt = 1 - 1 / np.sqrt(k)  # as if one more query had gone badly

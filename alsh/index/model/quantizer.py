@@ -29,12 +29,13 @@ from alsh.support.products import product
 from alsh.support.threads import map_spans
 
 _SPAN = 1024  # items encoded at a time, whose products then stay in cache
-# An item is a misfit if the ratio of its error to its scale is above the median by the factor of the
-# upper decile to this power, within limits; or if its error is so many times its residual. On ten
-# real sets next to no item is, and every item of a topic in directions that the fit lacked.
+# An item is a misfit if the ratio of its error to its scale is above the median by the factor of
+# the upper decile to this power, within limits; or if its error is so many times its residual. On
+# ten real sets next to no item is, and every item of a topic in directions that the fit lacked.
 _MISFIT_POWER, _MISFIT_FACTORS, _MISFIT_LENGTHS = 4, (1.6, 4.0), 2.0
 # No calibration has seen an item that was added since. It is a misfit from a lower power on, if it
-# is also beyond this quantile of the fit's items. That tells most of a new topic from ordinary items.
+# is also beyond this quantile of the fit's items. That tells most of a new topic from ordinary
+# items.
 _NEW_SHARE, _NEW_QUANTILE = 0.4, 0.997  # the share is of the way from high to misfit
 # Items that are coded worse than usual share their errors with their topic, and so with the queries
 # that seek them. From the upper decile on an error counts more, up to this much for a near-misfit.
@@ -107,7 +108,8 @@ class Quantizer(ABC):
     def residuals(
         self, vectors: Vectors, centres: Centres, cells: Cells | None = None
     ) -> tuple[Cells, Vectors]:
-        """The vectors' `cells`, by default the nearest, and their places less those cells' centres."""
+        """The vectors' `cells`, by default the nearest, and their places less those cells'
+        centres."""
         places = item_places(self.space, vectors)
         cells = centres.nearest(places, self.subspace) if cells is None else cells
         places -= centres.rows(cells, self.space.size)

@@ -22,13 +22,15 @@ _PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -
 _SLACKS = ((0.7, -5.0), (1.1, -6.0), (1.6, -8.0), (2.4, -11.0))
 _LOOSEST, _LIMIT_STEP = 0.5, 0.125
 _UNLIKE = 0.6  # the mean of the feature, from which a made-up kind counts as unlike the reference
-# Real queries that are unlike the reference can be harder than any made-up kind, so they are allowed
-# this share of the misses.
+# Real queries that are unlike the reference can be harder than any made-up kind, so they are
+# allowed this share of the misses.
 _UNLIKE_MISSES = 0.5
-# Most queries stop far inside their limit, but a hard one does not. So whatever the kinds allow, the
-# rule may predict no more than so many times the misses.
+# Most queries stop far inside their limit, but a hard one does not. So whatever the kinds allow,
+# the rule may predict no more than so many times the misses.
 _MOST_PREDICTED = 1.6
-_LEAST_TO_EXTRAPOLATE = 0.985  # if the strictest setting delivers less, the codes fail on these items
+_LEAST_TO_EXTRAPOLATE = (
+    0.985  # if the strictest setting delivers less, the codes fail on these items
+)
 _QUERIES = {10: 1.0, 100: 1.0, 1000: 0.3}  # the share that is run, of those answered to each depth
 _PILOT_QUERIES = 1280  # over the depth
 _FIRST_FOUND = 0.6  # the share of the answers that the first round is sized to find
@@ -46,7 +48,8 @@ class Start(NamedTuple):
 
 
 class Calibrator:
-    """Runs the search of a scanner, or a `tracer`, on kinds of query. The first is the reference."""
+    """Runs the search of a scanner, or a `tracer`, on kinds of query. The first is the
+    reference."""
 
     def __init__(
         self,
@@ -107,7 +110,8 @@ class Calibrator:
         return trial.run(self._scanner, effort, self._threads)
 
     def _pilot(self, depth: int, start: Start, recall: float) -> tuple[float, float]:
-        """After how many rounds more than one, and at what cost, a fixed effort gives the recall."""
+        """After how many rounds more than one, and at what cost, a fixed effort gives the
+        recall."""
         most = _PILOT_QUERIES // depth + 4
         run = self._run(Trial.of(self._kinds[0], depth, most, self._scanner, self._table), start)
         if not len(run.counts):
@@ -118,7 +122,8 @@ class Calibrator:
         return float(at), float(np.interp(at, rounds, run.cost.mean(axis=0)))
 
     def _balance(self) -> float:
-        """The blocks for each list that is followed, at the least depth. 0 if there are no lists."""
+        """The blocks for each list that is followed, at the least depth. 0 if there are no
+        lists."""
         if self._tracer or not self._scanner.layout.sketches.linked:
             return 0.0
         return min(
@@ -174,7 +179,8 @@ class Calibrator:
 
 
 def _chosen(options: list[Setting], vouched: list[Reals], misses: Reals) -> list[Setting]:
-    """For each share of misses, the cheapest option that is vouched for, or one stricter than any."""
+    """For each share of misses, the cheapest option that is vouched for, or one stricter than
+    any."""
     limits, prices = np.array([(option.limit, option.cost) for option in options]).T
     recalls = np.minimum(np.concatenate(vouched), 1 - np.exp2(limits) / _MOST_PREDICTED)
     beyond = np.maximum(np.log2(max(1 - recalls[-1], 1e-9) / misses), 0)

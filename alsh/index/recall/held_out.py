@@ -42,8 +42,8 @@ def split_sample(shuffled: Matrix, share: float, most: int) -> tuple[Matrix, Mat
 def draw_reference(
     vectors: VectorStore, sample: Vectors, rng: np.random.Generator
 ) -> tuple[Vectors, Vectors, Rows]:
-    """Queries to fit on, and those that are held out. Without a sample, items stand in, and the rows
-    of the held-out ones are returned too."""
+    """Queries to fit on, and those that are held out. Without a sample, items stand in, and the
+    rows of the held-out ones are returned too."""
     most = reference_count(len(vectors))
     if len(sample):
         fitted, held = split_sample(sample, 0.5, most)
@@ -77,7 +77,8 @@ class Answered:
         return replace(self, barred=barred, rows=rows)
 
     def without(self, gone: Matrix) -> "Answered":
-        """These queries with the answers that are marked `gone`, among the first few, barred too."""
+        """These queries with the answers that are marked `gone`, among the first few, barred
+        too."""
         marks = np.zeros(self.rows.shape, bool)
         marks[:, : gone.shape[1]] = gone
         order, width = (

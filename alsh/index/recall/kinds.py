@@ -1,8 +1,8 @@
 """Made-up kinds of search, whose answers are known.
 
 Real searches differ from the reference in more ways than any sample shows: a query's neighbours or
-its topic have been deleted, a filter bars them, or it is of a kind that the items lack. The stopping
-rule learns from these kinds, and its limit must hold for every one.
+its topic have been deleted, a filter bars them, or it is of a kind that the items lack. The
+stopping rule learns from these kinds, and its limit must hold for every one.
 """
 
 from collections.abc import Callable
@@ -49,7 +49,8 @@ def made_up_kinds(
     oracle: Oracle,
     rng: np.random.Generator,
 ) -> list[Kind]:
-    """Kinds of search for these items. Those that need their vectors are left out if there are none."""
+    """Kinds of search for these items. Those that need their vectors are left out if there are
+    none."""
     count = max(int(_KIND_SHARE * len(reference)), _MIN_KIND)
     queries = _unfiltered(table, blocks, reference.queries, of_items, count, rng)
     kinds = [Kind("neighbours gone", _neighbours_gone(reference, rng))]

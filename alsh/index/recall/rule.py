@@ -54,7 +54,8 @@ def fit_rule(runs: list[Rounds], rng: np.random.Generator) -> Rule:
 
 
 def _parts(weights: Reals) -> tuple[Matrix, Reals, Reals]:
-    """Views of the weights of the hidden units, of the features in the output, and of those units."""
+    """Views of the weights of the hidden units, of the features in the output, and of those
+    units."""
     hidden, direct, output = np.split(
         weights, [(FEATURES + 1) * HIDDEN, (FEATURES + 1) * (HIDDEN + 1)]
     )

@@ -28,8 +28,9 @@ _BLOCKS = FEATURES + TRACED.index("blocks")
 
 
 class Rounds(NamedTuple):
-    """For each query and round: the rule's `features`, the share of the answers `found` by then, what
-    that `cost`, and what the rule `predicted`, which is infinite where the search could not stop.
+    """For each query and round: the rule's `features`, the share of the answers `found` by then,
+    what that `cost`, and what the rule `predicted`, which is infinite where the search could not
+    stop.
 
     A query made only its `counts` of the rounds, and later ones repeat its last.
     """

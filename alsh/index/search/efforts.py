@@ -15,8 +15,8 @@ from alsh.support.arrays import Matrix, Reals
 # since fewer change too seldom to show its progress.
 DEPTHS = (10, 100, 1000)
 MISSES = np.geomspace(0.5, 0.001, 46)  # the shares of the answers that may be missed, for each
-# For each halving of the misses beyond those, or beyond what the held-out queries can vouch for: the
-# slack that is added, the fall of the limit, and the factor on the cost.
+# For each halving of the misses beyond those, or beyond what the held-out queries can vouch for:
+# the slack that is added, the fall of the limit, and the factor on the cost.
 _STRICTER = 0.4, 1.5, 1.8
 _FIRST_SHARE = 1 / 32  # of its blocks, that a certified index scans before it rules any out
 
@@ -50,7 +50,8 @@ class Setting(NamedTuple):
         return cls(slack, limit, slack, limit, blocks, width)
 
     def stricter(self, halvings: float) -> "Setting":
-        """A setting for so many halvings of the misses. Its recall is not known to be any higher."""
+        """A setting for so many halvings of the misses. Its recall is not known to be any
+        higher."""
         slack, fall = _STRICTER[0] * halvings * (self.slack > 0), _STRICTER[1] * halvings
         strictness = (
             self.slack + slack,
@@ -117,7 +118,8 @@ _SCALED = [Setting._fields.index(name) for name in ("blocks", "width", "cost")]
 
 @dataclass(frozen=True)
 class Proven:
-    """What a certified index has in place of a `Calibration`. A scan of its `blocks` has this `cost`."""
+    """What a certified index has in place of a `Calibration`. A scan of its `blocks` has this
+    `cost`."""
 
     blocks: int
     cost: float

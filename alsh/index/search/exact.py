@@ -92,7 +92,8 @@ def _search_span(
 
 
 class Screen:
-    """Upper bounds on some queries' scores, from float32 products whose terms are added in any order."""
+    """Upper bounds on some queries' scores, from float32 products whose terms are added in any
+    order."""
 
     def __init__(self, metric: int, queries: Vectors) -> None:
         self._metric, self._slack = metric, 4 * (queries.shape[1] + 4) * float(np.finfo("f4").eps)

@@ -11,7 +11,8 @@ _BOUNDS = [np.array([0, count]) for count in range(MAX_EXCLUDED + 1)]
 
 
 class Exclusions(NamedTuple):
-    """Query i bars `ids[starts[each * i]:starts[each * i + 1]]`, so `each` is 0 if all bar the same.
+    """Query i bars `ids[starts[each * i]:starts[each * i + 1]]`, so `each` is 0 if all bar the
+    same.
 
     None bars more than `MAX_EXCLUDED`.
     """

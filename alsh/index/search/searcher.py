@@ -74,7 +74,8 @@ class Searcher:
         return self._run(queries, k, recall, *self.resolve(only), threads, floor, found, call)
 
     def resolve(self, only: Filter) -> tuple[Selection, Exclusions]:
-        """What a filter leaves to all queries. A few excluded ids are cheaper to pass than to mask."""
+        """What a filter leaves to all queries. A few excluded ids are cheaper to pass than to
+        mask."""
         allow, exclude, _, hidden = only
         if exclude is None or len(exclude) > MAX_EXCLUDED:
             return self.everything.under(allow, exclude, hidden), NO_EXCLUSIONS
@@ -183,7 +184,8 @@ class Searcher:
         return setting if cost < exact or not table.store.has_vectors else None
 
     def plan(self, k: int, recall: float, grade: int) -> Scan | None:
-        """The scan for `setting`, if any. It never depends on the batch, so results do not either."""
+        """The scan for `setting`, if any. It never depends on the batch, so results do not
+        either."""
         scan = None
         if (setting := self.setting(k, recall, grade)) and self._scanner and self._calibration:
             scan = Scan(self._scanner.layout, self._calibration.effort(k, setting))

@@ -1,4 +1,5 @@
-"""The last steps of a build, which a repack and `tune` repeat: route, sketch, link and calibrate."""
+"""The last steps of a build, which a repack and `tune` repeat: route, sketch, link and
+calibrate."""
 
 from dataclasses import replace
 from functools import partial
@@ -61,7 +62,8 @@ def fit_model(
     others: Vectors,
     sketcher: Sketcher | None = None,
 ) -> Model:
-    """The gauges for filled blocks and queries like these and the `others`, and a sketcher unless there is one."""
+    """The gauges for filled blocks and queries like these and the `others`, and a sketcher unless
+    there is one."""
     assert isinstance(quantizer, FittedQuantizer)
     sketcher = sketcher or fit_sketcher(quantizer.space, query_directions(quantizer.space, queries))
     return Model(
@@ -111,7 +113,8 @@ def calibrate(
     ceilings: Reals | None = None,
     tracer: Tracer | None = None,
 ) -> Calibration:
-    """Measure a scanner. Without vectors, the `ceilings` are measured too, unless they are given."""
+    """Measure a scanner. Without vectors, the `ceilings` are measured too, unless they are
+    given."""
     rng = np.random.default_rng([seed, len(table)])
     if table.store.has_vectors:
         ceilings = np.ones(1 + len(DEPTHS))
@@ -136,7 +139,8 @@ def _swept(
     among: Rows | None,
     barred: Exclusions = NO_EXCLUSIONS,
 ) -> Answered:
-    """The best by their codes alone, of every block: the most that an index without vectors can find."""
+    """The best by their codes alone, of every block: the most that an index without vectors can
+    find."""
     k, selection = min(depth, len(table)), None
     if among is not None:
         selection = Selection.whole(table, scanner.blocks).under(table.ids[among], None, None)

@@ -94,7 +94,8 @@ def add_lists(scanner: Scanner, table: Table, threads: int) -> None:
 
 
 def _linked(forward: Slots, nearest: Slots, lists: Slots) -> Slots:
-    """Fill `lists`, which start with the `forward` links, and lead back along them where there is room.
+    """Fill `lists`, which start with the `forward` links, and lead back along them where there is
+    room.
 
     An item that few lists have is hard to reach, so it also enters those of its `nearest`.
     """

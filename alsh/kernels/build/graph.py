@@ -23,7 +23,8 @@ _LINKED_AT_ONCE = 4  # of one slot's neighbours, before the next slot has its tu
 
 
 class Graph(Struct):
-    """The `lists`, and the blocks' `planes`, of which the last of `height` marks the slots in use."""
+    """The `lists`, and the blocks' `planes`, of which the last of `height` marks the slots in
+    use."""
 
     lists: Int32Ptr
     planes: Int64Ptr
@@ -32,7 +33,8 @@ class Graph(Struct):
 
 @stage
 def _distances(items: Items, row: int, others: Int32Ptr, count: int, distances: FloatPtr) -> None:
-    """Write numbers that are in proportion to the squared distances from a row to `count` others."""
+    """Write numbers that are in proportion to the squared distances from a row to `count`
+    others."""
     query, stored = on_stack(np.float32, MAX_DIMENSIONS), items.vectors[row * items.row_bytes :]
     for column in range(0, items.dimensions, 16):
         store(query, column, coordinates(stored, items.itemsize, column, items.dimensions - column))
@@ -107,8 +109,9 @@ def link_back(
     listed: Int32Ptr,
     wanted: int,
 ) -> None:
-    """Enter each of `count` slots in the lists of the `size` that are `near` it, nearest first, until
-    it is in `wanted`. `sizes` has the length of each slot's list, and `listed` how many have it."""
+    """Enter each of `count` slots in the lists of the `size` that are `near` it, nearest first,
+    until it is in `wanted`. `sizes` has the length of each slot's list, and `listed` how many have
+    it."""
     for first in range(0, size, _LINKED_AT_ONCE):
         for slot in range(count):
             for place in range(first, min(first + _LINKED_AT_ONCE, size)):

@@ -11,7 +11,8 @@ _COUNTED = 64  # places among which a new one is found by counting, which never 
 
 
 class Beam(Struct):
-    """`size` falling `scores`, with -inf in empty places. A slot is inverted once it is expanded."""
+    """`size` falling `scores`, with -inf in empty places. A slot is inverted once it is
+    expanded."""
 
     scores: FloatPtr
     slots: Int32Ptr

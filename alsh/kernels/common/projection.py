@@ -52,7 +52,8 @@ _ROUNDER = 1.5 * 2**52  # a float64 that has this added is rounded to a whole nu
 
 
 class Space(Struct):
-    """Item x stands at `(x - origin) * gains` and query q at `q / gains`. Those have `size` entries.
+    """Item x stands at `(x - origin) * gains` and query q at `q / gains`. Those have `size`
+    entries.
 
     For cosine both are first scaled to unit length. For L2 the query loses `origin` as well, and
     there is one more coordinate: -|x - origin|²/2 for items and 1 for queries.
@@ -68,10 +69,10 @@ class Space(Struct):
 class Projection(Struct):
     """Column j of a matrix is `steps[j]` times integers in `panels[j // PANEL]`.
 
-    Each of a panel's `height` rows has `width` bytes, for two consecutive rows of the matrix: for each
-    column in turn, a pair of int16, or if it is `NARROW` of int8. `COARSE` rows go in fours, with
-    four bytes for each column: its first four levels in their low halves, and the next in the high.
-    `columns` fills whole panels.
+    Each of a panel's `height` rows has `width` bytes, for two consecutive rows of the matrix: for
+    each column in turn, a pair of int16, or if it is `NARROW` of int8. `COARSE` rows go in fours,
+    with four bytes for each column: its first four levels in their low halves, and the next in the
+    high. `columns` fills whole panels.
     """
 
     columns: int

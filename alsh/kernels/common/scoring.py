@@ -36,7 +36,8 @@ Lanes = Any  # a SIMD value of `lanes.py`
 
 
 class Items(Struct):
-    """What is scored. `vectors` has rows of float32, float16 or int8, or none if `itemsize` is 0."""
+    """What is scored. `vectors` has rows of float32, float16 or int8, or none if `itemsize` is
+    0."""
 
     metric: int
     dimensions: int

@@ -1,8 +1,8 @@
 """Sketches: items' places in two or four bits a coordinate, which owe nothing to any fit.
 
-A place is rotated, so that its coordinates are about normal, and each is rounded to even levels. Its
-`unit` is chosen to leave the error orthogonal to it. So the nearer a query is, the smaller the error
-of its estimate (Gao and Long, for RaBitQ).
+A place is rotated, so that its coordinates are about normal, and each is rounded to even levels.
+Its `unit` is chosen to leave the error orthogonal to it. So the nearer a query is, the smaller the
+error of its estimate (Gao and Long, for RaBitQ).
 """
 
 import numpy as np
@@ -179,7 +179,7 @@ def _product(levels: BytePtr, size: int, bits: int, query: Int8Ptr) -> int:
     for line in range(0, size, LINE):
         for part in range(0, LINE, BYTES):
             packed = reinterpret(load(levels, line + part, BYTES), np.int32)
-            for field in range(0, 8 // bits):
+            for field in range(8 // bits):
                 weights = load(query, line * (8 // bits) + field * LINE + part, BYTES)
                 some = packed >> splat(np.int32(field * bits), REGISTER) & mask
                 even, odd = odd, add_byte_products(even, some, reinterpret(weights, np.int32))

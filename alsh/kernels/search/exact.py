@@ -20,9 +20,9 @@ from alsh.kernels.jit import pointer_kernel, step
 class Listing(Struct):
     """`count` rows to score. None that scores under `floor` is wanted.
 
-    If they are `screened`, a matrix product has bounded their scores: that of query i for place j is
-    at most `products[i, j] * gains[j] + offsets[j] + lengths[i] * errors[j] + shifts[i]`. The arrays
-    of the places can be read to a multiple of 16.
+    If they are `screened`, a matrix product has bounded their scores: that of query i for place j
+    is at most `products[i, j] * gains[j] + offsets[j] + lengths[i] * errors[j] + shifts[i]`. The
+    arrays of the places can be read to a multiple of 16.
     """
 
     count: int

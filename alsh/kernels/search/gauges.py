@@ -70,8 +70,9 @@ def gauge(layout: Layout, effort: Effort, products: FloatPtr, planes: Planes, qu
 def adapt_slack(layout: Layout, block: int, depth: int, query: Query) -> None:
     """Set the slack for a query's next round, from its results so far and its best `block`.
 
-    An answer is lost if its code errs by more than the slack and its own lead over the threshold. So
-    the further the results stand apart, for the codes' error, the less slack loses the same share.
+    An answer is lost if its code errs by more than the slack and its own lead over the threshold.
+    So the further the results stand apart, for the codes' error, the less slack loses the same
+    share.
     """
     if query.threshold > -np.inf and not layout.proof.certified:
         error = query.noise * layout.gauges.error_ratio * layout.codes.extremes[4 * block + 1]

@@ -38,10 +38,10 @@ class Codes(Struct):
 class Level(Struct):
     """Blocks or groups to rate. `names` has their numbers, and `cells` those of their centres.
 
-    With g a query's product with the centre and `best` the largest g, both in lengths of its weights,
-    the fitted priority is `slopes * g + pulls * best + biases`. Scores spread about g by `scales`
-    times the query's spread, and `typical` is the usual scale. Those of a certified index are
-    `bounded`: their items lie within `radii` of their centres.
+    With g a query's product with the centre and `best` the largest g, both in lengths of its
+    weights, the fitted priority is `slopes * g + pulls * best + biases`. Scores spread about g by
+    `scales` times the query's spread, and `typical` is the usual scale. Those of a certified index
+    are `bounded`: their items lie within `radii` of their centres.
     """
 
     count: int
@@ -77,8 +77,9 @@ class Routes(Struct):
 class Gauges(Struct):
     """Three panels of columns, by whose products a query measures itself.
 
-    The first has random mixtures of residuals in units of their coding error, and the second the same
-    mixtures of what their codes decode to. `error_ratio` is the usual ratio of an error to its scale.
+    The first has random mixtures of residuals in units of their coding error, and the second the
+    same mixtures of what their codes decode to. `error_ratio` is the usual ratio of an error to its
+    scale.
 
     The third has the reference queries' mean, and then random directions in which they have unit
     variance about the `offsets`. `ranges` has the least and the most that they usually reach along
@@ -94,10 +95,10 @@ class Gauges(Struct):
 class Proof(Struct):
     """What a certified index adds to its bounds for rounding; docs/certified.md derives them.
 
-    `dither` has a number from 0 to 1 for each bit. A query's weights are within `length` of the exact
-    ones. An estimate gets `padding` for each unit of the item's scale, and `base` for each unit of its
-    centre's length, which also adds `centre` to a block's radius. A float32 score errs by at most the
-    share `score` of the sizes of its terms.
+    `dither` has a number from 0 to 1 for each bit. A query's weights are within `length` of the
+    exact ones. An estimate gets `padding` for each unit of the item's scale, and `base` for each
+    unit of its centre's length, which also adds `centre` to a block's radius. A float32 score errs
+    by at most the share `score` of the sizes of its terms.
     """
 
     certified: bool
@@ -163,8 +164,8 @@ class Trace(Struct):
 
 
 class Strictness(Struct):
-    """An item is ruled out when its estimate is `slack` deviations short, and a search stops once the
-    rule predicts at most `limit`."""
+    """An item is ruled out when its estimate is `slack` deviations short, and a search stops once
+    the rule predicts at most `limit`."""
 
     slack: Real
     limit: Real
@@ -174,7 +175,8 @@ class Effort(Struct):
     """Search for the best `depth` by the `rule`, and return k.
 
     A query is held to the strictness for `like` queries, for `unlike` ones, or to one between them.
-    The first round scans so many `blocks`, and follows the lists of the best `width`, if there are any.
+    The first round scans so many `blocks`, and follows the lists of the best `width`, if there are
+    any.
     """
 
     k: int

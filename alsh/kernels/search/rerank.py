@@ -27,8 +27,8 @@ def as_estimate(query: Query, score: Real) -> Real:
 def rerank(layout: Layout, shortlist: Shortlist, sketched: bool, work: Workspace) -> None:
     """Empty a shortlist into the results, the most promising first.
 
-    An entry is scored if its ceiling reaches the last result so far. Without vectors, ceilings stand
-    in for true scores.
+    An entry is scored if its ceiling reaches the last result so far. Without vectors, ceilings
+    stand in for true scores.
     """
     items, query, results, order = layout.items, work.query, work.results, work.order
     ceilings, rows, scores, ids = shortlist.ceilings, work.sorting, results.scores, results.ids
@@ -73,7 +73,8 @@ def rerank(layout: Layout, shortlist: Shortlist, sketched: bool, work: Workspace
 def offer_equals(
     layout: Layout, admitted: Admitted, key: int, barred: Int64Ptr, count: int, work: Workspace
 ) -> None:
-    """Score the admitted items whose fingerprint is the query's `key`, but for `count` barred ids."""
+    """Score the admitted items whose fingerprint is the query's `key`, but for `count` barred
+    ids."""
     table, size, results = layout.fingerprints, layout.fingerprint_count, work.results
     rows, values, place = on_stack(np.int32, 4), on_stack(np.float32, 4), home(size, key)
     for _ in range(size):

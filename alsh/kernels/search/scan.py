@@ -13,7 +13,7 @@ from alsh.kernels.search.weights import DIGITS, count_block
 from alsh.kernels.search.workspace import Workspace
 
 _COUNT_WORDS = DIGITS * WORDS
-_BASE_ERROR = np.float32(1.5)  # from rounding a query to whole numbers. It matters only among near-ties.
+_BASE_ERROR = np.float32(1.5)  # from rounding a query, which matters only among near-ties
 
 
 @step
@@ -29,7 +29,8 @@ def _fetch_slots(codes: Codes, admitted: Admitted, block: int) -> None:
 def scan(
     layout: Layout, admitted: Admitted, depth: int, start: int, stop: int, work: Workspace
 ) -> int:
-    """Make the `visits` from `start` to `stop`, or until the shortlist is full. Returns the next."""
+    """Make the `visits` from `start` to `stop`, or until the shortlist is full. Returns the
+    next."""
     codes, planes, query, shortlist = layout.codes, work.planes, work.query, work.shortlist
     counts, names, visits = on_stack(np.int64, _COUNT_WORDS), work.blocks.names, work.visits
     following, size = names[visits[start]], (codes.bits + 1) * WORDS

@@ -116,7 +116,8 @@ def shortlist_block(
 
 @stage
 def raise_cutoff(shortlist: Shortlist, depth: int, query: Query) -> None:
-    """Bisect for a cutoff just under the last of the best `depth` floors, and drop what it rules out.
+    """Bisect for a cutoff just under the last of the best `depth` floors, and drop what it rules
+    out.
 
     Unlike a heap, this hardly ever mispredicts a branch.
     """

@@ -66,7 +66,8 @@ def _nearest_powers(values: Lanes) -> Lanes:
 
 @stage
 def round_weights(weights: FloatPtr, bits: int, proof: Proof, planes: Planes) -> Real:
-    """List a query's planes by its weights, which are 0 up to a multiple of 16. Returns their length.
+    """List a query's planes by its weights, which are 0 up to a multiple of 16. Returns their
+    length.
 
     Lists are filled up to whole groups with the plane after the code's, which is 1 for every item.
     """

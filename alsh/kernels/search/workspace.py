@@ -57,9 +57,10 @@ class Query(Struct):
 class Planes(Struct):
     """A query's rounded weights, as lists of the planes to count.
 
-    List `2 * level` is added and the next inverted, at the digit `level`. `starts` has their places in
-    `offsets`, and `depths` the digits that a count may have after each level. Only the 8 digits from
-    `lowest` on are kept, and a code's product with the weights is about `unit * (those - middle)`.
+    List `2 * level` is added and the next inverted, at the digit `level`. `starts` has their places
+    in `offsets`, and `depths` the digits that a count may have after each level. Only the 8 digits
+    from `lowest` on are kept, and a code's product with the weights is about `unit * (those -
+    middle)`.
     """
 
     offsets: Int32Ptr
@@ -134,7 +135,8 @@ class Sketching(Struct):
 
 
 class Seen(Struct):
-    """A bit for each slot that is scored or excluded, all 0 between queries, and a `trail` of them."""
+    """A bit for each slot that is scored or excluded, all 0 between queries, and a `trail` of
+    them."""
 
     bits: Int64Ptr
     trail: Int32Ptr
