@@ -43,12 +43,15 @@ def traced(index, queries, k, recall):
 
 def python_seconds(index, queries, k, recall):
     """Of the same calls, with the kernel entered and given no queries to search."""
-    scan = index._state.searcher.plan(k, recall, 0)
+    search = partial(index.search, k=k, recall=recall)
+    search(queries[0])
+    scan = index._state.searcher._plans[k, recall, 0]
     kernel = scan._kernel
+    with mock.patch.object(scan, "_kernel", wraps=kernel) as watched:
+        search(queries[0])
+    watched.assert_called_once()  # or the whole search would be timed
     with mock.patch.object(scan, "_kernel", lambda *given: kernel(*given[:5], 0, *given[6:])):
-        return harness.best_time(
-            harness.one_by_one(partial(index.search, k=k, recall=recall), queries)
-        )
+        return harness.best_time(harness.one_by_one(search, queries))
 
 
 def rows(options):
