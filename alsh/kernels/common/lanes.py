@@ -1,7 +1,7 @@
 """SIMD values for numba: a fixed number of lanes of one dtype, with elementwise operators.
 
-They are generic LLVM vectors, which compile for any target. The few x86 instructions that LLVM
-does not find by itself sit behind a feature test, and give the same bits as the generic form.
+They are generic LLVM vectors, which compile for any target. The few x86 and ARM instructions that
+LLVM does not find by itself sit behind a feature test, and give the same bits as the generic form.
 Indices count elements from a pointer, or from the start of a contiguous array of any rank, and are
 not checked.
 """
@@ -26,6 +26,9 @@ HALVES, BYTES = 2 * REGISTER, 4 * REGISTER  # its lanes of 16 and of 8 bits
 
 # For each byte, the places of its set bits and then those of the others.
 SET_BITS = np.array([sorted(range(8), key=lambda i: ~byte >> i & 1) for byte in range(256)], "u1")
+# The same for four lanes, as the places of their bytes; and the number of ones in each nibble.
+_SET_BYTES = (4 * SET_BITS[:16, :4, None] + np.arange(4, dtype="u1")).reshape(16, 16)
+_NIBBLE_COUNTS = sum(nibble.bit_count() << 4 * nibble for nibble in range(16))
 _BYTE_PRODUCTS = {
     8: ("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
     16: ("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
@@ -110,32 +113,51 @@ def store_marked(typing: Any, array: Any, index: Any, lanes: Any, mask: Any) -> 
         address = _address(context, builder, signature, values, _I32)
         for part, count in _marked_first(context, builder, vector, bits):
             builder.store(part, builder.bitcast(address, part.type.as_pointer()), align=1)
-            address = builder.gep(address, [builder.ctpop(count)])
+            address = builder.gep(address, [count])
         return context.get_dummy_value()
 
     return types.void(array, types.intp, lanes, types.int64), emit
 
 
 def _marked_first(context: Any, builder: Any, vector: Any, mask: Any) -> Iterator[tuple[Any, Any]]:
-    """Parts of a vector, each with its marked lanes moved to the front, and with its marks."""
+    """Parts of a vector, each with its marked lanes moved to the front, and with their number."""
     if _has(context, "avx512f"):
-        name, marks = "llvm.x86.avx512.mask.compress.v16i32", _truths(builder, mask, 16)
-        yield _call(builder, name, vector.type, vector, vector, marks), mask
+        name, marks = "llvm.x86.avx512.mask.compress.v16i32", _truths(context, builder, mask, 16)
+        yield _call(builder, name, vector.type, vector, vector, marks), builder.ctpop(mask)
         return
-    width = 8 if _has(context, "avx2") else 1
+    width = 8 if _has(context, "avx2") else 4 if _is_arm(context) else 1
     for first in range(0, 16, width):
         marks = builder.and_(builder.lshr(mask, _I64(first)), _I64((1 << width) - 1))
         part = _pick(builder, vector, vector, range(first, first + width))
         if width == 8:
-            orders = context.insert_const_bytes(builder.module, SET_BITS.tobytes(), "marked_first")
-            orders = builder.bitcast(orders, ir.VectorType(_I8, 8).as_pointer())
-            order = builder.zext(builder.load(builder.gep(orders, [marks]), align=1), part.type)
-            part = _call(builder, "llvm.x86.avx2.permd", part.type, part, order)
-        yield part, marks
+            order = builder.zext(_row_of(context, builder, SET_BITS, marks), part.type)
+            yield _call(builder, "llvm.x86.avx2.permd", part.type, part, order), builder.ctpop(marks)
+        elif width == 4:
+            order = _row_of(context, builder, _SET_BYTES, marks)
+            part = builder.bitcast(part, order.type)
+            count = builder.lshr(_I64(_NIBBLE_COUNTS), builder.shl(marks, _I64(2)))
+            moved = _call(builder, "llvm.aarch64.neon.tbl1.v16i8", order.type, part, order)
+            yield moved, builder.and_(count, _I64(15))
+        else:
+            yield part, marks
 
 
-def _truths(builder: Any, mask: Any, count: int) -> Any:
-    return builder.bitcast(builder.trunc(mask, ir.IntType(count)), ir.VectorType(_I1, count))
+def _row_of(context: Any, builder: Any, table: Any, row: Any) -> Any:
+    """One row of a constant table of bytes."""
+    rows = context.insert_const_bytes(builder.module, table.tobytes(), "marked_first")
+    rows = builder.bitcast(rows, ir.VectorType(_I8, table.shape[1]).as_pointer())
+    return builder.load(builder.gep(rows, [row]), align=1)
+
+
+def _truths(context: Any, builder: Any, mask: Any, count: int) -> Any:
+    """The lowest bits of a mask, as lanes."""
+    if not _is_arm(context):
+        return builder.bitcast(builder.trunc(mask, ir.IntType(count)), ir.VectorType(_I1, count))
+    kind = ir.VectorType(_I32, count)  # or else LLVM moves the bits one at a time
+    first = builder.insert_element(kind(None), builder.trunc(mask, _I32), _I32(0))
+    bits = kind([1 << lane for lane in range(count)])
+    marks = builder.and_(_pick(builder, first, first, [0] * count), bits)
+    return builder.icmp_unsigned("!=", marks, kind(None))
 
 
 @_instruction
@@ -336,7 +358,7 @@ def where_bits(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
     """Lane i of `chosen` where bit i of `mask` is set, else of `other`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(_truths(builder, values[0], chosen.count), values[1], values[2])
+        return builder.select(_truths(context, builder, values[0], chosen.count), *values[1:])
 
     return chosen(types.int64, chosen, chosen), emit
 
@@ -402,6 +424,10 @@ def majority(typing: Any, a: Any, b: Any, c: Any, inverted: Any) -> Any:
         x, y, z = values[:3]
         if _has_ternary_logic(context, a):
             return _ternary_logic(builder, x, y, z, 0x71 if flip else 0xE8)
+        if _is_arm(context):  # a bitwise select: x where y and z differ
+            differ = _opaque(builder, builder.xor(y, z))
+            same = _opaque(builder, builder.not_(y)) if flip else y
+            return builder.or_(builder.and_(differ, x), builder.and_(builder.not_(differ), same))
         both = builder.not_(builder.or_(y, z)) if flip else builder.and_(y, z)
         return builder.or_(both, builder.and_(x, builder.xor(y, z)))
 
@@ -419,6 +445,13 @@ def parity(typing: Any, a: Any, b: Any, c: Any) -> Any:
         return builder.xor(x, builder.xor(y, z))
 
     return a(a, a, a), emit
+
+
+def _opaque(builder: Any, words: Any) -> Any:
+    """The same lanes of 64 bits, which LLVM cannot merge with what is done to them next."""
+    reals = builder.bitcast(words, ir.VectorType(ir.DoubleType(), words.type.count))
+    fenced = _call(builder, f"llvm.arithmetic.fence.v{words.type.count}f64", reals.type, reals)
+    return builder.bitcast(fenced, words.type)
 
 
 def _has_ternary_logic(context: Any, lanes: Lanes) -> bool:
@@ -444,9 +477,15 @@ def add_pair_products(typing: Any, sums: Any, left: Any, right: Any) -> Any:
             )
         if left.count == 8 and _has(context, "avx2"):
             return builder.add(values[0], _call(builder, "llvm.x86.avx2.pmadd.wd", kind, x, y))
-        wide = ir.VectorType(_I32, 2 * left.count)
-        products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
-        return builder.add(values[0], _pair_sums(builder, products, _I32))
+        sums = values[0]
+        for first in 0, 1:
+            a, b = (_pick(builder, one, one, range(first, 2 * left.count, 2)) for one in (x, y))
+            if _is_arm(context):  # with the addition, this becomes smlal
+                products = _by_quads(builder, "llvm.aarch64.neon.smull.v4i32", a, b)
+            else:
+                products = builder.mul(builder.sext(a, kind), builder.sext(b, kind))
+            sums = builder.add(sums, products)
+        return sums
 
     return left(left, left, left), emit
 
@@ -489,7 +528,7 @@ def _pair_sums(builder: Any, vector: Any, element: Any) -> Any:
 
 
 def _by_quads(builder: Any, name: str, *vectors: Any) -> Any:
-    """An ARM instruction of 128 bits, on each half of vectors of 256."""
+    """An ARM instruction that gives four int32, on each half of the vectors."""
     halves = []
     for half in (0, 1):
         sizes = [vector.type.count // 2 for vector in vectors]
@@ -497,8 +536,8 @@ def _by_quads(builder: Any, name: str, *vectors: Any) -> Any:
             _pick(builder, vector, vector, range(half * size, (half + 1) * size))
             for vector, size in zip(vectors, sizes, strict=True)
         ]
-        halves.append(_call(builder, name, parts[0].type, *parts))
-    return _pick(builder, *halves, range(vectors[0].type.count))
+        halves.append(_call(builder, name, ir.VectorType(_I32, 4), *parts))
+    return _pick(builder, *halves, range(8))
 
 
 @_instruction
@@ -512,7 +551,8 @@ def load_first(typing: Any, array: Any, index: Any, count: Any, dtype: Any) -> A
         partial = builder.icmp_signed("<", values[2], _I64(16))
         with builder.if_else(partial, likely=False) as (some, every):
             with some:
-                marks = _truths(builder, builder.sub(builder.shl(_I64(1), values[2]), _I64(1)), 16)
+                marks = builder.sub(builder.shl(_I64(1), values[2]), _I64(1))
+                marks = _truths(context, builder, marks, 16)
                 name = f"llvm.masked.load.v16{'f' if lanes.real else 'i'}{lanes.dtype.bitwidth}.p0"
                 first = (
                     _call(builder, name, kind, address, _I32(1), marks, kind(None)),
