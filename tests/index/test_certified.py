@@ -179,6 +179,11 @@ def test_wide_vectors_keep_every_dimension():
     assert_exact(index, gaussian(10, 400, 1) * (np.arange(400) >= 300))
 
 
+def test_a_sample_of_one_query_serves_wide_vectors():
+    items = gaussian(COUNT, 400)
+    assert_exact(build(items, queries=items[:1]), gaussian(5, 400, 1))
+
+
 def test_filters_exclusions_and_any_k_lose_no_answer():
     index, queries = build(gaussian(6000, SIZE)), gaussian(20, SIZE, 1)
     best = index.search(queries, 300, recall=1.0)[1]
@@ -238,7 +243,7 @@ def test_nothing_that_is_fitted_depends_on_the_rotation(monkeypatch):
 def test_the_rotation_is_uniform():
     """Each entry then has the mean 0 and the mean square 1 / bits, which a bare QR's do not."""
     model = build(gaussian(COUNT, 3))._state.scanner.model.quantizer
-    draw = partial(model.drawn, model.space, model.subspace, np.eye(3), np.ones(3), 4)
+    draw = partial(model.drawn, model.space, model.subspace, np.eye(3), np.ones(4), 4)
     rotations = np.array([draw(seed).encoder for seed in range(400)])
     assert np.allclose(rotations @ rotations.transpose(0, 2, 1), np.eye(3), atol=1e-6)
     assert np.abs(rotations.mean(axis=0)).max() < 0.1

@@ -1,7 +1,7 @@
-"""The quantizer of a certified index, whose errors have a proven law. docs/certified.md has the proof.
+"""The quantizer of a certified index, whose errors have a proven law. See docs/certified.md.
 
-A query q and a residual r become u = qA and v = rA⁻ᵀ, by an invertible map that keeps their product.
-Both are turned by one random rotation, and an item keeps the signs of its v.
+A query q and a residual r become u = qA and v = rA⁻ᵀ, by an invertible map that keeps their
+product. Both are turned by one random rotation, and an item keeps the signs of its v.
 """
 
 from dataclasses import dataclass
@@ -22,9 +22,7 @@ from alsh.support.arrays import Matrix, Packed, Reals, Vectors
 from alsh.support.products import product
 
 _ROTATION_STREAM = 0x526F7461  # which no fit draws from
-_MAX_LENGTH = (
-    LARGEST_PLACE / 10
-)  # of a residual or a centre; beyond it a place may have been clipped
+_MAX_LENGTH = LARGEST_PLACE / 10  # of a residual or a centre, before a place may be clipped
 _UPWARDS = 1 + 1e-4  # outweighs the float32 arithmetic on a scale or an error
 
 
@@ -39,24 +37,29 @@ class CertifiedQuantizer(Quantizer):
     def drawn(
         cls, space: Space, subspace: Subspace, axes: Matrix, stretches: Reals, bits: int, seed: int
     ) -> Self:
-        """For the map A = `axes * stretches`, whose `axes` are orthonormal."""
+        """For the map A that stretches along orthonormal `axes`, and elsewhere by the last."""
         rng, size = np.random.default_rng([_ROTATION_STREAM, seed]), space.size
         basis, triangle = linalg.qr(rng.standard_normal((bits, size)), mode="economic")
         rotation = (basis * np.sign(np.diag(triangle))).T  # the signs make it uniform (Haar)
-        decoder = ((axes * stretches) @ rotation).T
+        along = axes.T @ rotation
+
+        def stretched(factors: Reals) -> Matrix:
+            return factors[-1] * rotation + (axes * (factors[:-1] - factors[-1])) @ along
+
+        decoder = stretched(stretches).T
         projection = pack_projection(decoder)
         rounding = projection_columns(projection, np.arange(bits), size) - decoder
         worst = linalg.eigvalsh(rounding.T @ rounding, subset_by_index=[size - 1] * 2)[0]
         score = (space.dimensions / 16 + 16) * 2.0**-23
-        # A query has the length LENGTH, and rounding moves it by half a unit in each coordinate. The
-        # rest stands for float32 in places, weights, estimates and scores.
+        # A query has the length LENGTH, and rounding moves it by half a unit in each coordinate.
+        # The rest stands for float32 in places, weights, estimates and scores.
         moved = 1.01 * np.sqrt(size) / 2 + 1 + score * LENGTH
         length = moved * stretches.max() + (LENGTH + moved) * np.sqrt(abs(worst))
         shortest = LENGTH * stretches.min()
         assert length <= (1 - SURE_SHARE) * (shortest - length)
         dither = np.pad(rng.random(bits, np.float32), (0, -bits % 16))
         proof = Proof(True, dither, length, np.sqrt(bits) * length, moved, moved / shortest, score)
-        encoder = np.ascontiguousarray((axes / stretches) @ rotation, np.float32)
+        encoder = np.ascontiguousarray(stretched(1 / stretches), np.float32)
         return cls(space, subspace, projection, encoder, proof)
 
     @property
@@ -72,7 +75,7 @@ class CertifiedQuantizer(Quantizer):
         return self.encoder.nbytes + self.subspace.basis.nbytes + self.projection.panels.nbytes
 
     def _code(self, residuals: Vectors) -> tuple[Packed, Reals, Reals]:
-        """An error is the deviation of an estimate, from the rotation and the dither, for |u| = 1."""
+        """An error is an estimate's deviation, by the rotation and the dither, for |u| = 1."""
         rotated, bits = product(residuals, self.encoder), self.bits
         squares = np.einsum("ij,ij->i", rotated, rotated, dtype=np.float64)
         exact = squares / np.maximum(np.abs(rotated).sum(axis=1, dtype=np.float64), 1e-300)
@@ -83,7 +86,7 @@ class CertifiedQuantizer(Quantizer):
         return np.packbits(rotated > 0, axis=1), scales, np.where(unbounded, MISFIT, errors)
 
     def radii(self, scales: Matrix, errors: Matrix, centres: Reals) -> Matrix:
-        """Bounds on |v|, which follows from the scale and the error; infinite where a place is lost."""
+        """Bounds on |v|, which follows from a scale and an error; infinite for a clipped place."""
         across = (errors.astype(float) / np.maximum(scales, MIN_SCALE) / (1 + SCALE_EXCESS)) ** 2
         across = np.clip(across - DITHERED_UNIT**2 / 4, 0, 1)
         lengths = scales * np.sqrt(self.bits - (self.bits - 1) * across)

@@ -18,7 +18,7 @@ MISSES = np.geomspace(0.5, 0.001, 46)  # the shares of the answers that may be m
 # For each halving of the misses beyond those, or beyond what the held-out queries can vouch for:
 # the slack that is added, the fall of the limit, and the factor on the cost.
 _STRICTER = 0.4, 1.5, 1.8
-_FIRST_SHARE = 1 / 32  # of its blocks, that a certified index scans before it rules any out
+_FIRST_SHARE = 1 / 64  # of its blocks, that a certified index scans before it rules any out
 
 
 def linear_rule(weights: dict[int, float]) -> Rule:
