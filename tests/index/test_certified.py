@@ -1,4 +1,4 @@
-"""A certified index keeps its theorem: over seeds, for each query apart, on data made to be hard."""
+"""A certified index keeps its theorem: over seeds, for each query apart, on hard data."""
 
 import pickle
 from functools import partial
@@ -32,12 +32,12 @@ def unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-# Each case gives a function from a seed to an index, then the queries, and the ids that are allowed.
+# Each case gives a function from a seed to an index, the queries, and the ids that are allowed.
 # Codes have the fewest bits that are accepted, so that their errors are as large as can be.
 
 
 def near_ties(metric):
-    """Each query has 30 items whose scores differ by a millionth, though the items lie far apart."""
+    """Each query has 30 items whose scores differ by a millionth, though they lie far apart."""
     queries, items = unit(gaussian(QUERIES, SIZE, 1)), unit(gaussian(COUNT, SIZE))
     own = np.repeat(queries, 30, axis=0)
     across = unit(items[: len(own)] - own * np.sum(items[: len(own)] * own, axis=1, keepdims=True))

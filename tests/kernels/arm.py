@@ -37,7 +37,7 @@ int main(int count, char **words) {{
 
 
 def assemblies(features, *kernels):
-    """That of each "module:name". Another process makes them, as lanes choose their width at import."""
+    """That of each "module:name". It takes a new process, as lanes get their width at import."""
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     command = [sys.executable, "-m", __name__, features, *kernels]
     root = Path(__file__).parents[2]
@@ -55,7 +55,9 @@ def _assembly(kernel, features):
         (code,) = linked.args
     target = binding.Target.from_triple(TRIPLE)
     machine = target.create_target_machine(features=features, opt=3, reloc="pic", codemodel="small")
-    own = re.search(rf'^define .*?(@"?_ZN(?!7cpython)\S*\d{kernel.dispatcher.__name__}B\S*?)\(', code, re.M)
+    own = re.search(
+        rf'^define .*?(@"?_ZN(?!7cpython)\S*\d{kernel.dispatcher.__name__}B\S*?)\(', code, re.M
+    )
     module = binding.parse_assembly(code.replace(own[1], "@kernel"))
     module.triple, module.data_layout = TRIPLE, str(machine.target_data)
     for value in *module.functions, *module.global_variables:

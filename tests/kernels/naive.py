@@ -54,7 +54,7 @@ def naive_scores(metric, queries, vectors):
 
 
 def assert_best(metric, found, values, tolerance=1e-5):
-    """That scores and ids are the best of `values`, which has each id's, or -inf if it is barred."""
+    """That scores and ids are the best of `values`, which are by id, and -inf if barred."""
     scores, ids = -found[0] if metric == 2 else found[0], found[1]
     count = min(len(ids), np.isfinite(values).sum())
     assert len(set(ids[:count]) - {-1}) == count and (ids[count:] == -1).all()

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__)
-# Only lanes.py asks what the processor has. These cover its operations, and all that uses its width.
+# Only lanes.py asks what the processor has. These cover its operations and its widths.
 TESTS = ["common", "search/test_weights.py", "search/test_shortlist.py"]
 
 

@@ -63,7 +63,9 @@ def fit_certified(
     return model, centres, partition.cells
 
 
-def _max_norm_map(training: Training, means: Matrix, cells: Cells, sampled: bool) -> tuple[Matrix, Reals]:
+def _max_norm_map(
+    training: Training, means: Matrix, cells: Cells, sampled: bool
+) -> tuple[Matrix, Reals]:
     """The queries' side of the factorization of queries × residuals, as axes and stretches.
 
     Wide vectors are factorized in their leading directions, and all the rest counts as one more.

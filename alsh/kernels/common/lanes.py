@@ -131,7 +131,10 @@ def _marked_first(context: Any, builder: Any, vector: Any, mask: Any) -> Iterato
         part = _pick(builder, vector, vector, range(first, first + width))
         if width == 8:
             order = builder.zext(_row_of(context, builder, SET_BITS, marks), part.type)
-            yield _call(builder, "llvm.x86.avx2.permd", part.type, part, order), builder.ctpop(marks)
+            yield (
+                _call(builder, "llvm.x86.avx2.permd", part.type, part, order),
+                builder.ctpop(marks),
+            )
         elif width == 4:
             order = _row_of(context, builder, _SET_BYTES, marks)
             part = builder.bitcast(part, order.type)

@@ -52,8 +52,5 @@ def proven_base(layout: Layout, block: int, base: Real, bound: Real, query: Quer
     if bound == np.inf:
         return bound
     shortfall = min(max(base - query.cutoff, real(0)), bound - base)
-    return (
-        base
-        + layout.proof.base * layout.codes.extremes[4 * block + 3]
-        + real(SCALE_EXCESS) * shortfall
-    )
+    centre = layout.codes.extremes[4 * block + 3]
+    return base + layout.proof.base * centre + real(SCALE_EXCESS) * shortfall

@@ -73,7 +73,11 @@ def test_slots_enter_the_lists_of_their_nearest_that_have_room(links, wanted, se
 
 
 def test_a_new_slot_takes_a_free_place_or_else_the_last_of_its_nearest():
-    for links, emptied, expected in (4, False, [5, 6]), (DEGREE, False, [5]), (DEGREE, True, [5, 6]):
+    for links, emptied, expected in (
+        (4, False, [5, 6]),
+        (DEGREE, False, [5]),
+        (DEGREE, True, [5, 6]),
+    ):
         lists = EVERY[:, None].repeat(DEGREE, axis=1)
         lists[5:7, :links] = 10 + np.arange(links)
         link_new(graph_of(lists, [12] * emptied), EVERY, np.int32([5, 6, 0]), 1, 3)

@@ -33,7 +33,10 @@ def marked(values: Int32Ptr, first: Int32Ptr, chosen: Int32Ptr, masks: Int64Ptr)
 
 
 def check_marked(run, rng):
-    values, flags = rng.integers(-5, 5, (ROWS, 16), "i4"), np.arange(ROWS)[:, None] >> np.arange(16) & 1
+    values, flags = (
+        rng.integers(-5, 5, (ROWS, 16), "i4"),
+        np.arange(ROWS)[:, None] >> np.arange(16) & 1,
+    )
     first, chosen, masks = np.zeros_like(values), np.zeros_like(values), np.zeros(ROWS, np.int64)
     run(values, first, chosen, masks)
     assert (first[np.arange(16) < flags.sum(axis=1, keepdims=True)] == values[flags > 0]).all()

@@ -17,7 +17,9 @@ def scored(items, query, rows=range(4)):
 @given(metrics, st.integers(1, 70), st.sampled_from(["float32", "float16", "int8"]), seeds)
 def test_a_pair_has_one_score_in_any_of_the_four_places(metric, dimensions, store, seed):
     rng = np.random.default_rng(seed)
-    vectors = rng.standard_normal((4, dimensions), np.float32) * np.float32([[1], [0], [1e-5], [99]])
+    vectors = rng.standard_normal((4, dimensions), np.float32) * np.float32(
+        [[1], [0], [1e-5], [99]]
+    )
     vectors[2, 0] = 1e-3  # the rest are subnormal as float16
     items, vectors = as_items(metric, vectors, np.arange(4), store)
     query = rng.standard_normal(dimensions, np.float32)

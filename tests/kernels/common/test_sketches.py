@@ -51,7 +51,10 @@ def test_levels_are_the_nearest_and_their_error_is_orthogonal(metric, dimensions
 @given(st.sampled_from([2, 4]), st.integers(1, 9), st.integers(0, 200), seeds)
 def test_products_with_levels_are_exact(bits, lines, count, seed):
     rng = np.random.default_rng(seed)
-    levels, factors = rng.integers(256, size=(9, lines * LINE), dtype="u1"), rng.random((9, 2), "f4")
+    levels, factors = (
+        rng.integers(256, size=(9, lines * LINE), dtype="u1"),
+        rng.random((9, 2), "f4"),
+    )
     levels[0], slots = 255, rng.integers(9, size=count, dtype=np.int32)
     sketches = Sketches(lines * LINE, levels, factors, False, slots)
     query = rng.choice(np.int8([-127, -127, 127, 3, 0]), lines * LINE * 8 // bits)

@@ -44,8 +44,10 @@ def slots_of(state):
 
 
 def search(state, queries, k, slack, *, blocks=np.inf, width=0, limit=0, **more):
-    """Only ids that are `allowed` are returned, and none of a query's row of `barred`. Other options
-    replace fields of the layout or the effort."""
+    """Only ids that are `allowed` are returned, and none of a query's row of `barred`.
+
+    Other options replace fields of the layout or the effort.
+    """
     allowed, barred = more.pop("allowed", None), more.pop("barred", np.empty((len(queries), 0)))
     among = None
     if allowed is not None:

@@ -12,7 +12,7 @@ from tests.kernels.search.cases import SIZE, built
 
 
 def started(rng, layout, admitted):
-    """A workspace after `rate_top`, for a query like the reference; and its product with each cell."""
+    """A workspace after `rate_top`, for a usual query; and its product with each centre."""
     work, routes = workspaces.meeting(Needs.of(layout, 10)), layout.routes
     rounded = spare(rng.integers(-5000, 5000, SIZE), np.int16)
     query = replace(work.query, rounded=rounded, length=2e4, spread=2e4, radius=3e4, unlikeness=0)

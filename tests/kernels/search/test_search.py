@@ -47,7 +47,9 @@ def naive_estimates(state, query, slack):
 
 @given(signed, seeds)
 def test_a_scan_gives_each_item_the_estimate_of_its_code(metric, seed):
-    found, expected, dropped, _ = naive_estimates(built(metric, store=None), random_queries(seed)[0], 0)
+    found, expected, dropped, _ = naive_estimates(
+        built(metric, store=None), random_queries(seed)[0], 0
+    )
     assert (np.abs(found - expected) <= dropped + 1e-5 * np.abs(expected).max()).all()
 
 
@@ -95,14 +97,20 @@ def test_more_ties_than_a_shortlist_holds_go_to_the_smaller_ids(walks):
 @given(metrics, st.booleans(), seeds)
 def test_a_wide_walk_finds_the_best_that_admitted_lists_lead_to(metric, filtered, seed):
     state, query = built(metric, walks=True), random_queries(seed, 1)
-    rng, slots, sketches = np.random.default_rng(seed), slots_of(state), state.scanner.layout.sketches
+    rng, slots, sketches = (
+        np.random.default_rng(seed),
+        slots_of(state),
+        state.scanner.layout.sketches,
+    )
     values, allowed = naive_scores(metric, query, ITEMS)[0], rng.random(COUNT) > 0.2 * filtered
     lists = np.arange(len(sketches.lists), dtype=np.int32)[:, None].repeat(DEGREE, axis=1)
     options = {"blocks": 0, "width": MAX_WIDTH, "sketches": replace(sketches, lists=lists)}
     first = slots[search(state, query, 1, WIDE, allowed=allowed, **options)[1][0, 0]] // BLOCK
     reached = (slots // BLOCK == first) & allowed
     outside = np.flatnonzero(slots // BLOCK != first)
-    linked = np.append(rng.choice(np.flatnonzero(reached), 5), outside[np.argsort(-values[outside])[:80]])
+    linked = np.append(
+        rng.choice(np.flatnonzero(reached), 5), outside[np.argsort(-values[outside])[:80]]
+    )
     links = rng.choice(linked, (len(linked), 2))
     lists[slots[linked], :2], lists[slots[linked], 2:] = slots[links], slots[linked, None]
     for _ in linked:
@@ -138,14 +146,18 @@ def test_a_search_stops_at_the_first_round_that_its_rule_allows(walks, seed):
     def traced(limit):
         rounds = np.zeros((ROUNDS, FEATURES + len(TRACED)), np.float32)
         trace = Trace(True, goals, rounds, np.zeros(len(STAGES) + 1, np.int64))
-        scores, _ = search(state, query, 10, WIDE, blocks=1, width=1, limit=limit, rule=rule, trace=trace)
+        scores, _ = search(
+            state, query, 10, WIDE, blocks=1, width=1, limit=limit, rule=rule, trace=trace
+        )
         rounds = rounds[rounds[:, FEATURES + TRACED.index("blocks")] > 0]
         columns = dict(zip(TRACED, rounds[:, FEATURES:].T, strict=True))
         assert min(columns["found"].sum(), 10) == np.sum(scores >= goals)
         return rounds[:, :FEATURES], columns
 
     features, whole = traced(-np.inf)
-    assert whole["blocks"][-1] == state.scanner.blocks.count and (np.diff(whole["blocks"]) > 0).all()
+    assert (
+        whole["blocks"][-1] == state.scanner.blocks.count and (np.diff(whole["blocks"]) > 0).all()
+    )
     free = np.isfinite(whole["predicted"])  # a block with a misfit may forbid a stop
     assert free[-1] and np.isfinite(features).all()
     expected = naive_prediction(rule, features[free])
