@@ -212,18 +212,6 @@ def splat(typing: Any, value: Any, count: Any) -> Any:
 
 
 @_instruction
-def like(typing: Any, lanes: Any, value: Any) -> Any:
-    """An integer `value`, cut to their width, in as many lanes as these integer ones."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        empty = ir.Constant(values[0].type, None)
-        first = builder.insert_element(empty, builder.trunc(values[1], empty.type.element), _I32(0))
-        return _pick(builder, first, first, [0] * lanes.count)
-
-    return lanes(lanes, types.int64), emit
-
-
-@_instruction
 def convert(typing: Any, lanes: Any, dtype: Any) -> Any:
     """The lanes' values as another dtype. Reals are cut towards zero, and must fit."""
     result = Lanes(dtype.instance_type, lanes.count)
@@ -540,7 +528,7 @@ def _by_quads(builder: Any, name: str, *vectors: Any) -> Any:
             for vector, size in zip(vectors, sizes, strict=True)
         ]
         halves.append(_call(builder, name, ir.VectorType(_I32, 4), *parts))
-    return _pick(builder, *halves, range(8))
+    return _pick(builder, halves[0], halves[1], range(8))
 
 
 @_instruction
