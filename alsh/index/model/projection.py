@@ -80,7 +80,7 @@ def _steps(columns: Matrix, width: int) -> Reals:
 
 
 def make_projection(panels: Matrix, steps: Reals) -> Projection:
-    return Projection(len(steps), *panels.shape[1:], panels, steps)
+    return Projection(len(steps), panels.shape[1], panels.shape[2], panels, steps)
 
 
 def narrowest_projection(

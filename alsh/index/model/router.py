@@ -176,12 +176,6 @@ def _level(names: Cells, cells: Cells, terms: Matrix, summary: Matrix, radii: Re
     scales = np.maximum(np.sqrt(summary[2]) * np.sqrt(summary[3]), MIN_SCALE)
     typical = float(np.median(scales[summary[0] > 0])) if summary[0].any() else 1.0
     numbers = names.astype(np.int32), cells.astype(np.int32)
-    return Level(
-        len(names),
-        *numbers,
-        *np.ascontiguousarray(terms),
-        scales,
-        radii,
-        typical,
-        len(radii) > 0,
-    )
+    slopes, pulls, biases = np.ascontiguousarray(terms)
+    bounded = len(radii) > 0
+    return Level(len(names), *numbers, slopes, pulls, biases, scales, radii, typical, bounded)

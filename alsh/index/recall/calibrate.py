@@ -28,9 +28,8 @@ _UNLIKE_MISSES = 0.5
 # Most queries stop far inside their limit, but a hard one does not. So whatever the kinds allow,
 # the rule may predict no more than so many times the misses.
 _MOST_PREDICTED = 1.6
-_LEAST_TO_EXTRAPOLATE = (
-    0.985  # if the strictest setting delivers less, the codes fail on these items
-)
+# If the strictest setting delivers less than this, the codes fail on these items.
+_LEAST_TO_EXTRAPOLATE = 0.985
 _QUERIES = {10: 1.0, 100: 1.0, 1000: 0.3}  # the share that is run, of those answered to each depth
 _PILOT_QUERIES = 1280  # over the depth
 _FIRST_FOUND = 0.6  # the share of the answers that the first round is sized to find

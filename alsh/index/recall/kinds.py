@@ -57,7 +57,7 @@ def made_up_kinds(
     kinds += map(Kind, queries, _answered_together(oracle, list(queries.values())))
     for name, (some, among) in _filtered(table, reference.queries, count, rng).items():
         if len(among) > MAX_COPIES + DEPTHS[0]:
-            kinds.append(Kind(name, *_answered_together(oracle, [some], among), among))
+            kinds.append(Kind(name, _answered_together(oracle, [some], among)[0], among))
     return kinds
 
 

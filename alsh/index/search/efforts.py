@@ -25,7 +25,7 @@ def linear_rule(weights: dict[int, float]) -> Rule:
     """The rule that predicts a weighted sum of some features."""
     output = np.zeros(FEATURES + HIDDEN + 1, np.float32)
     output[list(weights)] = list(weights.values())
-    ranges = np.repeat(np.float32([-1e3, 1e3]), FEATURES)
+    ranges = np.repeat([-1e3, 1e3], FEATURES).astype(np.float32)
     return Rule(ranges, np.zeros((FEATURES + 1, HIDDEN), np.float32), output)
 
 
@@ -150,7 +150,7 @@ class Proven:
 def warn_unmeasured() -> None:
     """For the caller of `expected_recall`."""
     warnings.warn(
-        "expected_recall was not measured on your queries, since the index had no sample; it is that "
-        "of queries like the items. Use measure_recall(queries) to check it.",
+        "expected_recall was not measured on your queries, since the index had no sample; it is "
+        "that of queries like the items. Use measure_recall(queries) to check it.",
         stacklevel=3,
     )

@@ -22,16 +22,14 @@ MAX_LISTED_VALUES = (
     1 << 22
 )  # that one query scores in one call of the kernel, so that Ctrl-C is heard
 _QUERY_SPAN, _ROW_SPAN = 512, 1024  # the sides of one product, which then stays in cache
-_MIN_SQUARE, _UNDERFLOW = (
-    1e-24,
-    1e-36,
-)  # below these float32 loses the digits of a square or a product
-_UNSCREENED = (False, *[np.empty(0, np.float32)] * 6)
+# Below these, float32 loses the digits of a square or of a product.
+_MIN_SQUARE, _UNDERFLOW = 1e-24, 1e-36
+_NONE = np.empty(0, np.float32)
 
 
 def plain_listing(rows: Rows, floor: float = -np.inf) -> Listing:
     """Rows that are all to be scored."""
-    return Listing(len(rows), rows.astype(np.int32), floor, *_UNSCREENED)
+    return Listing(len(rows), rows.astype(np.int32), floor, False, *[_NONE] * 6)
 
 
 def search_exactly(

@@ -52,9 +52,8 @@ def _allocate(needs: Needs) -> Workspace:
     most, whole = max(listed, needs.candidates), np.int32
 
     def candidates() -> records.Candidates:
-        return records.Candidates(
-            _room(needs.candidates, whole), *(_room(needs.candidates) for _ in range(4))
-        )
+        bases, priorities, peaks, bounds = (_room(needs.candidates) for _ in range(4))
+        return records.Candidates(_room(needs.candidates, whole), bases, priorities, peaks, bounds)
 
     def shortlist() -> records.Shortlist:
         return records.Shortlist(

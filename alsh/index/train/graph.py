@@ -77,20 +77,23 @@ def add_lists(scanner: Scanner, table: Table, threads: int) -> None:
         lists[:] = every[:, None]
         return lists
 
-    for k, *effort in _SEARCHES:
-        finder, nearest, forward = SlotFinder(scanner, k, *effort), own_slots(k), own_slots(FORWARD)
-        last = k == _SEARCHES[-1][0]
+    def link(k: int, slack: float, scanned: int, width: int) -> None:
+        finder, nearest = SlotFinder(scanner, k, slack, scanned, width), own_slots(k)
+        forward = own_slots(FORWARD) if width else nearest  # only a walk's results are pruned
 
         def search(start: int, stop: int) -> None:
             slots = blocks.slots[start:stop]
-            nearest[slots] = found = finder.near(table.store.read(slice(start, stop)), slots, 1)  # noqa: B023
-            if last:  # noqa: B023
-                forward[slots] = pruned(table.items, blocks.codes.rows, slots, found)  # noqa: B023
+            nearest[slots] = found = finder.near(table.store.read(slice(start, stop)), slots, 1)
+            if width:
+                forward[slots] = pruned(table.items, blocks.codes.rows, slots, found)
 
         map_spans(search, len(table), _SPAN, threads)
-        lists = _linked(forward if last else nearest, nearest, own_slots(DEGREE))
+        lists = _linked(forward, nearest, own_slots(DEGREE))
         blocks.sketches = blocks.sketches._replace(lists=lists)
         scanner.refresh(every[:0], table)
+
+    for effort in _SEARCHES:
+        link(*effort)
 
 
 def _linked(forward: Slots, nearest: Slots, lists: Slots) -> Slots:

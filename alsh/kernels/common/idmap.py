@@ -20,7 +20,7 @@ class IdTable(Struct):
 def _home(table: IdTable, key: int) -> int:
     mixed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return np.int64((mixed >> np.uint64(32)) * np.uint64(table.size) >> np.uint64(32))
+    return int(np.int64((mixed >> np.uint64(32)) * np.uint64(table.size) >> np.uint64(32)))
 
 
 @step

@@ -244,8 +244,8 @@ def project_four(
                 d = _add_strip(strip, queries[3 * stride :], pair, d)
             sums = a + b + c + d
             for place in range(8):
-                row = products[(first + (place >> 1)) * projection.columns :]
-                _write(projection, row, column + (place & 1) * REGISTER, sums[place])
+                own = products[(first + (place >> 1)) * projection.columns :]
+                _write(projection, own, column + (place & 1) * REGISTER, sums[place])
 
 
 @stage

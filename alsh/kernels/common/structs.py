@@ -112,7 +112,7 @@ class StructType(types.Type):
 register_model(StructType)(models.OpaqueModel)
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
+@dataclass_transform(eq_default=False)
 class Struct:
     """A frozen dataclass of ints, bools, floats, `Real`s, pointers and other structs.
 

@@ -58,7 +58,7 @@ def mark_ids(
         bits |= bit << (slot & 63)
         mask[np.uint32(word)] = bits
         count += bit
-    return count
+    return int(count)
 
 
 @pointer_kernel
