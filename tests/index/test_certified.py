@@ -1,6 +1,7 @@
 """A certified index keeps its theorem: over seeds, for each query apart, on hard data."""
 
 import pickle
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.special import rel_entr
 import alsh
 from alsh.index.model import certified
 from alsh.index.search.efforts import Proven
-from tests.index.helpers import assert_same, gaussian, goodness, scanned, scanning
+from tests.index.helpers import assert_same, gaussian, goodness, scanned, scanning, walking
 
 COUNT, SIZE, QUERIES, K = 1500, 24, 12, 10
 SEEDS, RECALLS = 40, (0.8, 0.99)
@@ -211,11 +212,13 @@ def written(index):
         yield
 
 
-def test_writes_lose_no_answer():
-    index = build(gaussian(COUNT, SIZE), metric="l2")
-    for _ in written(index):
-        assert index.certified
-        assert_exact(index, 3 * gaussian(20, SIZE, 5))
+@pytest.mark.parametrize("size", [nullcontext, walking], ids=["small", "clustered as if large"])
+def test_writes_lose_no_answer(size):
+    with size():
+        index = build(gaussian(COUNT, SIZE), metric="l2")
+        for _ in written(index):
+            assert index.certified
+            assert_exact(index, 3 * gaussian(20, SIZE, 5))
 
 
 def test_nothing_that_is_fitted_depends_on_the_rotation(monkeypatch):
