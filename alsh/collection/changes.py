@@ -1,6 +1,7 @@
 """What each kind of write adds to a draft. New vectors enter the index at once, unseen."""
 
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -133,20 +134,23 @@ class Changes:
         """Until the index has worked on new items, searches score every one of them.
 
         So a large write finishes that work first if the collection is being searched, or if it
-        doubles the items. Otherwise the work goes on in the background, where many writes share
-        one refit.
+        doubles the items. Otherwise that work is left to the background, and delayed while more
+        such writes come, so that they share one refit.
         """
         index, replica = view.index, self._replica
         assert index is not None
         large, doubles = len(numbers) > PIECE, len(numbers) > view.count
         # Beside searches on other threads, its work leaves them a core.
         index._writes.threads = max(usable_cores() - 1, 1) if replica.is_shared else None
+        at_once = large and (doubles or replica.searches != self._searches)
+        if large and not at_once:
+            index._writes.delay, replica.delay.until = replica.delay, math.inf
         step = len(numbers) if large and doubles else PIECE
         for start in range(0, len(numbers), step):
             index.add(vectors[start : start + step], ids=numbers[start : start + step])
             replica.pause()
         self.lagging += len(numbers)
-        if large and (doubles or replica.searches != self._searches):
+        if at_once:
             self._searches = replica.searches
             index.wait()
             self.lagging = 0

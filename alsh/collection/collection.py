@@ -240,7 +240,7 @@ class Collection(Sealed):
         """
         request = searching.as_request(queries, k, where, text, group_by, recall, threads)
         replica = self._replica
-        replica.searches += 1
+        replica.searches, replica.delay.until = replica.searches + 1, 0
 
         def search(view: View, database: Database | None) -> Hits:
             hits = searching.search(request, view, database)

@@ -18,7 +18,7 @@ from alsh.collection.database import Database, Position, Settings
 from alsh.collection.view import View
 from alsh.index.index import Index
 from alsh.support.arrays import Ids
-from alsh.support.background import Background
+from alsh.support.background import Background, Delay
 from alsh.support.threads import map_spans, thread_count
 
 T = TypeVar("T")
@@ -45,6 +45,7 @@ class Replica:
         self.settled: View | None = None
         self.unsaved = self.searches = 0
         self.is_closing = False
+        self.delay = Delay()  # of the index's background work, while items are loaded in bulk
         self._doubtful: dict[object, tuple[Index, Ids]] = {}  # numbers that came or went
         self._retired: dict[object, tuple[Index, Ids]] = {}
         self.background = Background("removing items from a collection's index")

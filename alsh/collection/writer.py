@@ -28,6 +28,7 @@ T = TypeVar("T")
 # constant. That bounds the replay after a kill; after `close` there is next to none.
 _UNSAVED_SHARE, _UNSAVED_SHARE_AT_CLOSE = 1 / 4, 1 / 256
 _MIN_UNSAVED = 16_384
+_LULL = 1.0  # seconds without a large write, after which a bulk load is taken to be over
 # SQLite cannot start its log again while busy readers overlap. So after so many changes, the writer
 # waits for them, for so many seconds.
 _LOGGED_CHANGES, _LOG_PATIENCE = 256, 0.02
@@ -73,12 +74,15 @@ class Writer:
         """Commit a change, or add it to this thread's transaction."""
         self._connections.require_writable()
         with self._turn, self._connections.lock.writer():
-            if self._open is not None:
-                self._open, result = change(self._open)
+            try:
+                if self._open is not None:
+                    self._open, result = change(self._open)
+                    return result
+                result = self._whole(change)
+                self._keep_up()
                 return result
-            result = self._whole(change)
-            self._keep_up()
-            return result
+            finally:
+                self._replica.delay.limit(_LULL)
 
     def transaction(self) -> Generator[None, None, None]:
         self._connections.require_writable()
@@ -191,6 +195,7 @@ class Writer:
 
     def _save_when_idle(self) -> None:
         """Save once the index has caught up. Before that, saving would hold the writer up."""
+        self._replica.delay.wait()
         lagging, index = self.changes.lagging, self._replica.views[0].index
         if index is None:
             return

@@ -3,14 +3,34 @@
 import atexit
 import os
 import threading
+import time
 import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
-from alsh.support.threads import until
+from alsh.support.threads import checkpoint, until
 
 _all: "weakref.WeakSet[Background]" = weakref.WeakSet()
+_POLL = 0.01  # seconds
+
+
+class Delay:
+    """Keeps background work from starting before the time `until`, which any thread may change."""
+
+    def __init__(self) -> None:
+        self.until = 0.0
+
+    def limit(self, seconds: float) -> None:
+        """Let it last no longer than this."""
+        self.until = min(self.until, time.monotonic() + seconds)
+
+    def wait(self) -> None:
+        """A `checkpoint` that lasts as long as the delay."""
+        checkpoint()
+        while time.monotonic() < self.until:
+            time.sleep(_POLL)
+            checkpoint()
 
 
 class Background:

@@ -9,6 +9,7 @@ from alsh.collection import replica, writer
 from alsh.support.buffers import is_on_disk
 from alsh.synthetic import synthetic_workload
 from tests.index.helpers import recall_of, scanning
+from tests.support.processes import PATIENCE
 
 TEXTS = [
     "Fit seal XK-137 to the pump",
@@ -158,6 +159,25 @@ def test_a_certified_one_stays_so_through_writes_and_reopening(tmp_path):
             alsh.Collection.open(tmp_path, read_only=True, certified=False)
         alsh.Collection.open(tmp_path, certified=False).close()
         assert not reader.certified and not reader._replica.settled.index.certified
+
+
+@pytest.mark.parametrize("end", ["search", "lull"])
+def test_a_bulk_load_is_indexed_only_once_it_is_over(monkeypatch, end):
+    monkeypatch.setattr(writer, "_LULL", 1e6)
+    vectors, ids = np.random.default_rng(0).standard_normal((9000, 4)), np.arange(9000).astype(str)
+    with alsh.Collection.open(metric="l2") as docs:
+        for some in np.split(np.arange(9000), 3):
+            docs.upsert(ids[some], vectors[some])
+        writes = docs._replica.settled.index._writes
+        (thread := writes.background._thread).join(0.1)
+        assert len(writes.snapshot.state.table) == 3000
+        if end == "search":
+            assert docs.search(vectors[-1], 1).ids == ["8999"]
+        else:
+            monkeypatch.setattr(writer, "_LULL", 0.01)
+            docs.upsert("last", vectors[0])
+        thread.join(PATIENCE)
+        assert len(writes.snapshot.state.table) >= 9000
 
 
 def test_batches_that_are_indexed_in_the_background_are_saved_from_there(tmp_path, monkeypatch):

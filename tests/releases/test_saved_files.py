@@ -36,7 +36,7 @@ def test_a_version_1_index(metric, store, mmap):
     ids = scanned(index.search, queries, recall=0.6)[1]
     # Searches stop elsewhere than they did then, but each item has the score that it had.
     for query, known, old in zip(queries, then["ids"], then["scores"], strict=False):
-        again = scanned(index.search, query, 3, recall=0.6, allow=known)
+        again = scanned(index.search, query, 3, recall=0.3, allow=known)
         assert again[1].tolist() == known
         np.testing.assert_allclose(again[0], old, rtol=1e-4)
     good = goodness(items[20:], queries, metric)

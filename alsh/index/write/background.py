@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from alsh.index.state import State
 from alsh.index.write.buffer import Snapshot
 from alsh.index.write.changes import Change, Maintenance, Patch, Step, plan_maintenance, prepare
-from alsh.support.background import Background
+from alsh.support.background import Background, Delay
 from alsh.support.buffers import is_on_disk
 from alsh.support.locks import ReadWriteLock
-from alsh.support.threads import checkpoint, thread_count
+from alsh.support.threads import thread_count
 
 # A write is applied by its caller if it has so many items and this share of the index, as no step
 # then takes much longer than the write would; or if it has so many that a batch would be unwieldy.
@@ -31,7 +31,7 @@ class Writes:
     def __init__(self, state: State, threads: int | None) -> None:
         self.snapshot = Snapshot(state, len(state.table), state.next_id)
         self.lock, self.threads = ReadWriteLock(), threads
-        self.background = Background("applying writes to an index")
+        self.background, self.delay = Background("applying writes to an index"), Delay()
 
     def write(self, change: Change) -> None:
         """Make a change, under `lock.writer`. If that fails, nothing has changed."""
@@ -114,7 +114,7 @@ class Writes:
     def _keep_up(self) -> None:
         threads = max(thread_count(self.threads) - 1, 1)  # which leaves a core to the searches
         while self.snapshot.plans:
-            checkpoint()
+            self.delay.wait()
             self._apply_next(threads)
 
     def _apply_until(self, batches: int) -> None:
