@@ -146,8 +146,8 @@ def test_pairs_have_the_recall_where_most_items_have_dozens():
 def test_a_certified_index_joins_by_its_proven_search():
     index = alsh.Index.build(gaussian(4500), metric="l2", certified=True)
     vectors = index.get(index.ids)
-    found = scanned(index.search, vectors, 5, exclude=index.ids[:, None], recall=0.6)
-    assert_same(scanned(index.neighbors, 5, recall=0.6), found)
+    scores, ids = scanned(index.search, vectors, 4, recall=0.625)  # as many misses as 3 at 0.5
+    assert_same(scanned(index.neighbors, 3, recall=0.5), (scores[:, 1:], ids[:, 1:]))
     offsets, _, others = scanned(index.search_within, vectors, 4.0, recall=0.6)
     ends = np.sort([np.repeat(index.ids, np.diff(offsets)), others], axis=0)
     expected = np.unique(ends[:, ends[0] < ends[1]], axis=1)

@@ -27,6 +27,8 @@ def neighbors(state: State, rows: Rows, k: int, recall: float, threads: int) -> 
         if sample := Sample.draw(state, rows, k, recall, threads):
             mutual = k <= _MAX_MUTUAL_K and np.array_equal(rows, np.arange(len(table)))
             recall = least_ask(partial(_outcomes, sample, mutual), recall)
+        else:  # an item finds itself, so the search's misses all fall on the others
+            recall += (1 - recall) / (k + 1)
         for start in range(0, len(rows), SPAN):
             report("searching", start / len(rows))
             some, own = rows[start : start + SPAN], places[start : start + SPAN]

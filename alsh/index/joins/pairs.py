@@ -24,10 +24,8 @@ from alsh.support.arrays import Ids, Rows, Scores
 from alsh.support.checks import readonly
 from alsh.support.progress import Report, portion, progress
 
-_SHORT_K, _CROWDED = (
-    10,
-    7,
-)  # results of the short search, and the partners that make an item crowded
+_SHORT_K = 9  # partners of the short search, which with the item itself make the least depth
+_CROWDED = 7  # partners
 _SAMPLE_K = 64  # so that the sample shows what is lost where a crowded item is taken for another
 # The share of the sample that must have a partner. Where fewer do, items' nearest neighbours stand
 # in. Those lie further off than partners, and so are no easier to find.
@@ -87,7 +85,7 @@ def pairs_within(
         _foresee(state, rows, floor, threads, found)
         if sample := Sample.draw(state, rows, _SAMPLE_K, recall, threads, _MIN_PAIRED):
             ask = least_ask(partial(_outcomes, sample, floor), recall)
-            if state.searcher.setting(_SHORT_K, ask):
+            if state.searcher.setting(_SHORT_K + 1, ask):
                 rows = _search_briefly(state, floor, ask, threads, found, portion(report, 0, 0.8))
                 report = portion(report, 0.8, 1)
                 _foresee(state, rows, floor, threads, found)

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from alsh.calibration.calibrator import Outcomes, vouched_recalls
-from alsh.index.data.filter import Filter
+from alsh.index.data.filter import NO_FILTER
 from alsh.index.search.efforts import MISSES, Calibration
 from alsh.index.search.merging import Answers, higher_is_better
 from alsh.index.state import State
 from alsh.support.arrays import Flags, Ids, Rows, Scores
 from alsh.support.checks import readonly
 
-_ASKS = (1 - MISSES[::2]).tolist()  # the recalls that a join may ask of the search, ascending
+_ASKS = (1 - MISSES).tolist()  # the recalls that a join may ask of the search, ascending
 _MIN_SIZE = 400  # bounds a recall@10 of 0.95 to about 0.01
 _MIN_MISSES = 20  # items that would miss their nearest at the recall; fewer cannot vouch for it
 _MAX_SHARE = 1 / 4  # of the items that are asked about, beyond which the sample costs too much
@@ -26,9 +26,15 @@ SPAN = 4096  # items whose vectors are read at a time
 
 
 def best_others(state: State, rows: Rows, k: int, recall: float, threads: int) -> Answers:
-    """The search, for the vectors of some rows, each without its own item."""
-    others = Filter(pairs=(np.arange(len(rows)), state.table.ids[rows]))
-    return state.searcher.best(readonly(state.table.store.read(rows)), k, recall, others, threads)
+    """The search for the best k + 1 of some rows' vectors, less each one's own item.
+
+    That is not excluded, since its neighbour list is the best start for a walk.
+    """
+    queries = readonly(state.table.store.read(rows))
+    scores, ids = state.searcher.best(queries, k + 1, recall, NO_FILTER, threads)
+    kept = ids != state.table.ids[rows, None]
+    kept[:, k] &= ~kept.all(axis=1)
+    return scores[kept].reshape(-1, k), ids[kept].reshape(-1, k)
 
 
 class Sample(NamedTuple):
@@ -53,7 +59,7 @@ class Sample(NamedTuple):
         size = round(max(_MIN_SIZE, _MIN_MISSES / (1 - recall)) / useful)
         if size > _MAX_SHARE * len(among) or k >= len(state.table):
             return None
-        if state.searcher.setting(k, _ASKS[0]) is None:
+        if state.searcher.setting(k + 1, _ASKS[0]) is None:
             return None
         rows = np.sort(np.random.default_rng(state.settings.seed).choice(among, size, False))
         scores, ids = best_others(state, rows, k, 1.0, threads)
