@@ -91,9 +91,10 @@ def test_imports_go_one_way():
     [
         (
             "index",
-            "limits data inputs model search recall state train write storage answers searching",
+            "limits data inputs model search recall state readiness train write storage joins "
+            "hamming index sharding",
         ),
-        ("kernels", "boxing linking jit common search build fitting"),
+        ("kernels", "boxing extremes linking reporting jit common search build fitting"),
     ],
 )
 def test_imports_go_one_way_within_a_package(package, order):

@@ -206,6 +206,11 @@ def _checksum(*parts: Array) -> int:
     return checksum
 
 
+def _header_checksum(header: bytes, version: int) -> int:
+    """From version 3 on it starts from the version, so that no flipped bit makes a file older."""
+    return zlib.crc32(header, version if version >= 3 else 0)
+
+
 def _verify(source: str, name: str, data: Array, checksum: int) -> None:
     if _checksum(data) != checksum:
         raise _damaged(source, f"array {name!r:.60} fails its checksum")
@@ -229,7 +234,9 @@ def _write(
     header += b" " * (-(_PREAMBLE.size + len(header)) % ALIGNMENT)
     if len(header) > MAX_HEADER_BYTES:
         raise ValueError(f"the header takes {len(header):,} bytes; expected {MAX_HEADER_BYTES:,}")
-    file.write(_PREAMBLE.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header)
+    file.write(
+        _PREAMBLE.pack(MAGIC, VERSION, len(header), _header_checksum(header, VERSION)) + header
+    )
     for part in parts:
         for piece in _pieces(part):
             file.write(piece.data)
@@ -288,7 +295,7 @@ def _read_header(file: BinaryIO, source: str) -> tuple[str, int, dict[str, Any],
         raise _damaged(source, "its version or the length of its header is impossible")
     _require_size(source, size, start)
     header = file.read(length)
-    if zlib.crc32(header) != checksum:
+    if _header_checksum(header, version) != checksum:
         raise _damaged(source, "its header fails the checksum")
     try:
         contents = json.loads(header.decode())

@@ -48,7 +48,8 @@ def split(data):
 def seal(text, body=b"", version=VERSION):
     """A file with any text for a header, and the right checksum for it."""
     text = bytes(text) + b" " * (-(20 + len(text)) % 64)
-    preamble = b"\x89ALSH\r\n\x1a" + struct.pack("<III", version, len(text), zlib.crc32(text))
+    checksum = zlib.crc32(text, version if version >= 3 else 0)
+    preamble = b"\x89ALSH\r\n\x1a" + struct.pack("<III", version, len(text), checksum)
     return preamble + text + body
 
 

@@ -114,7 +114,7 @@ def test_every_altered_byte_and_every_truncation_is_refused(path, mmap):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda data: join(*split(data), version=3), "version 3.*upgrade alsh"),
+        (lambda data: join(*split(data), version=4), "version 4.*upgrade alsh"),
         (lambda data: data + bytes(64), "64 bytes more"),
         (lambda data: pickle.dumps(ARRAYS), "not an alsh file"),
         (lambda data: seal(b"[" * 100_000), "malformed"),
