@@ -74,7 +74,7 @@ class PointerKernel:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.dispatcher = kernel(function)
+        self.dispatcher: Any = kernel(function)
         self._types = tuple(map(declared_type, _annotations(function)))
 
     @cached_property
@@ -241,13 +241,14 @@ class _Cache:
     def fits(dispatcher: Any) -> bool:
         """Whether numba's private names are still as this class uses them."""
         try:
+            from numba.core.runtime import rtsys
             from numba.core.serialize import dumps  # noqa: F401
             from numba.misc.appdirs import user_cache_dir  # noqa: F401
 
             own, result = dispatcher._cache, compiler.CompileResult
             methods = own.load_overload, own.save_overload, result._reduce
             counts = [len(inspect.signature(method).parameters) for method in methods]
-            return counts == [2, 2, 1] and callable(result._rebuild)
+            return counts == [2, 2, 1] and callable(result._rebuild) and callable(rtsys.initialize)
         except (ImportError, AttributeError):
             return False
 
@@ -266,7 +267,9 @@ class _Cache:
         """numba calls this to recompile. A file's name says what it is for, so none is stale."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        from numba.core.runtime import rtsys
+
+        rtsys.initialize(context)  # machine code needs this, and none of the compiler's tables
         with suppress(Exception):
             for path in self._paths(signature, context.codegen()):
                 with suppress(OSError):
