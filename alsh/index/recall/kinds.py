@@ -19,6 +19,7 @@ from alsh.kernels.search.search import MAX_EXCLUDED
 from alsh.support.arrays import Reals, Rows, Vectors
 from alsh.support.metrics import unit_rows
 
+_PLENTY = 4  # times the usual queries of a kind, where searches are as cheap as on a GPU
 _KIND_SHARE, _MIN_KIND = 1 / 12, 48  # queries of each kind, for each reference query and at least
 _TOPIC_SHARE, _SIDE_SHARE = (
     0.1,
@@ -48,10 +49,11 @@ def made_up_kinds(
     of_items: bool,
     oracle: Oracle,
     rng: np.random.Generator,
+    plenty: bool = False,
 ) -> list[Kind]:
     """Kinds of search for these items. Those that need their vectors are left out if there are
     none."""
-    count = max(int(_KIND_SHARE * len(reference)), _MIN_KIND)
+    count = max(int(_KIND_SHARE * len(reference)), _MIN_KIND) * (_PLENTY if plenty else 1)
     queries = _unfiltered(table, blocks, reference.queries, of_items, count, rng)
     kinds = [Kind("neighbours gone", _neighbours_gone(reference, rng))]
     kinds += map(Kind, queries, _answered_together(oracle, list(queries.values())))

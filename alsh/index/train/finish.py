@@ -125,7 +125,7 @@ def calibrate(
         oracle = partial(_swept, scanner, table, threads)
         true, reference = reference, _swept_reference(scanner, table, reference, threads)
         ceilings = _ceilings(true, reference) if ceilings is None else ceilings
-    kinds = made_up_kinds(table, scanner.blocks, reference, of_items, oracle, rng)
+    kinds = made_up_kinds(table, scanner.blocks, reference, of_items, oracle, rng, bool(tracer))
     calibrator = Calibrator(scanner, table, [Kind("reference", reference), *kinds], threads, tracer)
     return Calibration(*calibrator.calibrate(rng), ceilings)
 
