@@ -86,7 +86,7 @@ class Search:
     def __init__(self, model: Model, proxies: Reals | None, without: Flags | None = None) -> None:
         count, sample = model.vectors.shape
         self._model, self._usable = model, np.ones(sample, bool) if without is None else ~without
-        usable = max(np.count_nonzero(self._usable), 1)
+        usable = max(int(self._usable.sum()), 1)
         self._prior = self._usable / usable
         self._root = usable**0.5
         proxies = np.zeros(count) if proxies is None else proxies.astype(np.float64)

@@ -37,7 +37,7 @@ def repeats_of(scores: Matrix) -> Flags:
 
 def distinct_queries(repeats: Flags) -> Flags:
     """Which sample queries repeat no earlier one."""
-    return ~np.tril(repeats, -1).any(axis=1)
+    return repeats.argmax(axis=1) == np.arange(len(repeats))
 
 
 def calibrated_model(
