@@ -14,7 +14,7 @@ from alsh.gpu.items import Items
 from alsh.gpu.results import no_results, offer, scores_of
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.search.layout import FEATURES, HIDDEN, ROUNDS, Effort, Rule
-from alsh.kernels.search.rule import QUIET_ROUNDS, UNLIKENESS
+from alsh.kernels.search.rule import LEAD, QUIET_ROUNDS, UNLIKENESS
 from alsh.kernels.search.search import GROWTH
 
 _MAX_VISITS = 256  # blocks whose ceilings a query holds at a time
@@ -189,14 +189,17 @@ class _Batch:
             self.visits,
             torch.full_like(lead, self._admitted.share),
             torch.full_like(lead, depth),
-            lead / deviation + 0.01,
             ((threshold - self._best_base) / deviation + 4).clamp(min=0.25),
             lead / size + 1e-7,
             deviation / size + 1e-7,
             (asked.noise / asked.spread)[:, 0],
         ]
-        ratios += [torch.ones_like(lead)] * (FEATURES - 2 - len(ratios))
-        fixed = {QUIET_ROUNDS: 1 + self._quiet, UNLIKENESS: 1 + asked.unlikeness[:, 0]}
+        fixed = {
+            QUIET_ROUNDS: 1 + self._quiet,
+            UNLIKENESS: 1 + asked.unlikeness[:, 0],
+            LEAD: lead / deviation + 0.01,
+        }
+        ratios += [torch.ones_like(lead)] * (FEATURES - len(fixed) - len(ratios))
         for place in sorted(fixed):
             ratios.insert(place, fixed[place])
         return torch.stack([one.float() for one in ratios], 1).log2().nan_to_num(0, 100, -100)

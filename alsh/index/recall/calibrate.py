@@ -152,7 +152,8 @@ class Calibrator:
             for run, (shares_of_kind, _) in zip(runs[1:], others, strict=True):
                 is_unlike = run.features[:, 0, UNLIKENESS].mean() >= _UNLIKE
                 (unlike if is_unlike else like).append(
-                    Outcomes(shares_of_kind, depth, made_up=True)
+                    # A tracer has plenty of each kind, so each must pass as the reference does.
+                    Outcomes(shares_of_kind, depth, made_up=not self._tracer)
                 )
             vouched.append(vouched_recalls(like))
             unlike_vouched.append(vouched_recalls(like[1:] + unlike[1:] or unlike))
