@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from alsh.index.data.store import STORES
+from alsh.kernels.common.structs import Pointer
 from alsh.kernels.jit import pointer_kernel
 
 metrics, seeds = st.integers(0, 2), st.integers(0, 2**32)
@@ -23,6 +24,15 @@ def assigned(struct):
     names = (name for name, _ in struct._numba_type_.fields)
     values = struct._format.unpack_from(struct._memory)
     return SimpleNamespace(**dict(zip(names, values, strict=True)))
+
+
+def blank(kind, **given):
+    """A struct whose other fields are 0, or empty arrays."""
+    fields = {
+        name: np.empty(0, one.dtype.name) if isinstance(one, Pointer) else 0
+        for name, one in kind._numba_type_.fields
+    }
+    return kind(**fields | given)
 
 
 def spare(values, dtype=np.float32):

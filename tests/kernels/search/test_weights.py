@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -12,8 +10,7 @@ from alsh.kernels.jit import pointer_kernel
 from alsh.kernels.search.layout import Codes, Proof
 from alsh.kernels.search.weights import DIGITS, DITHERED_UNIT, count_block, round_weights
 from alsh.kernels.search.workspace import Planes
-from tests.kernels.naive import alone, assigned, seeds, spare
-from tests.kernels.search.cases import built
+from tests.kernels.naive import alone, assigned, blank, seeds, spare
 
 SHAPES = {
     "normal": lambda rng, bits: rng.standard_normal(bits),
@@ -78,7 +75,7 @@ def test_counts_stand_for_the_products_with_the_rounded_weights(bits, shape, dit
     dither = rng.random(bits, np.float32) if dithered else None
     planes, whole, unit = rounded(weights, dither, np.linalg.norm(weights))
     counts, values = np.full(DIGITS * WORDS, -1), np.zeros(BLOCK, np.uint8)
-    codes = replace(built().scanner.layout.codes, bits=bits, planes=blocks.codes.planes)
+    codes = blank(Codes, bits=bits, planes=blocks.codes.planes)
     count(codes, planes, counts, values)
     own, values = assigned(planes), values.reshape(8, 2, 16).transpose(1, 0, 2).ravel()
     errors = (values - own.middle) * (2 << own.lowest) - (2.0 * signs - 1) @ whole
