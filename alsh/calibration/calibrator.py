@@ -13,7 +13,7 @@ from alsh.support.arrays import Matrix, Reals, Rows
 
 _ERRORS = 2.0  # standard errors by which the queries that are expected must pass
 # A made-up kind is few and harsh, and there are many. So it need only be plausible that it passes.
-_MADE_UP_ERRORS = 0.5
+_MADE_UP_ERRORS = 0.75
 
 
 class Outcomes(NamedTuple):

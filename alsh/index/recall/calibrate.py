@@ -9,10 +9,10 @@ from alsh.index.data.table import Table
 from alsh.index.recall.kinds import Kind
 from alsh.index.recall.rule import fit_rule
 from alsh.index.recall.traces import Rounds, Tracer, Trial
-from alsh.index.search.efforts import DEPTHS, MISSES, Setting, linear_rule
+from alsh.index.search.efforts import DEPTHS, MISSES, NO_LOW_LEAD, Setting, linear_rule
 from alsh.index.search.scan import Scanner
 from alsh.kernels.search.layout import Rule
-from alsh.kernels.search.rule import QUIET_ROUNDS, UNLIKENESS
+from alsh.kernels.search.rule import LEAD, QUIET_ROUNDS, UNLIKENESS
 from alsh.kernels.search.search import GROWTH, WIDTH_GROWTH
 from alsh.support.arrays import Matrix, Reals
 
@@ -21,34 +21,35 @@ _PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -
 # The slacks that are measured, each down to a limit. A small slack alone misses more than that.
 _SLACKS = ((0.7, -5.0), (1.1, -6.0), (1.6, -8.0), (2.4, -11.0))
 _LOOSEST, _LIMIT_STEP = 0.5, 0.125
-_UNLIKE = 0.6  # the mean of the feature, from which a made-up kind counts as unlike the reference
+_UNLIKE = 0.6  # the mean unlikeness from which a made-up kind counts as unlike the reference
+_LOW_LEAD = 0.08  # the quantile of the reference's leads, under which a query begins to be unlike
 # Real queries that are unlike the reference can be harder than any made-up kind, so they are
 # allowed this share of the misses.
 _UNLIKE_MISSES = 0.5
 # Most queries stop far inside their limit, but a hard one does not. So whatever the kinds allow,
 # the rule may predict no more than so many times the misses.
-_MOST_PREDICTED = 1.6
+_MOST_PREDICTED = 1.25
 # If the strictest setting delivers less than this, the codes fail on these items.
 _LEAST_TO_EXTRAPOLATE = 0.985
 _QUERIES = {10: 1.0, 100: 1.0, 1000: 0.3}  # the share that is run, of those answered to each depth
 _PILOT_QUERIES = 1280  # over the depth
-_FIRST_FOUND = 0.6  # the share of the answers that the first round is sized to find
-_BLOCKS_A_WIDTH = (0.2, 0.6, 1.5, 4.0)  # that are tried, where the best 10 are walked from
-_WIDTH = 5  # of the first round's walk
-_BALANCED_AT = 0.95  # the recall at which those are compared
+# The first round is sized to find this share of the answers. In a smaller one the threshold is
+# still so low that many items are scored in vain.
+_FIRST_FOUND = 0.78
+_LEAST_BLOCKS, _LEAST_WIDTH = 2, 5  # of a first round that walks, for the best 10
 _MIN_ITEMS = 8  # times a depth, for it to be calibrated
 
 
 class Start(NamedTuple):
-    """The first round."""
+    """The fields of a `Setting` that all recalls share."""
 
     blocks: float
     width: float
+    low_lead: float = NO_LOW_LEAD
 
 
 class Calibrator:
-    """Runs the search of a scanner, or a `tracer`, on kinds of query. The first is the
-    reference."""
+    """Runs a scanner's search, or a `tracer`, on kinds of query. The first is the reference."""
 
     def __init__(
         self,
@@ -66,21 +67,16 @@ class Calibrator:
         depths = [
             one for one in DEPTHS if _MIN_ITEMS * one <= len(self._table) and self.trials(one)
         ]
-        balance = self._balance()
-        starts = {depth: self._start(depth, balance) for depth in depths}
+        starts = {depth: self._start(depth) for depth in depths}
         runs = [self._run(trial, starts[depth]) for depth in depths for trial in self.trials(depth)]
         rule, rows = fit_rule(runs, rng), []
-        last = [
-            Setting.uniform(self._stored * _SLACKS[-1][0], 0.0, np.inf, 1)._replace(
-                recall=1, cost=np.inf
-            )
-        ] * len(MISSES)
+        everything = Setting.uniform(self._stored * _SLACKS[-1][0], 0.0, np.inf, 1)
+        last = [everything._replace(recall=1, cost=np.inf)] * len(MISSES)
         for depth in DEPTHS:
-            last = (
-                self.settings(depth, starts[depth], rule)
-                if depth in starts
-                else list(map(_deeper, last))
-            )
+            if depth in starts:
+                last = self.settings(depth, starts[depth], rule)
+            else:
+                last = list(map(_deeper, last))
             rows.append(last)
         return rule, np.minimum(rows, 1e30)
 
@@ -101,44 +97,23 @@ class Calibrator:
         slack: float = _PATIENT_SLACK,
         limit: float = _PATIENT_LIMIT,
     ) -> Rounds:
-        effort = Setting.uniform(slack * self._stored, limit, *start).effort(
-            trial.depth, trial.depth, rule
-        )
+        setting = Setting.uniform(slack * self._stored, limit, *start)
+        effort = setting.effort(trial.depth, trial.depth, rule)
         if self._tracer:
             return self._tracer(trial, effort)
         return trial.run(self._scanner, effort, self._threads)
 
-    def _pilot(self, depth: int, start: Start, recall: float) -> tuple[float, float]:
-        """After how many rounds more than one, and at what cost, a fixed effort gives the
-        recall."""
+    def _start(self, depth: int) -> Start:
+        """From a few reference queries, whose first round is the least that could do."""
+        scale, least = depth / DEPTHS[0], Start((depth / DEPTHS[0]) ** 0.4, 1e-3)
+        if self._scanner.layout.sketches.linked and not self._tracer:
+            least = Start(_LEAST_BLOCKS * scale**0.5, _LEAST_WIDTH * scale**0.7)
         most = _PILOT_QUERIES // depth + 4
-        run = self._run(Trial.of(self._kinds[0], depth, most, self._scanner, self._table), start)
-        if not len(run.counts):
-            return 0.0, 0.0
+        run = self._run(Trial.of(self._kinds[0], depth, most, self._scanner, self._table), least)
         found, rounds = run.found.mean(axis=0), np.arange(run.found.shape[1])
         missed = np.log(1e-3 + found[-1] - found) - 1e-9 * rounds
-        at = np.interp(-np.log(1e-3 + found[-1] * (1 - recall)), -missed, rounds)
-        return float(at), float(np.interp(at, rounds, run.cost.mean(axis=0)))
-
-    def _balance(self) -> float:
-        """The blocks for each list that is followed, at the least depth. 0 if there are no
-        lists."""
-        if self._tracer or not self._scanner.layout.sketches.linked:
-            return 0.0
-        return min(
-            _BLOCKS_A_WIDTH,
-            key=lambda one: self._pilot(DEPTHS[0], Start(_WIDTH * one, _WIDTH), _BALANCED_AT)[1],
-        )
-
-    def _start(self, depth: int, balance: float) -> Start:
-        scale = depth / DEPTHS[0]
-        least = (
-            Start(_WIDTH * balance * scale**0.5, _WIDTH * scale**0.7)
-            if balance
-            else Start(scale**0.4, 1e-3)
-        )
-        rounds = self._pilot(depth, least, _FIRST_FOUND)[0]
-        return Start(least.blocks * GROWTH**rounds, least.width * WIDTH_GROWTH**rounds)
+        later = np.interp(-np.log(1e-3 + found[-1] * (1 - _FIRST_FOUND)), -missed, rounds)
+        return Start(least.blocks * GROWTH**later, least.width * WIDTH_GROWTH**later)
 
     def settings(self, depth: int, start: Start, rule: Rule) -> list[Setting]:
         """The cheapest setting for each of `MISSES`."""
@@ -146,25 +121,21 @@ class Calibrator:
         # A GPU scores its first rows all at once, so there a small slack saves next to nothing.
         for slack, strictest in _SLACKS if self._stored and not self._tracer else _SLACKS[-1:]:
             limits = np.arange(_LOOSEST, strictest - _LIMIT_STEP / 2, -_LIMIT_STEP)
-            runs = [self._run(trial, start, rule, slack, strictest) for trial in trials]
-            (shares, costs), *others = (run.at(limits) for run in runs)
-            like, unlike = [Outcomes(shares, depth)], [Outcomes(shares, depth)]
-            for run, (shares_of_kind, _) in zip(runs[1:], others, strict=True):
-                is_unlike = run.features[:, 0, UNLIKENESS].mean() >= _UNLIKE
-                (unlike if is_unlike else like).append(
-                    # A tracer has plenty of each kind, so each must pass as the reference does.
-                    Outcomes(shares_of_kind, depth, made_up=not self._tracer)
-                )
-            vouched.append(vouched_recalls(like))
-            unlike_vouched.append(vouched_recalls(like[1:] + unlike[1:] or unlike))
-            for limit, recall, cost in zip(
-                limits, shares.mean(axis=1), costs.mean(axis=1), strict=True
-            ):
-                options.append(
-                    Setting.uniform(slack * self._stored, limit, *start)._replace(
-                        recall=recall, cost=cost
-                    )
-                )
+            reference, *others = (self._run(one, start, rule, slack, strictest) for one in trials)
+            if not self._tracer:
+                leads = np.nan_to_num(reference.features[:, -1, LEAD])
+                start = start._replace(low_lead=float(np.quantile(leads, _LOW_LEAD)))
+            shares, costs = reference.at(limits)
+            like, unlike = [], []
+            for run in others:
+                # A tracer has plenty of each kind, so each must pass as the reference does.
+                outcomes = Outcomes(run.at(limits)[0], depth, made_up=not self._tracer)
+                (unlike if _unlikeness(run, start) >= _UNLIKE else like).append(outcomes)
+            vouched.append(vouched_recalls([Outcomes(shares, depth), *like]))
+            unlike_vouched.append(vouched_recalls(like + unlike or [Outcomes(shares, depth)]))
+            for limit, recall, cost in zip(limits, shares.mean(1), costs.mean(1), strict=True):
+                setting = Setting.uniform(slack * self._stored, limit, *start)
+                options.append(setting._replace(recall=recall, cost=cost))
         pairs = zip(
             _chosen(options, vouched, MISSES),
             _chosen(options, unlike_vouched, _UNLIKE_MISSES * MISSES),
@@ -176,6 +147,13 @@ class Calibrator:
             )
             for one, other in pairs
         ]
+
+
+def _unlikeness(run: Rounds, start: Start) -> float:
+    """The mean of that by which some queries' strictness was blended in the end."""
+    last = run.features[:, -1]
+    gauged, close = np.exp2(last[:, UNLIKENESS]) - 1, start.low_lead - last[:, LEAD]
+    return float(np.clip(np.fmax(gauged, close), 0, 1).mean())
 
 
 def _chosen(options: list[Setting], vouched: list[Reals], misses: Reals) -> list[Setting]:

@@ -18,6 +18,7 @@ MISSES = np.geomspace(0.5, 0.001, 46)  # the shares of the answers that may be m
 # For each halving of the misses beyond those, or beyond what the held-out queries can vouch for:
 # the slack that is added, the fall of the limit, and the factor on the cost.
 _STRICTER = 0.4, 1.5, 1.8
+NO_LOW_LEAD = -100.0
 _FIRST_SHARE = 1 / 64  # of its blocks, that a certified index scans before it rules any out
 
 
@@ -41,34 +42,38 @@ class Setting(NamedTuple):
     unlike_limit: float
     blocks: float
     width: float
+    low_lead: float = NO_LOW_LEAD
     recall: float = 0.0
     cost: float = 0.0
 
     @classmethod
-    def uniform(cls, slack: float, limit: float, blocks: float, width: float = 0.0) -> "Setting":
+    def uniform(
+        cls,
+        slack: float,
+        limit: float,
+        blocks: float,
+        width: float = 0.0,
+        low_lead: float = NO_LOW_LEAD,
+    ) -> "Setting":
         """One that holds every query to the same strictness."""
-        return cls(slack, limit, slack, limit, blocks, width)
+        return cls(slack, limit, slack, limit, blocks, width, low_lead)
 
     def stricter(self, halvings: float) -> "Setting":
-        """A setting for so many halvings of the misses. Its recall is not known to be any
-        higher."""
-        slack, fall = _STRICTER[0] * halvings * (self.slack > 0), _STRICTER[1] * halvings
-        strictness = (
-            self.slack + slack,
-            self.limit - fall,
-            self.unlike_slack + slack,
-            self.unlike_limit - fall,
-        )
-        return Setting(
-            *strictness, self.blocks, self.width, self.recall, self.cost * _STRICTER[2] ** halvings
+        """One for so many halvings of the misses. Its recall is not known to be any higher."""
+        rise, fall = _STRICTER[0] * halvings * (self.slack > 0), _STRICTER[1] * halvings
+        return self._replace(
+            slack=self.slack + rise,
+            limit=self.limit - fall,
+            unlike_slack=self.unlike_slack + rise,
+            unlike_limit=self.unlike_limit - fall,
+            cost=self.cost * _STRICTER[2] ** halvings,
         )
 
     def effort(self, k: int, depth: int, rule: Rule = ONE_ROUND) -> Effort:
-        like, unlike = (
-            Strictness(self.slack, self.limit),
-            Strictness(self.unlike_slack, self.unlike_limit),
-        )
-        return Effort(k, depth, like, unlike, self.blocks, self.width, rule, NO_TRACE)
+        like = Strictness(self.slack, self.limit)
+        unlike = Strictness(self.unlike_slack, self.unlike_limit)
+        start = self.blocks, self.width
+        return Effort(k, depth, like, unlike, self.low_lead, *start, rule, NO_TRACE)
 
 
 @dataclass(frozen=True)

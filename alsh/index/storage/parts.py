@@ -203,7 +203,7 @@ def calibration(archive: Archive) -> Calibration:
     )
     shape = len(DEPTHS), len(MISSES), len(Setting._fields)
     settings = archive.array("settings", np.float64, shape, finite=True)
-    slacks, _, unlike_slacks, _, *sizes, recalls, costs = settings.T
+    slacks, _, unlike_slacks, _, *sizes, _, recalls, costs = settings.T
     ceilings = archive.array("ceilings", np.float64, (1 + len(DEPTHS),), finite=True)
     sound = (
         np.abs(settings) <= _MAX_PARAMETER,

@@ -41,6 +41,14 @@ def _unlikeness(gauges: Gauges, products: FloatPtr) -> Real:
     return min(max(beyond, ranges[2] - across, across - ranges[3], 0.0), 1.0)
 
 
+@step
+def hold_to(effort: Effort, unlikeness: Real, query: Query) -> None:
+    """Set a query's strictness."""
+    like, unlike = effort.like, effort.unlike
+    query.deviations = like.slack + unlikeness * (unlike.slack - like.slack)
+    query.limit = like.limit + unlikeness * (unlike.limit - like.limit)
+
+
 @stage
 def gauge(layout: Layout, effort: Effort, products: FloatPtr, planes: Planes, query: Query) -> None:
     """Set a query's deviations and slacks, from its products with the gauges."""
@@ -58,9 +66,7 @@ def gauge(layout: Layout, effort: Effort, products: FloatPtr, planes: Planes, qu
     rounding = ROUNDING * (query.length / gauges.error_ratio) ** 2
     query.noise = max(np.sqrt(total(errors * errors) / PANEL + rounding) / slope, _TINY)
     planes.unit /= slope
-    like, unlike = effort.like, effort.unlike
-    query.deviations = like.slack + query.unlikeness * (unlike.slack - like.slack)
-    query.limit = like.limit + query.unlikeness * (unlike.limit - like.limit)
+    hold_to(effort, query.unlikeness, query)
     query.slack = (query.deviations + _SLACK_A_HALVING * (query.deviations > 0)) * query.noise
     query.floor_slack = max(_FLOOR_SLACK, query.deviations) * query.noise * (query.slack > 0)
     query.padding = 0

@@ -175,14 +175,16 @@ class Effort(Struct):
     """Search for the best `depth` by the `rule`, and return k.
 
     A query is held to the strictness for `like` queries, for `unlike` ones, or to one between them.
-    The first round scans so many `blocks`, and follows the lists of the best `width`, if there are
-    any.
+    It is unlike by its gauges, or as log2 of its best result's lead falls under `low_lead`: its
+    neighbours are then gone. The first round scans so many `blocks`, and follows the lists of the
+    best `width`, if there are any.
     """
 
     k: int
     depth: int
     like: Strictness
     unlike: Strictness
+    low_lead: Real
     blocks: Real
     width: Real
     rule: Rule

@@ -37,17 +37,10 @@ def measure_progress(
     layout: Layout, admitted: Admitted, depth: int, width: int, quiet: int, work: Workspace
 ) -> None:
     """Write the `features` after a round."""
-    query, blocks, features, ratios = (
-        work.query,
-        work.blocks,
-        work.features,
-        on_stack(np.float32, 16),
-    )
+    query, blocks, features = work.query, work.blocks, work.features
+    ratios, scores = on_stack(np.float32, 16), work.sketching.beam.scores
     lead, deviation = query.best - query.threshold, query.spread * layout.routes.blocks.typical
-    size, scores = (
-        abs(query.shift / query.factor + query.threshold) + 1e-12,
-        work.sketching.beam.scores,
-    )
+    size = abs(query.shift / query.factor + query.threshold) + 1e-12
     drop = scores[0] - scores[width + depth - 1] if layout.sketches.linked else deviation
     ratios[ODDS_LEFT] = share_left(blocks) + share_left(work.groups) + 1e-5
     ratios[NEXT_ODDS] = odds_of(blocks, top_priority(blocks)) / blocks.total + 1e-6

@@ -13,12 +13,12 @@ from alsh.kernels.common.projection import Projection, project, project_four, ro
 from alsh.kernels.common.scoring import prepare_query, to_callers_units
 from alsh.kernels.common.structs import FloatPtr, Int16Ptr, Int64Ptr, Real, on_stack
 from alsh.kernels.jit import pointer_kernel, stage
-from alsh.kernels.search.gauges import adapt_slack, gauge
+from alsh.kernels.search.gauges import adapt_slack, gauge, hold_to
 from alsh.kernels.search.layout import FEATURES, ROUNDS, TRACED, Admitted, Effort, Layout
 from alsh.kernels.search.ordering import count_from
 from alsh.kernels.search.rerank import offer_equals, rerank
 from alsh.kernels.search.routing import OPEN, add_tails, open_groups, rate_top, take
-from alsh.kernels.search.rule import is_quiet, measure_progress, predict
+from alsh.kernels.search.rule import LEAD, is_quiet, measure_progress, predict
 from alsh.kernels.search.scan import scan
 from alsh.kernels.search.walk import prepare_sketching, tighten, walk
 from alsh.kernels.search.weights import round_weights
@@ -131,10 +131,8 @@ def _search_rounds(
     first = -1  # of the blocks
     for number in range(ROUNDS):
         query.round = number
-        wanted, width = (
-            max(int(min(planned, 1e9) + 0.5) - query.blocks, 1),
-            int(min(widths, effort.depth + MAX_WIDTH) + 0.5),
-        )
+        wanted = max(int(min(planned, 1e9) + 0.5) - query.blocks, 1)
+        width = int(min(widths, effort.depth + MAX_WIDTH) + 0.5)
         open_groups(layout, admitted, wanted, work)
         bar = max(query.threshold, OPEN) if query.threshold > -np.inf else np.inf
         count, visited = take(blocks, wanted, bar, work.visits), 0
@@ -154,6 +152,8 @@ def _search_rounds(
             clock(effort.trace, WALK)
         quiet = quiet + 1 if is_quiet(query.taken, effort.depth) else 0
         measure_progress(layout, admitted, effort.depth, width, quiet, work)
+        closeness = min(effort.low_lead - work.features[LEAD], 1.0)
+        hold_to(effort, closeness if closeness > query.unlikeness else query.unlikeness, query)
         may_stop = query.threshold > -np.inf and blocks.bound <= query.threshold
         missing = predict(effort.rule, work.features) if may_stop else np.inf
         if effort.trace.kept:
