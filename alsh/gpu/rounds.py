@@ -68,7 +68,8 @@ def rounds(
         features, asked = batch.features(), batch.asked
         predicted = rule.predict(features).where(batch.threshold()[:, 0] > -torch.inf, torch.inf)
         yield Round(batch.numbers, batch.best, features, predicted, batch.visits, batch.scored)
-        limits = like.limit + asked.unlikeness[:, 0] * (unlike.limit - like.limit)
+        closeness = (effort.low_lead - features[:, LEAD]).clamp(max=1)
+        limits = like.limit + asked.unlikeness[:, 0].maximum(closeness) * (unlike.limit - like.limit)
         going = ~(predicted <= limits) & (asked.priorities.amax(1) > -torch.inf)
         if not len(left := going.nonzero()[:, 0]):
             return

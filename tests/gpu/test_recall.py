@@ -95,6 +95,18 @@ def test_the_kernels_search_tensors_without_the_host_or_the_defaults(kind, monke
     assert_same((scores.cpu().numpy(), ids.cpu().numpy()), expected)
 
 
+def test_a_query_with_a_low_lead_is_held_to_the_limit_of_unlike_ones():
+    copy = copied(*SAMPLED)[1]
+    items, codes, calibration = copy._items, copy._codes, copy._calibration
+    setting = calibration.setting(10, 0.95)._replace(limit=1e9, unlike_limit=-1e3)
+    asked = items.prepared(tensor(QUERIES[:20])), tensor(np.zeros((20, 0), np.int64))
+    for low_lead, some_stop_at_once in (-100, True), (100, False):
+        effort = calibration.effort(10, setting._replace(low_lead=low_lead))
+        with in_bulk():
+            taken = list(rounds.rounds(items, codes, codes.everything, effort, *asked))
+        assert (len(taken[-1].numbers) < 20 or len(taken) == 1) == some_stop_at_once
+
+
 def test_a_batch_that_does_not_fit_is_cut(monkeypatch):
     copy = copied(*SAMPLED)[1]
     expected, room = search(copy, QUERIES[:50]), 7
