@@ -8,7 +8,8 @@ import pytest
 
 import alsh
 from alsh.support.checks import METRICS
-from tests.index.helpers import assert_same, counting_scans, goodness, recall_of, topic
+from tests.index.helpers import assert_same, counting_scans, goodness, recall_of, scanned, topic
+from tests.support.fuzzing import join, split
 
 SLACK, QUERIES = 0.015, 400
 COMMON, OTHER, RARE, NEW = range(4)
@@ -117,3 +118,18 @@ def test_a_new_topic_is_found_alone_as_in_any_batch(count):
             assert_same(store.index.search(query), [part[number] for part in whole])
     assert len(scans) == 2 + len(queries)
     assert recall_of(whole[1][:100], goodness(store.items, queries[:100], "cosine")) >= 0.95 - SLACK
+
+
+@pytest.mark.parametrize("count", [300, 1600])
+def test_a_file_of_version_2_finds_a_topic_that_its_code_never_saw(tmp_path, monkeypatch, count):
+    """That version had no misfits, so its files hold such items with no mark and no refit."""
+    store, path = copy.deepcopy(built("cosine", False)), tmp_path / "index"
+    with monkeypatch.context() as patch:
+        patch.setattr("alsh.index.write.changes._MISFITS_A_ROOT", np.inf)
+        store.add(topic(NEW, QUERIES + count)[QUERIES:], [NEW] * count)
+        store.index.save(path)
+    path.write_bytes(join(*split(path.read_bytes()), version=2))
+    index = alsh.Index.load(path, mmap=True)
+    for queries in map(queries_of, (NEW, COMMON)):
+        found = scanned(index.search, queries)[1]
+        assert recall_of(found, goodness(store.items, queries, "cosine")) >= 0.95 - SLACK
