@@ -69,7 +69,9 @@ def rounds(
         predicted = rule.predict(features).where(batch.threshold()[:, 0] > -torch.inf, torch.inf)
         yield Round(batch.numbers, batch.best, features, predicted, batch.visits, batch.scored)
         closeness = (effort.low_lead - features[:, LEAD]).clamp(max=1)
-        limits = like.limit + asked.unlikeness[:, 0].maximum(closeness) * (unlike.limit - like.limit)
+        limits = like.limit + asked.unlikeness[:, 0].maximum(closeness) * (
+            unlike.limit - like.limit
+        )
         going = ~(predicted <= limits) & (asked.priorities.amax(1) > -torch.inf)
         if not len(left := going.nonzero()[:, 0]):
             return

@@ -25,6 +25,7 @@ _TOPIC_SHARE, _SIDE_SHARE = (
     0.1,
     0.2,
 )  # of the items: a topic that is gone, and one side that is left
+_FAVOURITE_SHARE = 0.3  # of the items, those that score best for the mean query
 _RANDOM_SHARES = (0.4, 0.05)  # that a filter admits at random
 _WORST_SHARE = 0.02  # of the items, those that are coded worst
 _BLENDED = 4  # items in a query that is like none of them
@@ -57,7 +58,7 @@ def made_up_kinds(
     queries = _unfiltered(table, blocks, reference.queries, of_items, count, rng)
     kinds = [Kind("neighbours gone", _neighbours_gone(reference, rng))]
     kinds += map(Kind, queries, _answered_together(oracle, list(queries.values())))
-    for name, (some, among) in _filtered(table, reference.queries, count, rng).items():
+    for name, (some, among) in _filtered(table, reference.queries, count, rng, plenty).items():
         if len(among) > MAX_COPIES + DEPTHS[0]:
             kinds.append(Kind(name, _answered_together(oracle, [some], among)[0], among))
     return kinds
@@ -131,7 +132,7 @@ def _worst_coded(blocks: Blocks, items: int, count: int) -> Rows:
 
 
 def _filtered(
-    table: Table, reference: Vectors, count: int, rng: np.random.Generator
+    table: Table, reference: Vectors, count: int, rng: np.random.Generator, plenty: bool
 ) -> dict[str, tuple[Vectors, Rows]]:
     """Queries, each kind with the rows that its filter admits."""
 
@@ -153,6 +154,9 @@ def _filtered(
         np.flatnonzero(topic < np.quantile(topic, 1 - _TOPIC_SHARE)),
     )
     kinds["one side"] = some(), np.flatnonzero(side < np.quantile(side, _SIDE_SHARE))
+    if plenty:
+        others = np.flatnonzero(side < np.quantile(side, 1 - _FAVOURITE_SHARE))
+        kinds["favourites gone"] = some(), others
     return kinds
 
 
