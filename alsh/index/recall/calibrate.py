@@ -9,17 +9,16 @@ from alsh.index.data.table import Table
 from alsh.index.recall.kinds import Kind
 from alsh.index.recall.rule import fit_rule
 from alsh.index.recall.traces import Rounds, Tracer, Trial
-from alsh.index.search.efforts import DEPTHS, MISSES, NO_LOW_LEAD, Setting, linear_rule
+from alsh.index.search.efforts import DEPTHS, MISSES, NO_LOW_LEAD, ONE_ROUND, Setting, linear_rule
 from alsh.index.search.scan import Scanner
 from alsh.kernels.search.layout import Rule
 from alsh.kernels.search.rule import LEAD, QUIET_ROUNDS, UNLIKENESS
-from alsh.kernels.search.search import GROWTH, WIDTH_GROWTH
 from alsh.support.arrays import Matrix, Reals
 
 # Before there is a rule, searches go on until three rounds in a row have found next to nothing.
 _PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -1.99, 2.4
 # The slacks that are measured, each down to a limit. A small slack alone misses more than that.
-_SLACKS = ((0.7, -5.0), (1.1, -6.0), (1.6, -8.0), (2.4, -11.0))
+_SLACKS = ((0.35, -4.5), (0.8, -5.5), (1.4, -7.5), (2.3, -11.0))
 _LOOSEST, _LIMIT_STEP = 0.5, 0.125
 _UNLIKE = 0.6  # the mean unlikeness from which a made-up kind counts as unlike the reference
 _LOW_LEAD = 0.08  # the quantile of the reference's leads, under which a query begins to be unlike
@@ -35,8 +34,10 @@ _QUERIES = {10: 1.0, 100: 1.0, 1000: 0.3}  # the share that is run, of those ans
 _PILOT_QUERIES = 1280  # over the depth
 # The first round is sized to find this share of the answers. In a smaller one the threshold is
 # still so low that many items are scored in vain.
-_FIRST_FOUND = 0.78
-_LEAST_BLOCKS, _LEAST_WIDTH = 2, 5  # of a first round that walks, for the best 10
+_FIRST_FOUND, _FIRST_SLACK = 0.83, 1.4
+_MAX_FIRST = 1 / 4  # of the blocks
+_WIDTHS = (3.0, 7.0)  # of a first walk for the best 10, that are tried
+_NO_WIDTH = 1e-3
 _MIN_ITEMS = 8  # times a depth, for it to be calibrated
 
 
@@ -104,16 +105,29 @@ class Calibrator:
         return trial.run(self._scanner, effort, self._threads)
 
     def _start(self, depth: int) -> Start:
-        """From a few reference queries, whose first round is the least that could do."""
-        scale, least = depth / DEPTHS[0], Start((depth / DEPTHS[0]) ** 0.4, 1e-3)
-        if self._scanner.layout.sketches.linked and not self._tracer:
-            least = Start(_LEAST_BLOCKS * scale**0.5, _LEAST_WIDTH * scale**0.7)
+        """The cheapest first round, for a few reference queries."""
         most = _PILOT_QUERIES // depth + 4
-        run = self._run(Trial.of(self._kinds[0], depth, most, self._scanner, self._table), least)
-        found, rounds = run.found.mean(axis=0), np.arange(run.found.shape[1])
-        missed = np.log(1e-3 + found[-1] - found) - 1e-9 * rounds
-        later = np.interp(-np.log(1e-3 + found[-1] * (1 - _FIRST_FOUND)), -missed, rounds)
-        return Start(least.blocks * GROWTH**later, least.width * WIDTH_GROWTH**later)
+        trial = Trial.of(self._kinds[0], depth, most, self._scanner, self._table)
+        widths = [_NO_WIDTH]
+        if self._scanner.layout.sketches.linked and not self._tracer:
+            widths = [width * (depth / DEPTHS[0]) ** 0.7 for width in _WIDTHS]
+        return min(self._first_round(trial, width) for width in widths)[1]
+
+    def _first_round(self, trial: Trial, width: float) -> tuple[float, Start]:
+        """The cost of the first round that finds enough with a walk of this width, and that round."""
+        blocks, points = (trial.depth / DEPTHS[0]) ** 0.5, []
+        while True:
+            run = self._run(trial, Start(blocks, width), ONE_ROUND, _FIRST_SLACK, 0.0)
+            points.append((run.found[:, -1].mean(), np.log(blocks), run.cost[:, -1].mean()))
+            if (
+                points[-1][0] >= _FIRST_FOUND
+                or 2 * blocks > _MAX_FIRST * self._scanner.blocks.count
+            ):
+                break
+            blocks *= 2
+        found, logarithms, costs = np.transpose(points[-2:])
+        start = Start(float(np.exp(np.interp(_FIRST_FOUND, found, logarithms))), width)
+        return float(np.interp(_FIRST_FOUND, found, costs)), start
 
     def settings(self, depth: int, start: Start, rule: Rule) -> list[Setting]:
         """The cheapest setting for each of `MISSES`."""

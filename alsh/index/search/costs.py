@@ -48,7 +48,7 @@ def block(bits: int, items: int) -> float:
 def sketch(dimensions: int) -> float:
     """Scoring one sketch, with the shortlisting of those around it that are then ruled out."""
     bits, width = sketch_shape(dimensions)
-    return 15 + 0.05 * width * bits / 8
+    return 15 + 0.085 * width * bits / 8
 
 
 def row(dimensions: int) -> float:

@@ -42,7 +42,7 @@ from alsh.kernels.jit import pointer_kernel, stage, step
 LINE = 64  # bytes. Field f of byte j in a sketch's line has the level of its coordinate 64 f + j.
 CHUNK = 128  # coordinates that one Hadamard transform mixes
 DEGREE = 32  # the length of a neighbour list, which then takes two cache lines
-_AHEAD = 1 << 13  # bytes of sketches that are on their way from memory
+_AHEAD = 3 << 10  # bytes of sketches that are on their way from memory
 
 
 class Sketcher(Struct):
@@ -159,7 +159,7 @@ def sketch_places(
 
 
 @step
-def _fetch(sketches: Sketches, slot: int) -> None:
+def fetch_sketch(sketches: Sketches, slot: int) -> None:
     size = sketches.row_bytes
     prefetch(sketches.factors, 2 * slot, 1)
     for at in range(slot * size, (slot + 1) * size, LINE):
@@ -193,10 +193,10 @@ def multiply_sketches(
     """For each of `count` slots, write its levels' product with a query, its unit, and its product
     with the axis. Each 16 slots get 16 of the first, of the second and of the third."""
     size = sketches.row_bytes
-    ahead = min(_AHEAD // size, count)
+    ahead = min(_AHEAD // size + 1, count)
     for index in range(-ahead, count):
         if index + ahead < count:
-            _fetch(sketches, slots[index + ahead])
+            fetch_sketch(sketches, slots[index + ahead])
         if index >= 0:
             slot, own = slots[index], terms[3 * index - 2 * (index & 15) :]
             levels = sketches.levels[slot * size :]

@@ -23,10 +23,11 @@ from alsh.kernels.common.lanes import (
     where_bits,
 )
 from alsh.kernels.common.projection import project
+from alsh.kernels.common.scoring import Lanes
 from alsh.kernels.common.structs import FloatPtr, Int32Ptr, Real, real
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.layout import Admitted, Layout, Level
-from alsh.kernels.search.ordering import log_two, power_of_two, reals
+from alsh.kernels.search.ordering import count_from, log_two, power_of_two, reals
 from alsh.kernels.search.workspace import Candidates, Query, Workspace
 
 CLOSED = -3e38  # the priority of a candidate that is taken, or has nothing to return
@@ -39,6 +40,8 @@ _DEVIATIONS, _DOUBLINGS = 2.0, 2.5
 # Groups are opened until those left have this share of the odds of the blocks that are left. As a
 # group costs as much as a few blocks, they are at most so many and one for so many blocks.
 _GROUP_ODDS, _FIRST_GROUPS, _BLOCKS_A_GROUP = 0.3, 3, 1.5
+# More than so many candidates are taken together, from those within this range of the best.
+_MANY, _PRIORITY_RANGE, _BISECTIONS = 6, 8.0, 9
 
 
 @step
@@ -125,10 +128,11 @@ def odds_of(candidates: Candidates, priority: Real) -> Real:
 def take(candidates: Candidates, wanted: int, bar: Real, order: Int32Ptr) -> int:
     """Close the `wanted` best candidates, and any whose bound is above `bar`.
 
-    Their places go to `order`, which starts with the best. Returns how many they are.
+    Their places go to `order`, the best first if none was taken before. Returns how many they are.
     """
     priorities, peaks, taken = candidates.priorities, candidates.peaks, min(wanted, candidates.open)
-    for index in range(taken):
+    together = _take_most(candidates, taken, order) if candidates.taken and taken > _MANY else 0
+    for index in range(together, taken):
         top, chunk = top_priority(candidates), 0
         while not lanes_at_least(load(peaks, chunk, 16), reals(top)):
             chunk += 16
@@ -151,21 +155,51 @@ def take(candidates: Candidates, wanted: int, bar: Real, order: Int32Ptr) -> int
 
 
 @step
+def _take_most(candidates: Candidates, wanted: int, order: Int32Ptr) -> int:
+    """Close nearly all of the `wanted` best, by bisecting for their priority."""
+    high = top_priority(candidates)
+    low, bar = high - real(_PRIORITY_RANGE), real(np.inf)
+    for _ in range(_BISECTIONS):
+        middle = (low + high) * real(0.5)
+        count = count_from(candidates.priorities, candidates.count, middle)
+        if count > wanted:
+            low = middle
+        else:
+            high = bar = middle
+            if count >= wanted - 2:
+                break
+    taken, odds = 0, reals(0)
+    for at in range(0, candidates.count, 16):
+        if candidates.peaks[at >> 4] >= bar:
+            marks = lanes_at_least(load(candidates.priorities, at, 16), reals(bar))
+            odds = odds + _close(candidates, at, marks, order[taken:])
+            taken += count_ones(marks)
+    candidates.left -= total(odds)
+    return taken
+
+
+@step
+def _close(candidates: Candidates, at: int, marks: int, order: Int32Ptr) -> Lanes:
+    """Close those of 16 candidates that are marked, and list them. Returns their odds."""
+    values = load(candidates.priorities, at, 16)
+    store_marked(order, 0, lane_numbers(16) + splat(np.int32(at), 16), marks)
+    left = where_bits(marks, reals(CLOSED), values)
+    store(candidates.priorities, at, left)
+    candidates.peaks[at >> 4] = largest(left)
+    return where_bits(marks, power_of_two(values - reals(candidates.reference)), reals(0))
+
+
+@step
 def _take_bounded(candidates: Candidates, bar: Real, order: Int32Ptr) -> int:
     taken, highs, odds = 0, reals(CLOSED), reals(0)
     for at in range(0, candidates.count, 16):
-        values, bounds = load(candidates.priorities, at, 16), load(candidates.bounds, at, 16)
-        is_open = lanes_at_least(values, reals(OPEN))
+        bounds = load(candidates.bounds, at, 16)
+        is_open = lanes_at_least(load(candidates.priorities, at, 16), reals(OPEN))
         above = is_open & ~lanes_at_least(reals(bar), bounds)
         highs = where_bits(is_open & ~above, maximum(bounds, highs), highs)
         if above:
-            store_marked(order, taken, lane_numbers(16) + splat(np.int32(at), 16), above)
-            odds = where_bits(
-                above, odds + power_of_two(values - reals(candidates.reference)), odds
-            )
-            values, taken = where_bits(above, reals(CLOSED), values), taken + count_ones(above)
-            store(candidates.priorities, at, values)
-            candidates.peaks[at >> 4] = largest(values)
+            odds = odds + _close(candidates, at, above, order[taken:])
+            taken += count_ones(above)
     candidates.bound, candidates.left = largest(highs), candidates.left - total(odds)
     return taken
 

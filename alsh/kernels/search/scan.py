@@ -4,6 +4,7 @@ import numpy as np
 
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.lanes import load, prefetch, splat
+from alsh.kernels.common.sketches import fetch_sketch
 from alsh.kernels.common.structs import on_stack
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.layout import Admitted, Codes, Layout
@@ -13,6 +14,7 @@ from alsh.kernels.search.weights import DIGITS, count_block
 from alsh.kernels.search.workspace import Workspace
 
 _COUNT_WORDS = DIGITS * WORDS
+_FETCHED = 4  # sketches of a block, that come from memory while the next is counted
 _BASE_ERROR = np.float32(1.5)  # from rounding a query, which matters only among near-ties
 
 
@@ -58,7 +60,11 @@ def scan(
             load(admitted.mask, block * WORDS, WORDS) & unseen,
             counts[planes.lowest * WORDS :],
         )
+        listed = shortlist.size
         shortlist_block(codes, block, base, digits, eligible, planes, query, shortlist)
+        if query.round and layout.sketches.row_bytes:  # nearly all of these will be scored
+            for place in range(listed, min(shortlist.size, listed + _FETCHED)):
+                fetch_sketch(layout.sketches, shortlist.slots[place])
         if shortlist.rising > depth // 2 and (
             start == stop
             or shortlist.rising * 16 > shortlist.size
