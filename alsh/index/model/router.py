@@ -135,7 +135,7 @@ class RouteTable:
         terms, summary = self._terms[:, order], summary[:, order]
         fills = summary[0] * (offsets < counts[run])
         radii = self._radii[order] if self._quantizer.proof.certified else _UNBOUNDED
-        level = _level(order, blocks.cells[order], terms, summary, radii)
+        level = _level(order, blocks.cells[order], fills, terms, summary, radii)
         group_fills, group_level = self._groups(len(counts) if size else 0)
         self.fills = fills, group_fills
         self.routes = Routes(
@@ -168,14 +168,20 @@ class RouteTable:
         if (top := router.centres.groups) and router.group_rating:
             summary[:, : len(top)] = real = group_summary(self._blocks, router.centres)
             terms[:, : len(top)] = router.group_rating.terms(block_traits(real, top.lengths))
-        return summary[0], _level(np.arange(count), np.arange(count), terms, summary, _UNBOUNDED)
+        return summary[0], _level(
+            np.arange(count), np.arange(count), summary[0], terms, summary, _UNBOUNDED
+        )
 
 
-def _level(names: Cells, cells: Cells, terms: Matrix, summary: Matrix, radii: Reals) -> Level:
+def _level(
+    names: Cells, cells: Cells, fills: Reals, terms: Matrix, summary: Matrix, radii: Reals
+) -> Level:
     # The best items have larger scales than the typical one.
     scales = np.maximum(np.sqrt(summary[2]) * np.sqrt(summary[3]), MIN_SCALE)
     typical = float(np.median(scales[summary[0] > 0])) if summary[0].any() else 1.0
     numbers = names.astype(np.int32), cells.astype(np.int32)
     slopes, pulls, biases = np.ascontiguousarray(terms)
     bounded = len(radii) > 0
-    return Level(len(names), *numbers, slopes, pulls, biases, scales, radii, typical, bounded)
+    return Level(
+        len(names), *numbers, fills, slopes, pulls, biases, scales, radii, typical, bounded
+    )

@@ -58,7 +58,7 @@ def made_up_kinds(
     queries = _unfiltered(table, blocks, reference.queries, of_items, count, rng)
     kinds = [Kind("neighbours gone", _neighbours_gone(reference, rng))]
     kinds += map(Kind, queries, _answered_together(oracle, list(queries.values())))
-    for name, (some, among) in _filtered(table, reference.queries, count, rng, plenty).items():
+    for name, (some, among) in _filtered(table, reference.queries, count, rng).items():
         if len(among) > MAX_COPIES + DEPTHS[0]:
             kinds.append(Kind(name, _answered_together(oracle, [some], among)[0], among))
     return kinds
@@ -132,7 +132,7 @@ def _worst_coded(blocks: Blocks, items: int, count: int) -> Rows:
 
 
 def _filtered(
-    table: Table, reference: Vectors, count: int, rng: np.random.Generator, plenty: bool
+    table: Table, reference: Vectors, count: int, rng: np.random.Generator
 ) -> dict[str, tuple[Vectors, Rows]]:
     """Queries, each kind with the rows that its filter admits."""
 
@@ -154,9 +154,8 @@ def _filtered(
         np.flatnonzero(topic < np.quantile(topic, 1 - _TOPIC_SHARE)),
     )
     kinds["one side"] = some(), np.flatnonzero(side < np.quantile(side, _SIDE_SHARE))
-    if plenty:
-        others = np.flatnonzero(side < np.quantile(side, 1 - _FAVOURITE_SHARE))
-        kinds["favourites gone"] = some(), others
+    others = np.flatnonzero(side < np.quantile(side, 1 - _FAVOURITE_SHARE))
+    kinds["favourites gone"] = some(), others
     return kinds
 
 

@@ -51,7 +51,7 @@ def hold_to(effort: Effort, unlikeness: Real, query: Query) -> None:
 
 @stage
 def gauge(layout: Layout, effort: Effort, products: FloatPtr, planes: Planes, query: Query) -> None:
-    """Set a query's deviations and slacks, from its products with the gauges."""
+    """Set a query's deviations and unlikeness, from its products with the gauges."""
     gauges, decoded = layout.gauges, products[PANEL:]
     if layout.proof.certified:  # nothing is fitted to its queries, and its errors are proven
         prove(layout, effort, planes, query)
@@ -66,10 +66,15 @@ def gauge(layout: Layout, effort: Effort, products: FloatPtr, planes: Planes, qu
     rounding = ROUNDING * (query.length / gauges.error_ratio) ** 2
     query.noise = max(np.sqrt(total(errors * errors) / PANEL + rounding) / slope, _TINY)
     planes.unit /= slope
+    query.padding = 0
+
+
+@step
+def first_slack(effort: Effort, query: Query) -> None:
+    """Set the strictness and the slacks of a query that has been gauged and rated."""
     hold_to(effort, query.unlikeness, query)
     query.slack = (query.deviations + _SLACK_A_HALVING * (query.deviations > 0)) * query.noise
     query.floor_slack = max(_FLOOR_SLACK, query.deviations) * query.noise * (query.slack > 0)
-    query.padding = 0
 
 
 @step

@@ -36,7 +36,8 @@ class Codes(Struct):
 
 
 class Level(Struct):
-    """Blocks or groups to rate. `names` has their numbers, and `cells` those of their centres.
+    """Blocks or groups to rate. `names` has their numbers, `cells` those of their centres, and
+    `fills` their items, counted in whole blocks.
 
     With g a query's product with the centre and `best` the largest g, both in lengths of its
     weights, the fitted priority is `slopes * g + pulls * best + biases`. Scores spread about g by
@@ -47,6 +48,7 @@ class Level(Struct):
     count: int
     names: Int32Ptr
     cells: Int32Ptr
+    fills: FloatPtr
     slopes: FloatPtr
     pulls: FloatPtr
     biases: FloatPtr

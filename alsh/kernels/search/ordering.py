@@ -23,6 +23,7 @@ from alsh.kernels.jit import stage, step
 
 _BUCKETS = 32
 _ROOM = _BUCKETS + 16
+_UNBOUNDED = 1e20  # a misfit's ceiling is higher, and must not stretch the buckets
 
 
 @step
@@ -65,7 +66,8 @@ def select(values: FloatPtr, count: int, floor: Real, order: Int32Ptr, scratch: 
         passed = lanes_at_least(some, reals(floor)) & (1 << min(16, count - start)) - 1
         store_marked(scratch, chosen, lane_numbers(16) + splat(np.int32(start), 16), passed)
         chosen += count_ones(passed)
-        highs = where_bits(passed, maximum(some, highs), highs)
+        bounded = passed & lanes_at_least(reals(_UNBOUNDED), some)
+        highs = where_bits(bounded, maximum(some, highs), highs)
         lows = where_bits(passed, maximum(reals(0) - some, lows), lows)
     order[0] = scratch[0]
     if chosen <= 1:
@@ -77,7 +79,7 @@ def select(values: FloatPtr, count: int, floor: Real, order: Int32Ptr, scratch: 
     scale = real(_BUCKETS - 1) / (high + largest(lows))
     for index in range(chosen):
         distance = (high - values[scratch[index]]) * scale
-        buckets[index] = np.int32(distance) if distance < _BUCKETS else 0  # not so for NaN
+        buckets[index] = np.int32(distance) if 0 < distance < _BUCKETS else 0  # not so for NaN
         ends[buckets[index] + 1] += 1
     for bucket in range(_BUCKETS):
         ends[bucket + 1] += ends[bucket]

@@ -40,6 +40,9 @@ _DEVIATIONS, _DOUBLINGS = 2.0, 2.5
 # Groups are opened until those left have this share of the odds of the blocks that are left. As a
 # group costs as much as a few blocks, they are at most so many and one for so many blocks.
 _GROUP_ODDS, _FIRST_GROUPS, _BLOCKS_A_GROUP = 0.3, 3, 1.5
+# A filter that admits less than this share may cost a query so many halvings of the odds that a
+# random one leaves. One more makes it wholly unlike.
+_FILTERED, _HARMLESS_LOSS = 0.998, 0.6
 # More than so many candidates are taken together, from those within this range of the best.
 _MANY, _PRIORITY_RANGE, _BISECTIONS = 6, 8.0, 9
 
@@ -220,19 +223,38 @@ def share_left(candidates: Candidates) -> Real:
     return real(max(candidates.left, 0.0) / candidates.total if candidates.open else 0)
 
 
+@step
+def _rate_all(level: Level, fills: FloatPtr, query: Query, candidates: Candidates) -> Real:
+    """Rate a level afresh, whose bases are there. Returns log2 of the sum of its odds."""
+    candidates.count = candidates.open = 0
+    candidates.total = candidates.left = 0.0
+    _rate(level, fills, 0, level.count, query, candidates)
+    _add_odds(candidates, 0)
+    return candidates.reference + first_lane(log_two(reals(candidates.total)))
+
+
 @stage
 def rate_top(layout: Layout, admitted: Admitted, tops: FloatPtr, work: Workspace) -> None:
-    """Rate the groups, or if there are none the blocks, from the products with their centres."""
-    routes = layout.routes
+    """Rate the groups, or if there are none the blocks, from the products with their centres.
+
+    The router was fitted without filters. So a query whose filter bars far more of its odds than of
+    the items becomes unlike the reference.
+    """
+    routes, query = layout.routes, work.query
     _clear(work.groups)
     _clear(work.blocks)
     level, fills, candidates = routes.blocks, admitted.blocks, work.blocks
     if routes.group_cells:
         level, fills, candidates = routes.groups, admitted.groups, work.groups
     candidates.best_base = _gather(level, 0, level.count, tops, candidates.bases)
-    _rate(level, fills, 0, level.count, work.query, candidates)
-    _add_odds(candidates, 0)
-    work.query.centres = routes.top.columns
+    query.centres, expected = routes.top.columns, real(-np.inf)
+    if admitted.share < _FILTERED and query.unlikeness < 1:
+        expected = _rate_all(level, level.fills, query, candidates)
+        expected += first_lane(log_two(reals(admitted.share)))
+    lost = expected - _rate_all(level, fills, query, candidates) - _HARMLESS_LOSS
+    if lost > query.unlikeness:
+        query.unlikeness = min(lost, 1.0)
+        _rate_all(level, fills, query, candidates)
 
 
 @stage

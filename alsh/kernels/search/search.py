@@ -13,7 +13,7 @@ from alsh.kernels.common.projection import Projection, project, project_four, ro
 from alsh.kernels.common.scoring import prepare_query, to_callers_units
 from alsh.kernels.common.structs import FloatPtr, Int16Ptr, Int64Ptr, Real, on_stack
 from alsh.kernels.jit import pointer_kernel, stage
-from alsh.kernels.search.gauges import adapt_slack, gauge, hold_to
+from alsh.kernels.search.gauges import adapt_slack, first_slack, gauge, hold_to
 from alsh.kernels.search.layout import FEATURES, ROUNDS, TRACED, Admitted, Effort, Layout
 from alsh.kernels.search.ordering import count_from
 from alsh.kernels.search.rerank import offer_equals, rerank
@@ -97,6 +97,8 @@ def _start(layout: Layout, effort: Effort, admitted: Admitted, row: int, work: W
         prepare_sketching(layout.sketcher, query.rounded, work.sketching)
     clock(effort.trace, PROJECT)
     rate_top(layout, admitted, work.tops[row * layout.routes.top.columns :], work)
+    if not layout.proof.certified:
+        first_slack(effort, query)
 
 
 @stage
