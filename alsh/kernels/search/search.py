@@ -118,7 +118,7 @@ def _shortlist_misfits(layout: Layout, effort: Effort, admitted: Admitted, work:
         slot, place = layout.codes.misfits[index], shortlist.size
         if (admitted.mask[slot >> 6] & ~work.seen.bits[slot >> 6]) >> (slot & 63) & 1:
             mark_seen(work.seen, slot)
-            shortlist.floors[place], shortlist.ceilings[place] = -np.inf, np.inf
+            shortlist.floors[place], shortlist.ceilings[place] = np.nan, np.inf  # it has no floor
             shortlist.slots[place], shortlist.size = slot, place + 1
             if shortlist.size + BLOCK == shortlist.room:
                 _refine(layout, effort, work)
