@@ -18,7 +18,7 @@ from alsh.kernels.common.projection import LENGTH, PANEL, Projection
 from alsh.kernels.common.scoring import COSINE, L2
 from alsh.kernels.search.layout import Effort
 from alsh.kernels.search.proof import LOST_ESTIMATE, LOST_SCORE, SCALE_EXCESS
-from alsh.kernels.search.routing import MIN_LENGTH, MIN_LENGTH_SHARE, OPEN
+from alsh.kernels.search.routing import LIKELY_REACH, MIN_LENGTH, MIN_LENGTH_SHARE, OPEN
 from alsh.kernels.search.weights import DITHERED_UNIT, SURE_SHARE
 
 _TINY = 1e-12  # in the units of estimates, where a query has length 32,000 and an item about 1
@@ -140,6 +140,12 @@ class Codes:
             noise,
             unlikeness,
         )
+
+    def likely_scores(self, asked: Projected) -> Tensor:
+        """For each unlike query, the highest score that many items of an open block would reach."""
+        reach = LIKELY_REACH * asked.unlikeness * asked.spread * self._spreads
+        counts = (asked.priorities > -torch.inf) & (asked.unlikeness > 0)
+        return (asked.bases + reach).where(counts & (not self._proof.certified), -torch.inf).amax(1)
 
     def scan_bases(self, asked: Projected, blocks: Tensor, threshold: Tensor) -> Tensor:
         """The bases of each query's `blocks`, which under a proof are those of `proven_base`."""

@@ -14,14 +14,10 @@ from alsh.gpu.items import Items
 from alsh.gpu.results import no_results, offer, scores_of
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.search.layout import FEATURES, HIDDEN, ROUNDS, Effort, Rule
-from alsh.kernels.search.rule import LEAD, QUIET_ROUNDS, UNLIKENESS
-from alsh.kernels.search.search import GROWTH
+from alsh.kernels.search.rule import LEAD, QUIET_ROUNDS, QUIET_SHARE, UNLIKENESS
+from alsh.kernels.search.search import FILTER_POWER, GROWTH
 
 _MAX_VISITS = 256  # blocks whose ceilings a query holds at a time
-_FILTER_POWER = (
-    0.6  # the first round has 1 / share**this times the blocks, where a share is admitted
-)
-_QUIET_SHARE = 0.01  # of the depth: a round in which no more items enter is quiet
 _MAX_ESTIMATE = 1e30  # so that no threshold rules out a block whose bound is infinite
 _TIE = 1e-6  # an item that beats the last by this share, or less, is no progress
 
@@ -61,12 +57,12 @@ def rounds(
     """A query takes the same rounds whatever its limit, which only says where it stops."""
     batch = _Batch(items, codes, admitted, queries, barred, effort)
     rule, like, unlike = _Rule(effort.rule, items), effort.like, effort.unlike
-    planned, done = min(effort.blocks / admitted.share**_FILTER_POWER, codes.count), 0
+    planned, done = min(effort.blocks / admitted.share**FILTER_POWER, codes.count), 0
     for _ in range(ROUNDS):
         wanted = max(round(planned) - done, 1)
         batch.advance(wanted)
         features, asked = batch.features(), batch.asked
-        predicted = rule.predict(features).where(batch.threshold()[:, 0] > -torch.inf, torch.inf)
+        predicted = rule.predict(features).where(batch.may_stop(), torch.inf)
         yield Round(batch.numbers, batch.best, features, predicted, batch.visits, batch.scored)
         closeness = (effort.low_lead - features[:, LEAD]).clamp(max=1)
         limits = like.limit + asked.unlikeness[:, 0].maximum(closeness) * (
@@ -150,7 +146,7 @@ class _Batch:
         bar = (last + _TIE * last.abs()).where(last > -torch.inf, -torch.inf)
         taken = (scores_of(self.best) > bar).sum(1) - (scores_of(before) > bar).sum(1)
         self._taken_before, self._taken = taken if self._first else self._taken, taken
-        self._quiet, self._first = (self._quiet + 1) * (taken <= _QUIET_SHARE * self._depth), False
+        self._quiet, self._first = (self._quiet + 1) * (taken <= QUIET_SHARE * self._depth), False
 
     def _visit(self, priorities: Tensor, count: int) -> None:
         """Scan each query's best few blocks by these priorities, and close them."""
@@ -169,6 +165,10 @@ class _Batch:
         whose = self._items, self._queries, self._barred, self.best
         self.scored = self.scored + offer(*whose, ceilings, rows_at, self._as_estimates)
         self.visits = self.visits + is_open.sum(1)
+
+    def may_stop(self) -> Tensor:
+        """Whether each query's threshold has passed what the blocks that are left would give."""
+        return self.threshold()[:, 0] > self._codes.likely_scores(self.asked)
 
     def _odds_left(self) -> Tensor:
         """log2 of the odds of the blocks that are open."""

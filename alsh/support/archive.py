@@ -277,7 +277,7 @@ class _Entry(NamedTuple):
 
 
 def _read_header(file: BinaryIO, source: str) -> tuple[str, int, dict[str, Any], list[_Entry]]:
-    """The kind, version and fields, and the list of arrays that fill the rest of the file exactly."""
+    """The kind, version and fields, and the arrays that fill the rest of the file exactly."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     preamble = file.read(_PREAMBLE.size)

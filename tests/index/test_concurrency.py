@@ -11,9 +11,9 @@ import pytest
 import alsh
 from alsh.index.model.quantizer import Quantizer
 from alsh.index.search import exact
-from alsh.index.search.scan import Scan
 from alsh.index.write import background as writes
 from alsh.index.write import changes as updates
+from alsh.kernels.search.search import search_blocks
 from tests.index.helpers import DIMENSIONS, ITEMS, QUERIES, SAMPLE, assert_same, scanning, shared
 from tests.support.processes import PATIENCE, forking, succeeds_in_a_fork
 from tests.support.processes import hearing_ctrl_c as hearing_ctrl_c
@@ -113,7 +113,7 @@ def interrupt_at_first(monkeypatch, owner, name):
 @pytest.mark.parametrize("recall", [0.9, 1.0])
 def test_ctrl_c_stops_a_long_search(monkeypatch, threads, recall):
     index, queries = shared(), np.tile(QUERIES, (250, 1))
-    kernel = (exact, "_search_span") if recall == 1 else (Scan, "_search")
+    kernel = (exact, "_search_span") if recall == 1 else (search_blocks, "unchecked")
     calls = interrupt_at_first(monkeypatch, *kernel)
     with scanning(), pytest.raises(KeyboardInterrupt):
         index.search(queries, recall=recall, threads=threads)

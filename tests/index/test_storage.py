@@ -138,8 +138,9 @@ INCONSISTENCIES = [
     (shorten("sketch_lists"), "a slot has no list"),
     *(
         (shorten(name), f"array '{name}' is")
-        for name in ("sketch_levels", "sketch_axis", "sketch_flips", "gauge_panels", "stop_hidden")
+        for name in ("sketch_levels", "sketch_axis", "sketch_flips", "stop_hidden")
     ),
+    (shorten("gauge_panels"), "gauge panels have no known shape"),
 ]
 
 

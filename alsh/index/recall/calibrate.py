@@ -72,7 +72,7 @@ class Calibrator:
         runs = [self._run(trial, starts[depth]) for depth in depths for trial in self.trials(depth)]
         rule, rows = fit_rule(runs, rng), []
         everything = Setting.uniform(self._stored * _SLACKS[-1][0], 0.0, np.inf, 1)
-        last = [everything._replace(recall=1, cost=np.inf)] * len(MISSES)
+        last = [everything._replace(recall=1, first_recall=1, cost=np.inf)] * len(MISSES)
         for depth in DEPTHS:
             if depth in starts:
                 last = self.settings(depth, starts[depth], rule)
@@ -114,7 +114,7 @@ class Calibrator:
         return min(self._first_round(trial, width) for width in widths)[1]
 
     def _first_round(self, trial: Trial, width: float) -> tuple[float, Start]:
-        """The cost of the first round that finds enough with a walk of this width, and that round."""
+        """The first round that finds enough with a walk of this width, after its cost."""
         blocks, points = (trial.depth / DEPTHS[0]) ** 0.5, []
         while True:
             run = self._run(trial, Start(blocks, width), ONE_ROUND, _FIRST_SLACK, 0.0)
@@ -132,6 +132,8 @@ class Calibrator:
     def settings(self, depth: int, start: Start, rule: Rule) -> list[Setting]:
         """The cheapest setting for each of `MISSES`."""
         trials, options, vouched, unlike_vouched = self.trials(depth), [], [], []
+        for_first = Trial.of(self._kinds[0], 1, len(trials[0].queries), self._scanner, self._table)
+        for_first = for_first._replace(depth=depth)  # the same search, with the best as its goal
         # A GPU scores its first rows all at once, so there a small slack saves next to nothing.
         for slack, strictest in _SLACKS if self._stored and not self._tracer else _SLACKS[-1:]:
             limits = np.arange(_LOOSEST, strictest - _LIMIT_STEP / 2, -_LIMIT_STEP)
@@ -140,16 +142,21 @@ class Calibrator:
                 leads = np.nan_to_num(reference.features[:, -1, LEAD])
                 start = start._replace(low_lead=float(np.quantile(leads, _LOW_LEAD)))
             shares, costs = reference.at(limits)
-            like, unlike = [], []
+            like: list[Outcomes] = []
+            unlike: list[Outcomes] = []
             for run in others:
                 # A tracer has plenty of each kind, so each must pass as the reference does.
                 outcomes = Outcomes(run.at(limits)[0], depth, made_up=not self._tracer)
                 (unlike if _unlikeness(run, start) >= _UNLIKE else like).append(outcomes)
             vouched.append(vouched_recalls([Outcomes(shares, depth), *like]))
             unlike_vouched.append(vouched_recalls(like + unlike or [Outcomes(shares, depth)]))
-            for limit, recall, cost in zip(limits, shares.mean(1), costs.mean(1), strict=True):
+            firsts = shares
+            if depth == DEPTHS[0] and not self._tracer:
+                firsts = self._run(for_first, start, rule, slack, strictest).at(limits)[0] > 0
+            means = (one.mean(axis=1) for one in (shares, firsts, costs))
+            for limit, recall, first, cost in zip(limits, *means, strict=True):
                 setting = Setting.uniform(slack * self._stored, limit, *start)
-                options.append(setting._replace(recall=recall, cost=cost))
+                options.append(setting._replace(recall=recall, first_recall=first, cost=cost))
         pairs = zip(
             _chosen(options, vouched, MISSES),
             _chosen(options, unlike_vouched, _UNLIKE_MISSES * MISSES),

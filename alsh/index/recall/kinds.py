@@ -21,10 +21,8 @@ from alsh.support.metrics import unit_rows
 
 _PLENTY = 4  # times the usual queries of a kind, where searches are as cheap as on a GPU
 _KIND_SHARE, _MIN_KIND = 1 / 12, 48  # queries of each kind, for each reference query and at least
-_TOPIC_SHARE, _SIDE_SHARE = (
-    0.1,
-    0.2,
-)  # of the items: a topic that is gone, and one side that is left
+# Shares of the items: a topic that is gone, and one side that is left.
+_TOPIC_SHARE, _SIDE_SHARE = 0.1, 0.2
 _FAVOURITE_SHARE = 0.3  # of the items, those that score best for the mean query
 _RANDOM_SHARES = (0.4, 0.05)  # that a filter admits at random
 _WORST_SHARE = 0.02  # of the items, those that are coded worst

@@ -49,7 +49,7 @@ def fit_rule(runs: list[Rounds], rng: np.random.Generator) -> Rule:
     for weights in hidden, direct[:, None]:  # back to the features as the kernel has them
         weights[:-1] /= deviation[:, None]
         weights[-1] -= mean @ weights[:-1]
-    last = np.log2(np.e) * np.hstack([direct[:-1], output, direct[-1]])
+    last = np.hstack([direct[:-1], output, direct[-1]]) / np.log(2)
     return Rule(*(np.ascontiguousarray(one, np.float32) for one in (ranges.ravel(), hidden, last)))
 
 

@@ -34,7 +34,8 @@ ONE_ROUND = linear_rule({})  # with a limit of 0, it stops a search as soon as t
 
 
 class Setting(NamedTuple):
-    """The fields of an `Effort`; and for the reference queries their recall and cost with them."""
+    """The fields of an `Effort`; and with them the reference queries' recall, that of their first
+    answer alone, and their cost."""
 
     slack: float
     limit: float
@@ -44,6 +45,7 @@ class Setting(NamedTuple):
     width: float
     low_lead: float = NO_LOW_LEAD
     recall: float = 0.0
+    first_recall: float = 0.0
     cost: float = 0.0
 
     @classmethod
@@ -115,7 +117,10 @@ class Calibration:
         if not misses:
             return setting._replace(blocks=np.inf, recall=ceiling)
         setting = setting.stricter(max(np.log2(MISSES[-1] / misses), 0.0))
-        return setting._replace(recall=ceiling * setting.recall)
+        measured = np.interp(
+            np.log(k), np.log([1, DEPTHS[0]]), [setting.first_recall, setting.recall]
+        )
+        return setting._replace(recall=ceiling * float(measured))
 
 
 _SCALED = [Setting._fields.index(name) for name in ("blocks", "width", "cost")]

@@ -15,6 +15,9 @@ from alsh.support.arrays import Vectors
 # A threshold search is one for the best k. It asks for so many at first, and for so many times more
 # wherever this share of them reach the threshold.
 _FIRST_K, _FIRST_EXACT_K, _K_GROWTH, _FULL_SHARE = 10, 128, 6, 0.7
+# It is allowed this share of the misses. Calibration lets an equal score stand in for one that is
+# missed, and a search that has missed many is the likeliest to look complete.
+_RANGE_MISSES = 0.5
 _RESULTS_AT_ONCE = 1 << 21  # 24 MiB of scores and ids
 _MAX_UNCOUNTED = 1 << 23  # results that are kept before it is known that all are within the limit
 
@@ -61,6 +64,8 @@ def within(
     """Offsets, scores and ids of all that reach `threshold`."""
     metric, bound = parts[0].searcher.table.metric, f"threshold {threshold}"
     floor = float(higher_is_better(metric, np.array(threshold)))
+    if parts[0].searcher.is_calibrated and parts[0].searcher.table.store.has_vectors:
+        recall = 1 - _RANGE_MISSES * (1 - recall)
 
     def search() -> Iterator[Listed]:
         yield np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.int64)

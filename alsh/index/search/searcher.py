@@ -17,14 +17,11 @@ from alsh.index.search.merging import Answers, OutOfRange, no_results, padded_to
 from alsh.index.search.scan import Scan, Scanner
 from alsh.kernels.search.exact import Listing, offer_rows
 from alsh.kernels.search.layout import Admitted
-from alsh.kernels.search.search import MAX_EXCLUDED
+from alsh.kernels.search.search import FILTER_POWER, MAX_EXCLUDED
 from alsh.support.arrays import Rows, Vectors
 
 # Exact search is priced for a batch. A lone query takes far longer, and a plan must suit both.
 _EXACT_HANDICAP = 3
-_FILTER_COST = (
-    0.6  # a scan costs 1 / share**this times as much, where a share of the items is admitted
-)
 _MAX_PLANS, _MAX_CALLS = 256, 64  # that are remembered; a call may have a mask
 
 _Call = tuple[int, float, int, int]  # k, recall, and the serials of `allow` and `hidden`, or 0
@@ -42,6 +39,10 @@ class Searcher:
         self._calls: dict[_Call, tuple[Scan, Admitted]] = {}
         self._admitted: WeakKeyDictionary[Selection, Admitted] = WeakKeyDictionary()
         self._listings: WeakKeyDictionary[Selection, Listing] = WeakKeyDictionary()
+
+    @property
+    def is_calibrated(self) -> bool:
+        return isinstance(self._calibration, Calibration)
 
     def best(
         self,
@@ -179,7 +180,7 @@ class Searcher:
             return None
         setting, share = calibration.setting(k, recall), share_of(grade)
         whole = scanner.blocks.count * costs.block(scanner.blocks.bits, len(table))
-        cost = min(setting.cost / share**_FILTER_COST, setting.cost + whole) + costs.ranking(k)
+        cost = min(setting.cost / share**FILTER_POWER, setting.cost + whole) + costs.ranking(k)
         exact = _EXACT_HANDICAP * costs.exact(table.dimensions, round(share * len(table)))
         return setting if cost < exact or not table.store.has_vectors else None
 

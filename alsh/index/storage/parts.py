@@ -203,14 +203,14 @@ def calibration(archive: Archive) -> Calibration:
     )
     shape = len(DEPTHS), len(MISSES), len(Setting._fields)
     settings = archive.array("settings", np.float64, shape, finite=True)
-    slacks, _, unlike_slacks, _, *sizes, _, recalls, costs = settings.T
+    every = Setting(*settings.T)
     ceilings = archive.array("ceilings", np.float64, (1 + len(DEPTHS),), finite=True)
     sound = (
         np.abs(settings) <= _MAX_PARAMETER,
-        np.minimum(slacks, unlike_slacks) >= 0,
-        np.array([*sizes, costs]) > 0,
+        np.minimum(every.slack, every.unlike_slack) >= 0,
+        np.array([every.blocks, every.width, every.cost]) > 0,
     )
-    shares = np.append(recalls, ceilings)
+    shares = np.append([every.recall, every.first_recall], ceilings)
     archive.require(
         all(map(np.all, (*sound, shares >= 0, shares <= 1))), "its calibration is unsound"
     )

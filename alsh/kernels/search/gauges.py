@@ -24,6 +24,11 @@ _TINY = 1e-12  # in the units of estimates, where a query has length 32,000 and 
 
 
 @step
+def _log(value: Real) -> Real:
+    return first_lane(log_two(reals(value)))
+
+
+@step
 def _dot(left: FloatPtr, right: FloatPtr) -> Real:
     return total(load(left, 0, PANEL) * load(right, 0, PANEL))
 
@@ -36,13 +41,13 @@ def _unlikeness(gauges: Gauges, products: FloatPtr) -> Real:
         load(products, 16, 16) * reals(1 / LENGTH) - load(gauges.offsets, 16, 16),
     )
     squares = total(where_bits(1, reals(0), first * first) + second * second)
-    along, across, ranges = products[0] / LENGTH, first_lane(log_two(reals(squares))), gauges.ranges
+    along, across, ranges = products[0] / LENGTH, _log(squares), gauges.ranges
     beyond = max(ranges[0] - along, along - ranges[1]) / max((ranges[1] - ranges[0]) / 2, 1e-6)
     return min(max(beyond, ranges[2] - across, across - ranges[3], 0.0), 1.0)
 
 
 @step
-def hold_to(effort: Effort, unlikeness: Real, query: Query) -> None:
+def _hold_to(effort: Effort, unlikeness: Real, query: Query) -> None:
     """Set a query's strictness."""
     like, unlike = effort.like, effort.unlike
     query.deviations = like.slack + unlikeness * (unlike.slack - like.slack)
@@ -72,22 +77,31 @@ def gauge(layout: Layout, effort: Effort, products: FloatPtr, planes: Planes, qu
 @step
 def first_slack(effort: Effort, query: Query) -> None:
     """Set the strictness and the slacks of a query that has been gauged and rated."""
-    hold_to(effort, query.unlikeness, query)
+    _hold_to(effort, query.unlikeness, query)
     query.slack = (query.deviations + _SLACK_A_HALVING * (query.deviations > 0)) * query.noise
     query.floor_slack = max(_FLOOR_SLACK, query.deviations) * query.noise * (query.slack > 0)
 
 
 @step
-def adapt_slack(layout: Layout, block: int, depth: int, query: Query) -> None:
-    """Set the slack for a query's next round, from its results so far and its best `block`.
+def lead_of(layout: Layout, query: Query) -> Real:
+    """That of the first of a query's best over the last, in the deviations of a block's scores."""
+    return (query.best - query.threshold) / (query.spread * layout.routes.blocks.typical) + 0.01
+
+
+@stage
+def adapt(layout: Layout, effort: Effort, block: int, query: Query) -> None:
+    """Set a query's strictness and slack, from its results so far and its best `block`.
 
     An answer is lost if its code errs by more than the slack and its own lead over the threshold.
     So the further the results stand apart, for the codes' error, the less slack loses the same
-    share.
+    share. Results that stand closer than the reference's do also make a query unlike those.
     """
-    if query.threshold > -np.inf and not layout.proof.certified:
-        error = query.noise * layout.gauges.error_ratio * layout.codes.extremes[4 * block + 1]
-        lead = (query.best - query.threshold) / (error * first_lane(log_two(reals(depth))))
-        doublings = min(first_lane(log_two(reals(lead + _MIN_LEAD))), 3.0)
-        fall = _SLACK_A_DOUBLING * query.deviations if doublings > 0 else _SLACK_A_HALVING
-        query.slack = (query.deviations - fall * doublings) * query.noise * (query.deviations > 0)
+    if query.threshold == -np.inf or layout.proof.certified:
+        return
+    closeness = min(effort.low_lead - _log(lead_of(layout, query)), 1.0)
+    _hold_to(effort, closeness if closeness > query.unlikeness else query.unlikeness, query)
+    error = query.noise * layout.gauges.error_ratio * layout.codes.extremes[4 * block + 1]
+    lead = (query.best - query.threshold) / (error * _log(effort.depth))
+    doublings = min(_log(lead + _MIN_LEAD), 3.0)
+    fall = _SLACK_A_DOUBLING * query.deviations if doublings > 0 else _SLACK_A_HALVING
+    query.slack = (query.deviations - fall * doublings) * query.noise * (query.deviations > 0)

@@ -11,7 +11,7 @@ from alsh.kernels.jit import stage, step
 from alsh.kernels.search.exact import is_listed
 from alsh.kernels.search.layout import Admitted, Layout
 from alsh.kernels.search.ordering import select
-from alsh.kernels.search.workspace import Query, Shortlist, Workspace
+from alsh.kernels.search.workspace import Query, Shortlist, Workspace, mark_seen
 
 _TIE = 1e-6  # an item that beats the last by this share, or less, is no progress
 _MAX_ESTIMATE = 1e30  # so that no threshold rules out a block whose bound is infinite
@@ -56,6 +56,8 @@ def rerank(layout: Layout, shortlist: Shortlist, sketched: bool, work: Workspace
             scored += taken
         for place in range(taken):
             value, label = values[place], items.ids[waiting[place]]
+            if not sketched:
+                mark_seen(work.seen, shortlist.slots[entries[place]])
             if value >= results.goal:
                 results.found[shortlist.rounds[entries[place]] if sketched else query.round] += 1
             if is_worse(scores[0], ids[0], value, label):

@@ -6,6 +6,7 @@ those that it opens. Both kinds are `Candidates`, which are rated and taken in t
 
 import numpy as np
 
+from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.lanes import (
     count_ones,
     first_lane,
@@ -37,6 +38,9 @@ MIN_LENGTH, MIN_LENGTH_SHARE = 1e-20, 1e-6
 # The fitted priority misleads a query that is unlike those of the fit. Its blocks go by their base
 # plus so many deviations, and the odds double so many times for each usual deviation.
 _DEVIATIONS, _DOUBLINGS = 2.0, 2.5
+# Nor may it stop while a block is left of which many items, so many deviations above their base,
+# would be among its best.
+LIKELY_REACH = 1.0
 # Groups are opened until those left have this share of the odds of the blocks that are left. As a
 # group costs as much as a few blocks, they are at most so many and one for so many blocks.
 _GROUP_ODDS, _FIRST_GROUPS, _BLOCKS_A_GROUP = 0.3, 3, 1.5
@@ -45,6 +49,7 @@ _GROUP_ODDS, _FIRST_GROUPS, _BLOCKS_A_GROUP = 0.3, 3, 1.5
 _FILTERED, _HARMLESS_LOSS = 0.998, 0.6
 # More than so many candidates are taken together, from those within this range of the best.
 _MANY, _PRIORITY_RANGE, _BISECTIONS = 6, 8.0, 9
+_HOLLOW = 0.35  # of the items that a filter usually leaves to a block
 
 
 @step
@@ -77,6 +82,8 @@ def _rate(
     offset, spreads = reals(-best), reals(_DEVIATIONS * query.spread)
     bases, priorities, peaks = candidates.bases, candidates.priorities, candidates.peaks
     slopes, pulls, biases, names = level.slopes, level.pulls, level.biases, candidates.names
+    radii = level.radii if level.bounded else level.scales
+    radius = query.radius if level.bounded else real(LIKELY_REACH * unlike * query.spread)
     place, opened = candidates.count, 0
     for at in range(start, stop, 16):
         some, fill = load(bases, place, 16), load(fills, at, 16)
@@ -91,8 +98,8 @@ def _rate(
         store(priorities, place, values)
         store(names, place, load(level.names, at, 16))
         peaks[place >> 4] = largest(values)
-        if level.bounded:
-            bounds = some + load(level.radii, at, 16) * reals(query.radius)
+        if level.bounded or unlike:
+            bounds = some + load(radii, at, 16) * reals(radius)
             store(candidates.bounds, place, where_bits(empty, reals(CLOSED), bounds))
             candidates.bound = np.inf
         place, opened = place + 16, opened + 16 - count_ones(empty)
@@ -218,6 +225,22 @@ def add_tails(layout: Layout, count: int, work: Workspace) -> int:
 
 
 @step
+def is_hollow(admitted: Admitted, block: int) -> bool:
+    """Whether a block has only a few strays to return, as those of a topic that is gone have."""
+    items = 0
+    for word in range(block * WORDS, (block + 1) * WORDS):
+        items += count_ones(admitted.mask[word])
+    return items < _HOLLOW * BLOCK * admitted.share
+
+
+@stage
+def restart_odds(candidates: Candidates) -> None:
+    """Count the odds as if the candidates that were taken had never been there."""
+    candidates.total = candidates.left = 0.0
+    _add_odds(candidates, 0)
+
+
+@step
 def share_left(candidates: Candidates) -> Real:
     """The share of the odds that is still open."""
     return real(max(candidates.left, 0.0) / candidates.total if candidates.open else 0)
@@ -227,9 +250,8 @@ def share_left(candidates: Candidates) -> Real:
 def _rate_all(level: Level, fills: FloatPtr, query: Query, candidates: Candidates) -> Real:
     """Rate a level afresh, whose bases are there. Returns log2 of the sum of its odds."""
     candidates.count = candidates.open = 0
-    candidates.total = candidates.left = 0.0
     _rate(level, fills, 0, level.count, query, candidates)
-    _add_odds(candidates, 0)
+    restart_odds(candidates)
     return candidates.reference + first_lane(log_two(reals(candidates.total)))
 
 

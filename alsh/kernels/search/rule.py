@@ -5,6 +5,7 @@ import numpy as np
 from alsh.kernels.common.lanes import load, maximum, minimum, store, total, where_bits
 from alsh.kernels.common.structs import FloatPtr, Real, on_stack
 from alsh.kernels.jit import stage, step
+from alsh.kernels.search.gauges import lead_of
 from alsh.kernels.search.layout import FEATURES, HIDDEN, Admitted, Layout, Rule
 from alsh.kernels.search.ordering import log_two, reals
 from alsh.kernels.search.routing import odds_of, share_left, top_priority
@@ -29,7 +30,7 @@ from alsh.kernels.search.workspace import Workspace
     RELATIVE_SPREAD,  # the deviation over that size
     NOISE,  # the codes' error over the spread of scores
 ) = range(FEATURES)
-_QUIET_SHARE = 0.01  # of the depth: a round in which no more items enter is quiet
+QUIET_SHARE = 0.01  # of the depth: a round in which no more items enter is quiet
 
 
 @stage
@@ -48,7 +49,7 @@ def measure_progress(
     ratios[WALKED] = query.walked / depth + 0.03
     ratios[QUIET_ROUNDS], ratios[BLOCKS], ratios[SHARE] = 1 + quiet, query.blocks, admitted.share
     ratios[DEPTH], ratios[UNLIKENESS] = depth, 1 + query.unlikeness
-    ratios[LEAD] = lead / deviation + 0.01
+    ratios[LEAD] = lead_of(layout, query)
     ratios[HEIGHT] = max((query.threshold - blocks.best_base) / deviation + 4, 0.25)
     ratios[BEAM_DROP] = min(drop / deviation + 0.01, 100)
     ratios[RELATIVE_LEAD], ratios[RELATIVE_SPREAD] = lead / size + 1e-7, deviation / size + 1e-7
@@ -59,7 +60,7 @@ def measure_progress(
 
 @step
 def is_quiet(taken: int, depth: int) -> bool:
-    return taken <= _QUIET_SHARE * depth
+    return taken <= QUIET_SHARE * depth
 
 
 @stage

@@ -13,12 +13,20 @@ from alsh.kernels.common.projection import Projection, project, project_four, ro
 from alsh.kernels.common.scoring import prepare_query, to_callers_units
 from alsh.kernels.common.structs import FloatPtr, Int16Ptr, Int64Ptr, Real, on_stack
 from alsh.kernels.jit import pointer_kernel, stage
-from alsh.kernels.search.gauges import adapt_slack, first_slack, gauge, hold_to
+from alsh.kernels.search.gauges import adapt, first_slack, gauge
 from alsh.kernels.search.layout import FEATURES, ROUNDS, TRACED, Admitted, Effort, Layout
 from alsh.kernels.search.ordering import count_from
 from alsh.kernels.search.rerank import offer_equals, rerank
-from alsh.kernels.search.routing import OPEN, add_tails, open_groups, rate_top, take
-from alsh.kernels.search.rule import LEAD, is_quiet, measure_progress, predict
+from alsh.kernels.search.routing import (
+    OPEN,
+    add_tails,
+    is_hollow,
+    open_groups,
+    rate_top,
+    restart_odds,
+    take,
+)
+from alsh.kernels.search.rule import is_quiet, measure_progress, predict
 from alsh.kernels.search.scan import scan
 from alsh.kernels.search.walk import prepare_sketching, tighten, walk
 from alsh.kernels.search.weights import round_weights
@@ -44,9 +52,9 @@ from alsh.kernels.search.workspace import (
 # meets only what it has seen, and the answers that it lacks are then cheaper to find in new blocks.
 GROWTH, WIDTH_GROWTH = 1.6, 1.2
 MAX_EXCLUDED = 256  # ids of one query; more are cheaper as a mask
-_FILTER_POWER = (
-    0.6  # the first round has 1 / share**this times the blocks, where a share is admitted
-)
+# The first round has 1 / share**this times the blocks, where a share is admitted.
+FILTER_POWER = 0.6
+_HARMLESS_SHORTFALL = 0.3  # of the first slack, in deviations
 _COLUMNS = FEATURES + len(TRACED)
 
 
@@ -125,45 +133,71 @@ def _shortlist_misfits(layout: Layout, effort: Effort, admitted: Admitted, work:
 
 
 @stage
+def _visit(layout: Layout, effort: Effort, admitted: Admitted, count: int, work: Workspace) -> None:
+    """Make so many `visits`, and refine what they find."""
+    visited = 0
+    while visited < count:
+        visited = scan(layout, admitted, effort.depth, visited, count, work)
+        clock(effort.trace, SCAN)
+        _refine(layout, effort, work)
+
+
+@stage
+def _visit_first(
+    layout: Layout, effort: Effort, admitted: Admitted, count: int, best: int, work: Workspace
+) -> None:
+    """The first round learns only from its own results what slack they needed. If they are near
+    ties, it had far too little, and makes its visits again. `best` is the query's best block."""
+    query, used = work.query, work.query.slack
+    _shortlist_misfits(layout, effort, admitted, work)
+    _visit(layout, effort, admitted, count, work)
+    adapt(layout, effort, best, query)
+    if query.slack > used + _HARMLESS_SHORTFALL * query.noise:
+        _visit(layout, effort, admitted, count, work)
+
+
+@stage
 def _search_rounds(
     layout: Layout, effort: Effort, admitted: Admitted, trace: FloatPtr, work: Workspace
 ) -> None:
     query, blocks, sketches = work.query, work.blocks, layout.sketches
-    planned, widths, quiet = effort.blocks / admitted.share**_FILTER_POWER, effort.width, 0
-    first = -1  # of the blocks
+    planned, widths, quiet = effort.blocks / admitted.share**FILTER_POWER, effort.width, 0
+    best, hollow = 0, not layout.proof.certified
     for number in range(ROUNDS):
         query.round = number
         wanted = max(int(min(planned, 1e9) + 0.5) - query.blocks, 1)
         width = int(min(widths, effort.depth + MAX_WIDTH) + 0.5)
         open_groups(layout, admitted, wanted, work)
-        bar = max(query.threshold, OPEN) if query.threshold > -np.inf else np.inf
-        count, visited = take(blocks, wanted, bar, work.visits), 0
+        proven = layout.proof.certified and query.threshold > -np.inf
+        bar = max(query.threshold, OPEN) if proven else np.inf
+        count = take(blocks, wanted, bar, work.visits)
         query.blocks, query.taken = query.blocks + count, 0
-        count = add_tails(layout, count, work)
+        if hollow and count:
+            best = blocks.names[work.visits[0]]
+            hollow = is_hollow(admitted, best)
         if sketches.row_bytes:
             widen_beam(work.sketching.beam, effort.depth + 2 * width)
+        count = add_tails(layout, count, work)
         clock(effort.trace, ROUTE)
-        if number == 0:
-            _shortlist_misfits(layout, effort, admitted, work)
-        while visited < count:
-            visited = scan(layout, admitted, effort.depth, visited, count, work)
-            clock(effort.trace, SCAN)
-            _refine(layout, effort, work)
+        if number:
+            _visit(layout, effort, admitted, count, work)
+        else:
+            _visit_first(layout, effort, admitted, count, best, work)
         if sketches.linked:
             walk(layout, effort, admitted, width, work)
             clock(effort.trace, WALK)
-        quiet = quiet + 1 if is_quiet(query.taken, effort.depth) else 0
+        if hollow:  # the odds that it spent say nothing of what is left to find
+            restart_odds(blocks)
+            restart_odds(work.groups)
+        quiet = quiet + 1 if is_quiet(query.taken, effort.depth) and not hollow else 0
         measure_progress(layout, admitted, effort.depth, width, quiet, work)
-        closeness = min(effort.low_lead - work.features[LEAD], 1.0)
-        hold_to(effort, closeness if closeness > query.unlikeness else query.unlikeness, query)
-        may_stop = query.threshold > -np.inf and blocks.bound <= query.threshold
+        adapt(layout, effort, best, query)
+        may_stop = query.threshold > -np.inf and blocks.bound <= query.threshold and not hollow
         missing = predict(effort.rule, work.features) if may_stop else np.inf
         if effort.trace.kept:
             _record(work, missing, trace[query.round * _COLUMNS :])
         if missing <= query.limit or not (blocks.open or work.groups.open):
             break
-        first = blocks.names[work.visits[0]] if first < 0 and count else first
-        adapt_slack(layout, max(first, 0), effort.depth, query)
         planned, widths = GROWTH * max(planned, query.blocks), WIDTH_GROWTH * widths
     clock(effort.trace, ROUTE)
     if sketches.row_bytes:

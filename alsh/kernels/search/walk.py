@@ -121,7 +121,7 @@ def tighten(layout: Layout, effort: Effort, work: Workspace) -> None:
         while taken < _CHUNK and index < count:
             slots[taken] = shortlist.slots[order[index]]
             taken, index = taken + (shortlist.ceilings[order[index]] >= query.threshold), index + 1
-        for place in range(taken if layout.sketches.linked else 0):
+        for place in range(taken):
             mark_seen(work.seen, slots[place])
         _score(layout, effort, slots, taken, work)
     shortlist.size = shortlist.rising = 0

@@ -78,7 +78,8 @@ class Candidates(Struct):
 
     Priorities are log2 of the odds of holding an answer, and `peaks` has the highest of each 16.
     `total` is the sum of the odds, and `left` that of the open ones, in units of 2**`reference`.
-    `bounds` are the most that their items could score, where that must be known.
+    `bounds` are the most that their items could score, under a proof. For an unlike query they are
+    what many of them would score. A search goes on until its threshold has passed them.
     """
 
     names: Int32Ptr

@@ -104,6 +104,16 @@ def test_the_recall_holds_through_any_life(seed):
     assert sum(checks) >= 3, "the searches were exact"
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_strays_in_a_deleted_topic_s_cells_do_not_end_a_search(metric):
+    store, queries = copy.deepcopy(built(metric, False)), queries_of(OTHER)
+    store.remove(store.topics == OTHER)
+    store.index.wait()
+    good = np.where(store.held, goodness(store.items, queries, metric), -np.inf)
+    for k in 1, 10, 100:
+        assert recall_of(scanned(store.index.search, queries, k, recall=0.9)[1], good) >= 0.9
+
+
 @pytest.mark.parametrize("count", [40, 1000], ids=["kept as misfits", "taken in by a refit"])
 def test_a_new_topic_is_found_alone_as_in_any_batch(count):
     store = copy.deepcopy(built("cosine", False))

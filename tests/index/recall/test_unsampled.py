@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import alsh
@@ -52,6 +52,9 @@ def test_queries_unlike_the_items_get_their_recall(metric, k, recall, seed):
 
 @settings(max_examples=12)
 @given(metrics, st.integers(0, 3), st.sampled_from([0.5, 0.1, 0.01]), recalls, seeds)
+@example("l2", 0, 0.1, 0.8, 47)  # the first blocks take all of the router's odds
+@example("ip", 1, 0.5, 0.8, 48)  # the best blocks keep only their worst items
+@example("ip", 1, 0.01, 0.95, 51)  # the allowed items tie, as far as their codes can tell
 def test_any_filter_gets_its_recall(metric, kind, share, recall, seed):
     (index, items), rng = built(metric), np.random.default_rng(seed)
     queries = strangers(rng)

@@ -45,7 +45,9 @@ def test_blocks_are_rated_and_then_taken_best_first_or_by_their_bounds(sixteens,
     for wanted, bar in (3, np.inf), (1, bounds[left[-1]]), (count, np.inf):
         above = [place for place in left[wanted:] if bounds[place] > bar]
         taken = work.visits[: alone(take)(work.blocks, wanted, bar, work.visits)].tolist()
-        assert taken[:wanted] == left[:wanted] and sorted(taken[wanted:]) == sorted(above)
+        order = list if wanted == 3 else sorted  # only the first that are taken come in order
+        assert order(taken[:wanted]) == order(left[:wanted])
+        assert sorted(taken[wanted:]) == sorted(above)
         left, own = [place for place in left if place not in taken], assigned(work.blocks)
         assert own.open == len(left) and own.bound == bounds[left].max(initial=CLOSED)
         odds = np.exp2(priorities.astype(float) - own.reference)
