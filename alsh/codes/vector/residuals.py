@@ -87,13 +87,22 @@ class ResidualCode:
         targets = product(weighted, self.decoder.T)
         return flip_bits(signs, targets, product(signs, self.gram), self.gram, 3), targets
 
-    def encode(self, vectors: Array) -> tuple[Array, Array]:
+    @cached_property
+    def _least_weight(self) -> float:
+        return 1.0 if self._is_plain else float(np.linalg.eigvalsh(self.metric)[0])
+
+    def encode(self, vectors: Array, outside: Array | float = 0.0) -> tuple[Array, Array]:
         """Signs and scales. The scales are not those of least squares, which would shrink the
-        largest products, but leave the error orthogonal to the vector."""
+        largest products, but leave the error orthogonal to the vector.
+
+        A vector may be part of a wider one, whose rest has the squared length `outside`. A query
+        near it shares that rest, so the scale stands for it too, at the metric's least weight.
+        """
         weighted = self._weighted(vectors)
         signs = _signs(product(vectors, self.encoder))
         _, targets = self._refine(signs, weighted)
         squares = np.maximum(np.einsum("ij,ij->i", weighted, vectors), 0)
+        squares += self._least_weight * outside
         # Where the code all but misses a vector, the scale stops at ten times a faithful code's.
         least = np.sqrt(squares) * np.sqrt(np.trace(self.gram)) / 10
         agreements = np.maximum(np.einsum("ij,ij->i", targets, signs), least)

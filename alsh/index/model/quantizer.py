@@ -160,9 +160,15 @@ class FittedQuantizer(Quantizer):
 
     def _code(self, residuals: Vectors) -> tuple[Packed, Reals, Reals]:
         reduced = self.subspace.reduce(residuals)
-        signs, scales = self.code.encode(reduced)
+        signs, scales = self.code.encode(reduced, self._outside(residuals, reduced))
         errors = self._errors(residuals, reduced, signs, scales)
         return np.packbits(signs > 0, axis=1), scales, errors
+
+    def _outside(self, residuals: Vectors, reduced: Vectors) -> Reals | float:
+        """The squared lengths of what the subspace leaves out."""
+        if not self.subspace.basis.size:
+            return 0.0
+        return np.maximum(lengths_of(residuals) ** 2 - lengths_of(reduced) ** 2, 0)
 
     def for_new_items(self) -> "FittedQuantizer":
         return replace(self, limits=self.limits._replace(misfit=self.limits.new))
@@ -181,8 +187,7 @@ class FittedQuantizer(Quantizer):
     def _errors(self, residuals: Vectors, reduced: Vectors, signs: Matrix, scales: Reals) -> Reals:
         lengths = lengths_of(residuals)
         errors = lengths_of(reduced - scales[:, None] * product(signs, self.code.decoder))
-        if self.subspace.basis.size:
-            errors = np.sqrt(errors**2 + np.maximum(lengths**2 - lengths_of(reduced) ** 2, 0))
+        errors = np.sqrt(errors**2 + self._outside(residuals, reduced))
         high, misfit, _, length, scale = self.limits
         errors = np.maximum(errors, _LEAST_ERROR * np.linalg.norm(self.code.decoder) * scales)
         ratios = np.maximum(errors, MIN_SCALE).astype(float) / np.maximum(scales, MIN_SCALE)
