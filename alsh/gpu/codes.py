@@ -143,8 +143,9 @@ class Codes:
 
     def likely_scores(self, asked: Projected) -> Tensor:
         """For each unlike query, the highest score that many items of an open block would reach."""
-        reach = LIKELY_REACH * asked.unlikeness * asked.spread * self._spreads
-        counts = (asked.priorities > -torch.inf) & (asked.unlikeness > 0)
+        unlike = asked.unlikeness
+        reach = asked.spread * (LIKELY_REACH * unlike * self._spreads - (1 - unlike) * self.typical)
+        counts = (asked.priorities > -torch.inf) & (unlike > 0)
         return (asked.bases + reach).where(counts & (not self._proof.certified), -torch.inf).amax(1)
 
     def scan_bases(self, asked: Projected, blocks: Tensor, threshold: Tensor) -> Tensor:

@@ -64,9 +64,9 @@ def rerank(layout: Layout, shortlist: Shortlist, sketched: bool, work: Workspace
                 entered, best = entered + (value - scores[0] > _TIE * abs(value)), max(best, value)
                 replace_worst(scores, ids, results.size, value, label)
     shortlist.size = shortlist.rising = 0
-    query.rows += scored
+    query.rows, query.bettered = query.rows + scored, query.bettered + entered
     if not sketched:
-        query.taken += entered
+        query.taken = query.bettered
         query.best = max(query.best, as_estimate(query, best))
         query.cutoff = query.threshold = as_estimate(query, scores[0])
 

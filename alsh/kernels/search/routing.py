@@ -39,7 +39,7 @@ MIN_LENGTH, MIN_LENGTH_SHARE = 1e-20, 1e-6
 # plus so many deviations, and the odds double so many times for each usual deviation.
 _DEVIATIONS, _DOUBLINGS = 2.0, 2.5
 # Nor may it stop while a block is left of which many items, so many deviations above their base,
-# would be among its best.
+# would be among its best. For one that is only partly unlike, they must be well among them.
 LIKELY_REACH = 1.0
 # Groups are opened until those left have this share of the odds of the blocks that are left. As a
 # group costs as much as a few blocks, they are at most so many and one for so many blocks.
@@ -84,6 +84,7 @@ def _rate(
     slopes, pulls, biases, names = level.slopes, level.pulls, level.biases, candidates.names
     radii = level.radii if level.bounded else level.scales
     radius = query.radius if level.bounded else real(LIKELY_REACH * unlike * query.spread)
+    margin = 0 if level.bounded else (1 - unlike) * query.spread * level.typical
     place, opened = candidates.count, 0
     for at in range(start, stop, 16):
         some, fill = load(bases, place, 16), load(fills, at, 16)
@@ -99,7 +100,7 @@ def _rate(
         store(names, place, load(level.names, at, 16))
         peaks[place >> 4] = largest(values)
         if level.bounded or unlike:
-            bounds = some + load(radii, at, 16) * reals(radius)
+            bounds = some + load(radii, at, 16) * reals(radius) - reals(margin)
             store(candidates.bounds, place, where_bits(empty, reals(CLOSED), bounds))
             candidates.bound = np.inf
         place, opened = place + 16, opened + 16 - count_ones(empty)

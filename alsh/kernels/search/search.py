@@ -28,7 +28,7 @@ from alsh.kernels.search.routing import (
 )
 from alsh.kernels.search.rule import is_quiet, measure_progress, predict
 from alsh.kernels.search.scan import scan
-from alsh.kernels.search.walk import prepare_sketching, tighten, walk
+from alsh.kernels.search.walk import prepare_sketching, settle_clump, tighten, walk
 from alsh.kernels.search.weights import round_weights
 from alsh.kernels.search.workspace import (
     MAX_WIDTH,
@@ -149,8 +149,10 @@ def _visit_first(
     """The first round learns only from its own results what slack they needed. If they are near
     ties, it had far too little, and makes its visits again. `best` is the query's best block."""
     query, used = work.query, work.query.slack
-    _shortlist_misfits(layout, effort, admitted, work)
     _visit(layout, effort, admitted, count, work)
+    if layout.codes.misfit_count:  # last, when the threshold rules most of them out
+        _shortlist_misfits(layout, effort, admitted, work)
+        _refine(layout, effort, work)
     adapt(layout, effort, best, query)
     if query.slack > used + _HARMLESS_SHORTFALL * query.noise:
         _visit(layout, effort, admitted, count, work)
@@ -171,7 +173,7 @@ def _search_rounds(
         proven = layout.proof.certified and query.threshold > -np.inf
         bar = max(query.threshold, OPEN) if proven else np.inf
         count = take(blocks, wanted, bar, work.visits)
-        query.blocks, query.taken = query.blocks + count, 0
+        query.blocks, query.taken, query.bettered = query.blocks + count, 0, 0
         if hollow and count:
             best = blocks.names[work.visits[0]]
             hollow = is_hollow(admitted, best)
@@ -186,6 +188,8 @@ def _search_rounds(
         if sketches.linked:
             walk(layout, effort, admitted, width, work)
             clock(effort.trace, WALK)
+        if sketches.row_bytes:
+            settle_clump(layout, effort, work)
         if hollow:  # the odds that it spent say nothing of what is left to find
             restart_odds(blocks)
             restart_odds(work.groups)

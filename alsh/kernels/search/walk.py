@@ -32,7 +32,7 @@ from alsh.kernels.common.sketches import (
 from alsh.kernels.common.structs import Int16Ptr, Int32Ptr, on_stack
 from alsh.kernels.jit import stage
 from alsh.kernels.search.layout import Admitted, Effort, Layout
-from alsh.kernels.search.ordering import reals, select
+from alsh.kernels.search.ordering import count_from, reals, select
 from alsh.kernels.search.rerank import rerank
 from alsh.kernels.search.workspace import TRAIL, Sketching, Workspace, mark_seen
 
@@ -48,6 +48,7 @@ _DEVIATION, _MIN_SINE = 0.32, 0.03
 # A sketch's ceiling lies so many deviations above its estimate, and this share of a code's further.
 # Its floor lies so many below.
 _LEAST_SLACK, _SLACK_SHARE, _FLOOR_SLACK = 1.0, 0.6, 0.5
+_CLUMP = 64  # items in doubt, beyond a few for each result
 _ROUNDER = 1.5 * 2**23  # a float32 that has this added is rounded to a whole number
 
 
@@ -126,6 +127,19 @@ def tighten(layout: Layout, effort: Effort, work: Workspace) -> None:
         _score(layout, effort, slots, taken, work)
     shortlist.size = shortlist.rising = 0
     query.cutoff = query.threshold
+
+
+@stage
+def settle_clump(layout: Layout, effort: Effort, work: Workspace) -> None:
+    """End a round. Sketches cannot tell near copies apart, and would take their own noise for
+    progress. So once very many items are in doubt, true scores say what a round has found."""
+    query, doubtful, most = work.query, work.sketching.doubtful, _CLUMP + 4 * effort.depth
+    if query.rows or (
+        doubtful.size > most
+        and count_from(doubtful.ceilings, doubtful.size & -16, query.threshold) > most
+    ):
+        rerank(layout, doubtful, True, work)
+        query.taken, query.walked = query.bettered, min(query.walked, query.bettered)
 
 
 @stage

@@ -47,6 +47,7 @@ class Query(Struct):
     round: int = 0
     taken: int = 0  # items that entered its best in this round
     walked: int = 0  # those of them that a walk found
+    bettered: int = 0  # items that entered its results in this round, by their true scores
     centres: int = 0  # read in all, as are the rest
     blocks: int = 0
     sketches: int = 0
