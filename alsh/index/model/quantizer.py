@@ -22,6 +22,7 @@ from alsh.index.model.projection import multiply
 from alsh.index.model.space import item_places, query_directions
 from alsh.index.model.subspace import Subspace
 from alsh.kernels.common.projection import Projection, Space
+from alsh.kernels.common.scoring import INNER_PRODUCT
 from alsh.kernels.search.layout import Proof
 from alsh.kernels.search.routing import MIN_LENGTH, MIN_LENGTH_SHARE
 from alsh.support.arrays import Cells, Matrix, Packed, Reals, Rows, Vectors
@@ -46,16 +47,22 @@ _LEAST_ERROR = 0.1
 _NO_PROOF = Proof(False, np.empty(0, np.float32), 0, 0, 0, 0, 0)
 
 
+_UNKNOWN = 1e30
+_EQUAL_LENGTHS = 1 + 4e-6  # the greatest ratio of lengths that differ only by rounding
+
+
 class Limits(NamedTuple):
     """Ratios of an error to its scale: one that is `high`, that of a `misfit`, and that of a misfit
     among `new` items. `length` is the ratio of a misfit's error to its residual's length. The
-    router has seen no item beyond the `scale`, so such an item is a misfit too."""
+    router has seen no item beyond the `scale`, so such an item is a misfit too. If the fit's
+    vectors were equally long, so is one that is longer than their `longest`."""
 
     high: float
     misfit: float
     new: float
     length: float
     scale: float = 1e100
+    longest: float = _UNKNOWN
 
 
 NO_LIMITS = Limits(1e100, 1e101, 1e101, 1e100)
@@ -85,6 +92,11 @@ class Quantizer(ABC):
     def proof(self) -> Proof:
         return _NO_PROOF
 
+    @property
+    def longest(self) -> float:
+        """No vector is longer than this, unless it is a misfit."""
+        return _UNKNOWN
+
     def for_new_items(self) -> "Quantizer":
         """The quantizer of items that are added between two calibrations."""
         return self
@@ -96,6 +108,9 @@ class Quantizer(ABC):
     @abstractmethod
     def _code(self, residuals: Vectors) -> tuple[Packed, Reals, Reals]:
         """The codes, scales and errors of some residuals."""
+
+    def _are_too_long(self, vectors: Vectors) -> Reals | slice:
+        return lengths_of(vectors) > self.longest if self.longest < _UNKNOWN else slice(0)
 
     def bases(self, queries: Vectors, centres: Centres) -> Matrix:
         """Queries' products with the centres, in lengths of their weights."""
@@ -122,8 +137,10 @@ class Quantizer(ABC):
 
         def encode(start: int, stop: int) -> Encoded:
             some = None if cells is None else cells[start:stop]
-            chosen, residuals = self.residuals(vectors.read(slice(start, stop)), centres, some)
+            read = vectors.read(slice(start, stop))
+            chosen, residuals = self.residuals(read, centres, some)
             codes, scales, errors = self._code(residuals)
+            errors[self._are_too_long(read)] = MISFIT
             return Encoded(
                 chosen, codes, lengthen(shorten(scales)), lengthen(shorten_upwards(errors))
             )
@@ -150,6 +167,10 @@ class FittedQuantizer(Quantizer):
         code = self.code
         arrays = code.metric, code.encoder, code.decoder, code.gram, self.subspace.basis
         return sum(array.nbytes for array in (*arrays, self.projection.panels))
+
+    @property
+    def longest(self) -> float:
+        return self.limits.longest
 
     def decode(self, codes: Packed) -> Vectors:
         """What codes stand for, at scale 1."""
@@ -179,22 +200,33 @@ class FittedQuantizer(Quantizer):
     def judge(self, vectors: VectorStore, centres: Centres, blocks: Blocks, rows: Rows) -> None:
         """Measure the errors of some rows afresh, and write them to their blocks."""
         cells, codes, scales, _ = blocks.encoded(rows)
-        residuals = self.residuals(vectors.read(rows), centres, cells)[1]
+        residuals = self.residuals(read := vectors.read(rows), centres, cells)[1]
         reduced, signs = self.subspace.reduce(residuals), self._signs(codes)
-        errors = shorten_upwards(self._errors(residuals, reduced, signs, scales))
-        blocks.codes.errors.reshape(-1)[blocks.slots[rows]] = errors
+        errors = self._errors(residuals, reduced, signs, scales)
+        errors[self._are_too_long(read)] = MISFIT
+        blocks.codes.errors.reshape(-1)[blocks.slots[rows]] = shorten_upwards(errors)
 
     def _errors(self, residuals: Vectors, reduced: Vectors, signs: Matrix, scales: Reals) -> Reals:
         lengths = lengths_of(residuals)
         errors = lengths_of(reduced - scales[:, None] * product(signs, self.code.decoder))
         errors = np.sqrt(errors**2 + self._outside(residuals, reduced))
-        high, misfit, _, length, scale = self.limits
+        high, misfit, _, length, scale, _ = self.limits
         errors = np.maximum(errors, _LEAST_ERROR * np.linalg.norm(self.code.decoder) * scales)
         ratios = np.maximum(errors, MIN_SCALE).astype(float) / np.maximum(scales, MIN_SCALE)
         excess = np.maximum(np.log(ratios / high) / np.log(misfit / high), 0)
         misfits = (excess > 1) | (errors.astype(float) / length > np.maximum(lengths, MIN_SCALE))
         misfits |= scales.astype(float) > scale
         return np.where(misfits, MISFIT, errors * (1 + (_WORST_WEIGHT - 1) * excess))
+
+    def bounding(self, vectors: Vectors) -> "FittedQuantizer":
+        """This quantizer, with the `longest` that random items call for."""
+        lengths = lengths_of(vectors).astype(float)
+        equal = (
+            self.space.metric == INNER_PRODUCT
+            and 0 < lengths.max() < _EQUAL_LENGTHS * lengths.min()
+        )
+        longest = lengths.max() * _EQUAL_LENGTHS**0.5 if equal else _UNKNOWN
+        return replace(self, limits=self.limits._replace(longest=min(longest, _UNKNOWN)))
 
     def limited(self, residuals: Vectors) -> "FittedQuantizer":
         """This quantizer, with the limits that random items' `residuals` call for."""

@@ -15,8 +15,8 @@ from alsh.kernels.search.layout import Rule
 from alsh.kernels.search.rule import LEAD, QUIET_ROUNDS, UNLIKENESS
 from alsh.support.arrays import Matrix, Reals
 
-# Before there is a rule, searches go on until three rounds in a row have found next to nothing.
-_PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -1.99, 2.4
+# Before there is a rule, searches go on until five rounds in a row have found next to nothing.
+_PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -2.49, 2.4
 # The slacks that are measured, each down to a limit. A small slack alone misses more than that.
 _SLACKS = ((0.35, -4.5), (0.8, -5.5), (1.4, -7.5), (2.3, -11.0))
 _LOOSEST, _LIMIT_STEP = 0.5, 0.125

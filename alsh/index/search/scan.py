@@ -78,6 +78,7 @@ class Scanner:
             fingerprints=blocks.fingerprints,
             id_table=table.id_table,
             items=table.items,
+            longest=quantizer.longest,
         )
 
     def admitted(self, selection: Selection | None = None) -> Admitted:

@@ -99,7 +99,9 @@ def quantizer(archive: Archive, metric: int, size: int, certified: bool) -> Quan
     )
     limits = Limits(*archive.array("limits", np.float64, (len(NO_LIMITS),), finite=True).tolist())
     archive.require(
-        0 < 1.1 * limits.high < limits.new <= limits.misfit and limits.length > 1,
+        0 < 1.1 * limits.high < limits.new <= limits.misfit
+        and limits.length > 1
+        and 0 < limits.longest <= NO_LIMITS.longest,
         "its limits are unsound",
     )
     return FittedQuantizer(*common, code, limits)

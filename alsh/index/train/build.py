@@ -130,9 +130,8 @@ def _fit(
     centres, cells = partition.rounded(quantizer.code.metric), partition.cells
     if settings.store.has_vectors:
         rows = np.sort(training.random_rows(JUDGED_ITEMS))
-        quantizer = quantizer.limited(
-            quantizer.residuals(vectors.read(rows), centres, cells[rows])[1]
-        )
+        residuals = quantizer.residuals(some := vectors.read(rows), centres, cells[rows])[1]
+        quantizer = quantizer.limited(residuals).bounding(some)
     return quantizer, centres, cells, extras
 
 

@@ -113,7 +113,8 @@ class Proof(Struct):
 
 
 class Layout(Struct):
-    """An index. `decoder` gives a query a weight for each bit."""
+    """An index. `decoder` gives a query a weight for each bit. No vector is longer than `longest`,
+    unless it is a misfit."""
 
     space: Space
     decoder: Projection
@@ -127,6 +128,7 @@ class Layout(Struct):
     fingerprints: Int64Ptr
     id_table: IdTable
     items: Items
+    longest: Real
 
 
 class Admitted(Struct):

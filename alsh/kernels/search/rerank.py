@@ -5,7 +5,8 @@ import numpy as np
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.fingerprints import home
 from alsh.kernels.common.heaps import is_worse, replace_worst
-from alsh.kernels.common.scoring import fetch_row, score_four
+from alsh.kernels.common.scoring import COSINE, L2, fetch_row, score_four
+from alsh.kernels.common.sketches import square_and_peak
 from alsh.kernels.common.structs import Int64Ptr, Real, on_stack, real
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.exact import is_listed
@@ -15,12 +16,27 @@ from alsh.kernels.search.workspace import Query, Shortlist, Workspace, mark_seen
 
 _TIE = 1e-6  # an item that beats the last by this share, or less, is no progress
 _MAX_ESTIMATE = 1e30  # so that no threshold rules out a block whose bound is infinite
+_ROUNDING = 1e-5  # the share by which copies that were embedded apart fall short of the best score
+_MIN_LENGTH = 1e-12  # under this, a query's length has lost its precision
 _AHEAD = 8  # rows that are on their way from memory
 
 
 @step
 def as_estimate(query: Query, score: Real) -> Real:
     return real(min((score - query.shift) / query.factor, _MAX_ESTIMATE))
+
+
+@stage
+def is_unbeatable(layout: Layout, work: Workspace) -> bool:
+    """Whether all the results score as high as any item could, as copies of the query do."""
+    items, last = layout.items, work.results.scores[0]
+    if layout.proof.certified or not items.itemsize:
+        return False
+    if items.metric == L2:
+        return last >= 0
+    length = np.sqrt(square_and_peak(work.query.vector, items.dimensions)[0])
+    highest = length * (1.0 if items.metric == COSINE else layout.longest)
+    return length > _MIN_LENGTH and abs(last - highest) <= _ROUNDING * highest
 
 
 @stage

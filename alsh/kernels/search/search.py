@@ -16,7 +16,7 @@ from alsh.kernels.jit import pointer_kernel, stage
 from alsh.kernels.search.gauges import adapt, first_slack, gauge
 from alsh.kernels.search.layout import FEATURES, ROUNDS, TRACED, Admitted, Effort, Layout
 from alsh.kernels.search.ordering import count_from
-from alsh.kernels.search.rerank import offer_equals, rerank
+from alsh.kernels.search.rerank import is_unbeatable, offer_equals, rerank
 from alsh.kernels.search.routing import (
     OPEN,
     add_tails,
@@ -198,6 +198,7 @@ def _search_rounds(
         adapt(layout, effort, best, query)
         may_stop = query.threshold > -np.inf and blocks.bound <= query.threshold and not hollow
         missing = predict(effort.rule, work.features) if may_stop else np.inf
+        missing = -np.inf if quiet and is_unbeatable(layout, work) else missing
         if effort.trace.kept:
             _record(work, missing, trace[query.round * _COLUMNS :])
         if missing <= query.limit or not (blocks.open or work.groups.open):
