@@ -19,12 +19,17 @@ from alsh.support.arrays import Matrix, Reals
 _PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -2.49, 2.4
 # The slacks that are measured, each down to a limit. A small slack alone misses more than that.
 _SLACKS = ((0.35, -4.5), (0.8, -5.5), (1.4, -7.5), (2.3, -11.0))
+# Where codes err most for exactly the answers, even those leave some kind under this recall at
+# their strictest. These are then measured too.
+_ENOUGH, _MORE_SLACKS = 0.988, ((3.5, -9.0), (5.0, -11.0))
 _LOOSEST, _LIMIT_STEP = 0.5, 0.125
 _UNLIKE = 0.6  # the mean unlikeness from which a made-up kind counts as unlike the reference
 _LOW_LEAD = 0.08  # the quantile of the reference's leads, under which a query begins to be unlike
 # Real queries that are unlike the reference can be harder than any made-up kind, so they are
 # allowed this share of the misses.
 _UNLIKE_MISSES = 0.5
+# They also tend to share a direction, and so their answers, whose errors then do not average out.
+_UNLIKE_SLACK = 0.4
 # Most queries stop far inside their limit, but a hard one does not. So whatever the kinds allow,
 # the rule may predict no more than so many times the misses.
 _MOST_PREDICTED = 1.25
@@ -135,7 +140,8 @@ class Calibrator:
         for_first = Trial.of(self._kinds[0], 1, len(trials[0].queries), self._scanner, self._table)
         for_first = for_first._replace(depth=depth)  # the same search, with the best as its goal
         # A GPU scores its first rows all at once, so there a small slack saves next to nothing.
-        for slack, strictest in _SLACKS if self._stored and not self._tracer else _SLACKS[-1:]:
+        slacks = _SLACKS if self._stored and not self._tracer else _SLACKS[-1:]
+        for slack, strictest in slacks + _MORE_SLACKS * self._stored:
             limits = np.arange(_LOOSEST, strictest - _LIMIT_STEP / 2, -_LIMIT_STEP)
             reference, *others = (self._run(one, start, rule, slack, strictest) for one in trials)
             if not self._tracer:
@@ -157,14 +163,19 @@ class Calibrator:
             for limit, recall, first, cost in zip(limits, *means, strict=True):
                 setting = Setting.uniform(slack * self._stored, limit, *start)
                 options.append(setting._replace(recall=recall, first_recall=first, cost=cost))
+            worst = min(run.at(limits[-1:])[0].mean() for run in (reference, *others))
+            if slack >= slacks[-1][0] and worst >= _ENOUGH:
+                break
         pairs = zip(
             _chosen(options, vouched, MISSES),
             _chosen(options, unlike_vouched, _UNLIKE_MISSES * MISSES),
             strict=True,
         )
+        margin = _UNLIKE_SLACK * self._stored
         return [
             one._replace(
-                unlike_slack=max(other.slack, one.slack), unlike_limit=min(other.limit, one.limit)
+                unlike_slack=max(other.slack + margin, one.slack),
+                unlike_limit=min(other.limit, one.limit),
             )
             for one, other in pairs
         ]
