@@ -18,7 +18,7 @@ from alsh.kernels.common.projection import LENGTH, PANEL, Projection
 from alsh.kernels.common.scoring import COSINE, L2
 from alsh.kernels.search.layout import Effort
 from alsh.kernels.search.proof import LOST_ESTIMATE, LOST_SCORE, SCALE_EXCESS
-from alsh.kernels.search.routing import LIKELY_REACH, MIN_LENGTH, MIN_LENGTH_SHARE, OPEN
+from alsh.kernels.search.routing import MIN_LENGTH, MIN_LENGTH_SHARE, OPEN
 from alsh.kernels.search.weights import DITHERED_UNIT, SURE_SHARE
 
 _TINY = 1e-12  # in the units of estimates, where a query has length 32,000 and an item about 1
@@ -84,9 +84,9 @@ class Codes:
         cells, homes = np.unique(blocks.cells[every], return_inverse=True)
         self._centres, self._homes = columns(layout.routes.centres, cells), put(homes, device)
         own = np.unique(level.names, return_index=True)[1]  # the level repeats some blocks
-        self._slopes, self._pulls, self._biases, self._spreads = (
+        self._slopes, self._pulls, self._biases, self._spreads, self._reaches = (
             put(one[own], device, torch.float32)
-            for one in (level.slopes, level.pulls, level.biases, level.scales)
+            for one in (level.slopes, level.pulls, level.biases, level.scales, level.radii)
         )
         radii = level.radii[own] if level.bounded else np.full(blocks.count, -np.inf)
         radii[layout.codes.misfits // BLOCK] = np.inf  # so that their blocks are always visited
@@ -144,7 +144,7 @@ class Codes:
     def likely_scores(self, asked: Projected) -> Tensor:
         """For each unlike query, the highest score that many items of an open block would reach."""
         unlike = asked.unlikeness
-        reach = asked.spread * (LIKELY_REACH * unlike * self._spreads - (1 - unlike) * self.typical)
+        reach = asked.spread * (unlike * self._reaches - (1 - unlike) * self.typical)
         counts = (asked.priorities > -torch.inf) & (unlike > 0)
         return (asked.bases + reach).where(counts & (not self._proof.certified), -torch.inf).amax(1)
 

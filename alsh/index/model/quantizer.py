@@ -41,6 +41,8 @@ _NEW_SHARE, _NEW_QUANTILE = 0.4, 0.997  # the share is of the way from high to m
 # Items that are coded worse than usual share their errors with their topic, and so with the queries
 # that seek them. From the upper decile on an error counts more, up to this much for a near-misfit.
 _WORST_WEIGHT = 3
+# Many copies of one item differ from their centre only by its rounding, which no code was fitted to.
+_SMALL_SHARE = 0.1  # of the upper decile of the residuals' lengths
 _SCALE_ROOM = 1.25  # times the greatest scale of the fit, that the router still rates well
 # Even a perfect code's estimate errs by about this share, since a query's weights are rounded.
 _LEAST_ERROR = 0.1
@@ -55,7 +57,8 @@ class Limits(NamedTuple):
     """Ratios of an error to its scale: one that is `high`, that of a `misfit`, and that of a misfit
     among `new` items. `length` is the ratio of a misfit's error to its residual's length. The
     router has seen no item beyond the `scale`, so such an item is a misfit too. If the fit's
-    vectors were equally long, so is one that is longer than their `longest`."""
+    vectors were equally long, so is one that is longer than their `longest`. A residual shorter
+    than `small` is none, however it is coded: the item is as good as its centre."""
 
     high: float
     misfit: float
@@ -63,6 +66,7 @@ class Limits(NamedTuple):
     length: float
     scale: float = 1e100
     longest: float = _UNKNOWN
+    small: float = 0.0
 
 
 NO_LIMITS = Limits(1e100, 1e101, 1e101, 1e100)
@@ -210,30 +214,18 @@ class FittedQuantizer(Quantizer):
         lengths = lengths_of(residuals)
         errors = lengths_of(reduced - scales[:, None] * product(signs, self.code.decoder))
         errors = np.sqrt(errors**2 + self._outside(residuals, reduced))
-        high, misfit, _, length, scale, _ = self.limits
+        high, misfit, _, length, scale, _, small = self.limits
         errors = np.maximum(errors, _LEAST_ERROR * np.linalg.norm(self.code.decoder) * scales)
         ratios = np.maximum(errors, MIN_SCALE).astype(float) / np.maximum(scales, MIN_SCALE)
         excess = np.maximum(np.log(ratios / high) / np.log(misfit / high), 0)
         misfits = (excess > 1) | (errors.astype(float) / length > np.maximum(lengths, MIN_SCALE))
-        misfits |= scales.astype(float) > scale
-        return np.where(misfits, MISFIT, errors * (1 + (_WORST_WEIGHT - 1) * excess))
+        misfits = (misfits | (scales.astype(float) > scale)) & (lengths >= small)
+        return np.where(misfits, MISFIT, errors * (1 + (_WORST_WEIGHT - 1) * excess.clip(max=1)))
 
-    def bounding(self, vectors: Vectors) -> "FittedQuantizer":
-        """This quantizer, with the `longest` that random items call for."""
-        lengths = lengths_of(vectors).astype(float)
-        equal = (
-            self.space.metric == INNER_PRODUCT
-            and 0 < lengths.max() < _EQUAL_LENGTHS * lengths.min()
-        )
-        longest = lengths.max() * _EQUAL_LENGTHS**0.5 if equal else _UNKNOWN
-        return replace(self, limits=self.limits._replace(longest=min(longest, _UNKNOWN)))
-
-    def limited(self, residuals: Vectors) -> "FittedQuantizer":
-        """This quantizer, with the limits that random items' `residuals` call for."""
-        lengths, (_, scales, errors) = (
-            lengths_of(residuals),
-            replace(self, limits=NO_LIMITS)._code(residuals),
-        )
+    def limited(self, vectors: Vectors, residuals: Vectors) -> "FittedQuantizer":
+        """This quantizer, with the limits that random items and their residuals call for."""
+        lengths = lengths_of(residuals)
+        _, scales, errors = replace(self, limits=NO_LIMITS)._code(residuals)
         if not (coded := (scales > MIN_SCALE) & (lengths > MIN_SCALE)).any():
             return replace(self, limits=Limits(1.0, *_MISFIT_FACTORS[:1] * 2, _MISFIT_LENGTHS))
         ratios = errors[coded].astype(float) / np.stack([scales[coded], lengths[coded]])
@@ -241,5 +233,14 @@ class FittedQuantizer(Quantizer):
         misfit = usual * np.clip(np.minimum(high / usual, 10) ** _MISFIT_POWER, *_MISFIT_FACTORS)
         least, most = min(high[0], misfit[0] / 1.4), misfit[0]
         new = max(least * (most / least) ** _NEW_SHARE, np.quantile(ratios[0], _NEW_QUANTILE))
+        small = _SMALL_SHARE * float(np.quantile(lengths, 0.9))
         limits = least, most, min(new, most), max(misfit[1], _MISFIT_LENGTHS)
-        return replace(self, limits=Limits(*map(float, limits)))
+        return replace(
+            self, limits=Limits(*map(float, limits), longest=self._longest(vectors), small=small)
+        )
+
+    def _longest(self, vectors: Vectors) -> float:
+        lengths = lengths_of(vectors).astype(float)
+        equal = 0 < lengths.max() < _EQUAL_LENGTHS * lengths.min()
+        known = equal and self.space.metric == INNER_PRODUCT
+        return lengths.max() * _EQUAL_LENGTHS**0.5 if known else _UNKNOWN

@@ -11,11 +11,16 @@ from alsh.index.model.quantizer import Quantizer
 from alsh.index.model.rating import Rating, block_traits
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.search.layout import Level, Routes
-from alsh.support.arrays import Cells, Matrix, Reals, Slots, Vectors
+from alsh.support.arrays import Cells, Flags, Matrix, Reals, Slots, Vectors
 
 _SPAN = 1024  # blocks whose slots are unpacked at a time
 _UNBOUNDED = np.empty(0, np.float32)
 _MAX_RATIO = 1e30  # of an error to its scale
+# A cell is crowded beyond so many times this quantile of the sizes. Even growth stays within that.
+_CROWDED, _USUAL_SIZE = 1.1, 0.6
+# An unlike query visits a block if so many deviations above its base would be an answer. A topic
+# lies far off the centres of the cells that it crowds: on five sets, within 6.5 deviations.
+_REACH, _CROWDED_REACH = 1.0, 7.0
 _TAIL_FILL = 0.5
 
 
@@ -135,11 +140,21 @@ class RouteTable:
         terms, summary = self._terms[:, order], summary[:, order]
         fills = summary[0] * (offsets < counts[run])
         radii = self._radii[order] if self._quantizer.proof.certified else _UNBOUNDED
-        level = _level(order, blocks.cells[order], fills, terms, summary, radii)
-        group_fills, group_level = self._groups(len(counts) if size else 0)
+        sizes = np.bincount(blocks.cells[: blocks.count], blocks.summary[0, : blocks.count])
+        usual = (fills / crowding(sizes)[blocks.cells[order]]).astype(np.float32)
+        level = _level(order, blocks.cells[order], usual, usual < fills, terms, summary, radii)
+        excess = np.bincount(run, fills - usual, len(counts) if size else 1)
+        group_fills, group_level = self._groups(excess if size else excess[:0])
         self.fills = fills, group_fills
         self.routes = Routes(
-            top.projection, centres.projection, size, starts, tailed, group_level, level
+            top.projection,
+            centres.projection,
+            size,
+            starts,
+            tailed,
+            group_level,
+            level,
+            bool(excess.any()),
         )
 
     def _measure(self, changed: Cells) -> None:
@@ -161,27 +176,42 @@ class RouteTable:
         ratios = np.where(ratios < _MAX_RATIO, ratios, np.inf)
         self.extremes[changed] = np.column_stack([*summary[1:3], ratios, lengths[:, 0]])
 
-    def _groups(self, count: int) -> tuple[Reals, Level]:
-        """The fills and the level of `count` groups, of which the last may be empty."""
+    def _groups(self, excess: Reals) -> tuple[Reals, Level]:
+        """The fills and the level of the groups, whose crowded cells hold this `excess`. The last
+        may be empty."""
+        count = len(excess)
         router, summary = self._router, np.zeros((4, count), np.float32)
         terms = np.zeros((3, count), np.float32)
         if (top := router.centres.groups) and router.group_rating:
             summary[:, : len(top)] = real = group_summary(self._blocks, router.centres)
             terms[:, : len(top)] = router.group_rating.terms(block_traits(real, top.lengths))
-        return summary[0], _level(
-            np.arange(count), np.arange(count), summary[0], terms, summary, _UNBOUNDED
-        )
+        numbers, usual = np.arange(count), (summary[0] - excess).astype(np.float32)
+        return summary[0], _level(numbers, numbers, usual, excess > 0, terms, summary, _UNBOUNDED)
+
+
+def crowding(sizes: Reals) -> Reals:
+    """The factor by which each cell has outgrown the others, which all started alike. `sizes` are
+    in blocks."""
+    usual = np.quantile(sizes[sizes > 0], _USUAL_SIZE) if sizes.any() else 1.0
+    return np.maximum(sizes / (_CROWDED * max(usual, 1.0)), 1)
 
 
 def _level(
-    names: Cells, cells: Cells, fills: Reals, terms: Matrix, summary: Matrix, radii: Reals
+    names: Cells,
+    cells: Cells,
+    fills: Reals,
+    crowded: Flags,
+    terms: Matrix,
+    summary: Matrix,
+    radii: Reals,
 ) -> Level:
     # The best items have larger scales than the typical one.
     scales = np.maximum(np.sqrt(summary[2]) * np.sqrt(summary[3]), MIN_SCALE)
     typical = float(np.median(scales[summary[0] > 0])) if summary[0].any() else 1.0
     numbers = names.astype(np.int32), cells.astype(np.int32)
     slopes, pulls, biases = np.ascontiguousarray(terms)
-    bounded = len(radii) > 0
+    if not (bounded := len(radii) > 0):
+        radii = (scales * np.where(crowded, _CROWDED_REACH, _REACH)).astype(np.float32)
     return Level(
         len(names), *numbers, fills, slopes, pulls, biases, scales, radii, typical, bounded
     )

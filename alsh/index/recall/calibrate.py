@@ -31,8 +31,8 @@ _UNLIKE_MISSES = 0.5
 # They also tend to share a direction, and so their answers, whose errors then do not average out.
 _UNLIKE_SLACK = 0.4
 # Most queries stop far inside their limit, but a hard one does not. So whatever the kinds allow,
-# the rule may predict no more than so many times the misses.
-_MOST_PREDICTED = 1.25
+# the rule may predict no more than so many times the misses: for a like query, and an unlike one.
+_MOST_PREDICTED, _MOST_PREDICTED_UNLIKE = 1.25, 0.9
 # If the strictest setting delivers less than this, the codes fail on these items.
 _LEAST_TO_EXTRAPOLATE = 0.985
 _QUERIES = {10: 1.0, 100: 1.0, 1000: 0.3}  # the share that is run, of those answered to each depth
@@ -167,8 +167,8 @@ class Calibrator:
             if slack >= slacks[-1][0] and worst >= _ENOUGH:
                 break
         pairs = zip(
-            _chosen(options, vouched, MISSES),
-            _chosen(options, unlike_vouched, _UNLIKE_MISSES * MISSES),
+            _chosen(options, vouched, MISSES, _MOST_PREDICTED),
+            _chosen(options, unlike_vouched, _UNLIKE_MISSES * MISSES, _MOST_PREDICTED_UNLIKE),
             strict=True,
         )
         margin = _UNLIKE_SLACK * self._stored
@@ -188,11 +188,13 @@ def _unlikeness(run: Rounds, start: Start) -> float:
     return float(np.clip(np.fmax(gauged, close), 0, 1).mean())
 
 
-def _chosen(options: list[Setting], vouched: list[Reals], misses: Reals) -> list[Setting]:
+def _chosen(
+    options: list[Setting], vouched: list[Reals], misses: Reals, most_predicted: float
+) -> list[Setting]:
     """For each share of misses, the cheapest option that is vouched for, or one stricter than
     any."""
     limits, prices = np.array([(option.limit, option.cost) for option in options]).T
-    recalls = np.minimum(np.concatenate(vouched), 1 - np.exp2(limits) / _MOST_PREDICTED)
+    recalls = np.minimum(np.concatenate(vouched), 1 - np.exp2(limits) / most_predicted)
     beyond = np.maximum(np.log2(max(1 - recalls[-1], 1e-9) / misses), 0)
     chosen = zip(cheapest(recalls, 1 - misses, prices), beyond, strict=True)
     last = options[-1]

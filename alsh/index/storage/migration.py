@@ -26,7 +26,7 @@ from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.projection import PANEL, WIDE
 from alsh.kernels.common.sketches import DEGREE
 from alsh.support.archive import Archive
-from alsh.support.arrays import Reals, Rows, Vectors
+from alsh.support.arrays import Reals
 from alsh.support.threads import map_spans, serial_blas, thread_count
 
 _SPAN = 1024
@@ -81,15 +81,9 @@ def _measure_errors(
     quantizer: FittedQuantizer, centres: Centres, blocks: Blocks, table: Table, threads: int
 ) -> Quantizer:
     """Write each item's coding error to the blocks. Returns the quantizer with its limits."""
-
-    def residuals(rows: Rows) -> Vectors:
-        return quantizer.residuals(
-            table.store.read(rows), centres, blocks.cells[blocks.slots[rows] // BLOCK]
-        )[1]
-
-    quantizer = quantizer.limited(
-        residuals(np.arange(0, len(table), len(table) // JUDGED_ITEMS + 1))
-    )
+    rows = np.arange(0, len(table), len(table) // JUDGED_ITEMS + 1)
+    some, cells = table.store.read(rows), blocks.cells[blocks.slots[rows] // BLOCK]
+    quantizer = quantizer.limited(some, quantizer.residuals(some, centres, cells)[1])
 
     def measure(start: int, stop: int) -> None:
         quantizer.judge(table.store, centres, blocks, np.arange(start, stop))

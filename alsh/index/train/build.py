@@ -131,7 +131,7 @@ def _fit(
     if settings.store.has_vectors:
         rows = np.sort(training.random_rows(JUDGED_ITEMS))
         residuals = quantizer.residuals(some := vectors.read(rows), centres, cells[rows])[1]
-        quantizer = quantizer.limited(residuals).bounding(some)
+        quantizer = quantizer.limited(some, residuals)
     return quantizer, centres, cells, extras
 
 

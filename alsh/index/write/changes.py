@@ -23,10 +23,11 @@ from alsh.index.data.blocks import MISFIT, Blocks, Encoded, arrange, number_rows
 from alsh.index.data.sketches import pruned
 from alsh.index.data.store import VectorStore
 from alsh.index.model.quantizer import FittedQuantizer
+from alsh.index.model.router import crowding
 from alsh.index.model.sketcher import sketch
 from alsh.index.model.space import item_places
 from alsh.index.readiness import ready
-from alsh.index.search.efforts import Proven
+from alsh.index.search.efforts import Calibration, Proven
 from alsh.index.search.linking import candidates_of_new
 from alsh.index.search.scan import Scanner
 from alsh.index.state import Drift, State
@@ -41,6 +42,8 @@ _REFIT_FACTOR = 2  # by which the items have grown or shrunk: the cells then hav
 # Every search scores the misfits, and a refit takes a pass over all items. It comes when there are
 # so many new ones for each root of the number of items, which balances the two.
 _MISFITS_A_ROOT = 4
+# A repack becomes a refit if this share of the items is the excess of crowded cells.
+_CROWDED_SHARE = 1 / 32
 
 
 class Change(NamedTuple):
@@ -186,12 +189,13 @@ def prepare(
             parts.append(quantizer.encode(change.vectors, scanner.model.router.centres, threads))
         misfits += int(np.count_nonzero(parts[-1].errors >= MISFIT))
         after = replace(state, drift=plan.drift, next_id=plan.next_id, misfits=misfits)
-        if plan.items >= MIN_TO_SCAN and misfits > _MISFITS_A_ROOT * plan.items**0.5:
+        stale = misfits > _MISFITS_A_ROOT * plan.items**0.5 or (
+            plan.step == Step.REPACK and _is_crowded(state, scanner, changes[: len(parts)], parts)
+        )
+        if plan.items >= MIN_TO_SCAN and stale:
             return Patch(_refitted(after, changes[: len(parts)], threads), len(parts))
-        if (
-            misfits and plan.step == Step.REPACK
-        ):  # which judges them again, so it cannot be left out
-            break
+        if misfits and plan.step == Step.REPACK:
+            break  # a repack judges them again, so it cannot be left out
     changes = changes[: len(parts)]
     if plan.step == Step.IN_PLACE:
         return _in_place(after, scanner, changes[0], parts[0], threads)
@@ -201,6 +205,18 @@ def prepare(
     if plan.drift.fitted > state.drift.fitted:
         _warn_of_growth()
     return Patch(packed, len(changes))
+
+
+def _is_crowded(
+    state: State, scanner: Scanner, changes: Sequence[Change], parts: list[Encoded]
+) -> bool:
+    """Whether after these changes so many items would crowd a few cells as to need their own."""
+    if not (state.table.store.has_vectors and isinstance(state.calibration, Calibration)):
+        return False
+    kept, staying, *_ = _net(state, changes)
+    blocks, new = scanner.blocks, np.concatenate([part.cells for part in parts])[staying]
+    sizes = np.bincount(np.append(blocks.cells[blocks.slots[kept] // BLOCK], new)) / BLOCK
+    return bool(np.sum(sizes - sizes / crowding(sizes)) > _CROWDED_SHARE * sizes.sum())
 
 
 def _refitted(state: State, changes: Sequence[Change], threads: int) -> State:

@@ -37,12 +37,13 @@ class Codes(Struct):
 
 class Level(Struct):
     """Blocks or groups to rate. `names` has their numbers, `cells` those of their centres, and
-    `fills` their items, counted in whole blocks.
+    `fills` their items, counted in whole blocks, less the excess of any crowded cell.
 
     With g a query's product with the centre and `best` the largest g, both in lengths of its
     weights, the fitted priority is `slopes * g + pulls * best + biases`. Scores spread about g by
     `scales` times the query's spread, and `typical` is the usual scale. Those of a certified index
-    are `bounded`: their items lie within `radii` of their centres.
+    are `bounded`: their items lie within `radii` of their centres. Elsewhere those say, in the
+    units of `scales`, how far above g an unlike query must expect answers.
     """
 
     count: int
@@ -74,6 +75,7 @@ class Routes(Struct):
     tails: Int32Ptr
     groups: Level
     blocks: Level
+    crowded: bool  # whether any cell has far outgrown the others
 
 
 class Gauges(Struct):

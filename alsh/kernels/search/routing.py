@@ -38,15 +38,13 @@ MIN_LENGTH, MIN_LENGTH_SHARE = 1e-20, 1e-6
 # The fitted priority misleads a query that is unlike those of the fit. Its blocks go by their base
 # plus so many deviations, and the odds double so many times for each usual deviation.
 _DEVIATIONS, _DOUBLINGS = 2.0, 2.5
-# Nor may it stop while a block is left of which many items, so many deviations above their base,
-# would be among its best. For one that is only partly unlike, they must be well among them.
-LIKELY_REACH = 1.0
 # Groups are opened until those left have this share of the odds of the blocks that are left. As a
 # group costs as much as a few blocks, they are at most so many and one for so many blocks.
 _GROUP_ODDS, _FIRST_GROUPS, _BLOCKS_A_GROUP = 0.3, 3, 1.5
 # A filter that admits less than this share may cost a query so many halvings of the odds that a
 # random one leaves. One more makes it wholly unlike.
 _FILTERED, _HARMLESS_LOSS = 0.998, 0.6
+_UNLIKE_GAIN = 0.15  # doublings of its odds, from crowded cells, that make it wholly unlike
 # More than so many candidates are taken together, from those within this range of the best.
 _MANY, _PRIORITY_RANGE, _BISECTIONS = 6, 8.0, 9
 _HOLLOW = 0.35  # of the items that a filter usually leaves to a block
@@ -82,8 +80,8 @@ def _rate(
     offset, spreads = reals(-best), reals(_DEVIATIONS * query.spread)
     bases, priorities, peaks = candidates.bases, candidates.priorities, candidates.peaks
     slopes, pulls, biases, names = level.slopes, level.pulls, level.biases, candidates.names
-    radii = level.radii if level.bounded else level.scales
-    radius = query.radius if level.bounded else real(LIKELY_REACH * unlike * query.spread)
+    radius = query.radius if level.bounded else real(unlike * query.spread)
+    # A query that is only partly unlike heeds only the blocks that are well above its threshold.
     margin = 0 if level.bounded else (1 - unlike) * query.spread * level.typical
     place, opened = candidates.count, 0
     for at in range(start, stop, 16):
@@ -100,7 +98,7 @@ def _rate(
         store(names, place, load(level.names, at, 16))
         peaks[place >> 4] = largest(values)
         if level.bounded or unlike:
-            bounds = some + load(radii, at, 16) * reals(radius) - reals(margin)
+            bounds = some + load(level.radii, at, 16) * reals(radius) - reals(margin)
             store(candidates.bounds, place, where_bits(empty, reals(CLOSED), bounds))
             candidates.bound = np.inf
         place, opened = place + 16, opened + 16 - count_ones(empty)
@@ -260,8 +258,9 @@ def _rate_all(level: Level, fills: FloatPtr, query: Query, candidates: Candidate
 def rate_top(layout: Layout, admitted: Admitted, tops: FloatPtr, work: Workspace) -> None:
     """Rate the groups, or if there are none the blocks, from the products with their centres.
 
-    The router was fitted without filters. So a query whose filter bars far more of its odds than of
-    the items becomes unlike the reference.
+    The router was fitted without filters, and on cells of one size. So a query becomes unlike the
+    reference if its filter bars far more of its odds than of the items, or if it has odds in
+    crowded cells, which have taken in a topic that lies off their centres.
     """
     routes, query = layout.routes, work.query
     _clear(work.groups)
@@ -270,27 +269,31 @@ def rate_top(layout: Layout, admitted: Admitted, tops: FloatPtr, work: Workspace
     if routes.group_cells:
         level, fills, candidates = routes.groups, admitted.groups, work.groups
     candidates.best_base = _gather(level, 0, level.count, tops, candidates.bases)
-    query.centres, expected = routes.top.columns, real(-np.inf)
-    if admitted.share < _FILTERED and query.unlikeness < 1:
+    query.centres, expected = routes.top.columns, real(np.nan)
+    if (admitted.share < _FILTERED or routes.crowded) and query.unlikeness < 1:
         expected = _rate_all(level, level.fills, query, candidates)
         expected += first_lane(log_two(reals(admitted.share)))
-    lost = expected - _rate_all(level, fills, query, candidates) - _HARMLESS_LOSS
-    if lost > query.unlikeness:
-        query.unlikeness = min(lost, 1.0)
+    gain = _rate_all(level, fills, query, candidates) - expected
+    surprise = gain / _UNLIKE_GAIN if gain > 0 and routes.crowded else -gain - _HARMLESS_LOSS
+    if surprise > query.unlikeness and not layout.proof.certified:
+        query.unlikeness = min(surprise, 1.0)
         _rate_all(level, fills, query, candidates)
 
 
 @stage
-def open_groups(layout: Layout, admitted: Admitted, wanted: int, work: Workspace) -> None:
-    """Rate the blocks of as many more groups as the `wanted` next blocks call for."""
+def open_groups(
+    layout: Layout, admitted: Admitted, wanted: int, bar: Real, work: Workspace
+) -> None:
+    """Rate the blocks of as many more groups as the `wanted` next blocks call for, and of any whose
+    bound is above `bar`."""
     routes, groups, blocks, opened = layout.routes, work.groups, work.blocks, work.visits
     most = _FIRST_GROUPS + int((blocks.taken + wanted) / _BLOCKS_A_GROUP)
     while groups.open:
         odds = _GROUP_ODDS * (share_left(blocks) if blocks.taken else 1)
         enough = groups.taken >= most or share_left(groups) <= odds
-        if enough and blocks.open >= wanted:
+        if enough and blocks.open >= wanted and groups.bound <= bar:
             break
-        count = take(groups, max(groups.taken // 3, 1), -OPEN, opened)
+        count = take(groups, max(groups.taken // 3, 1), bar, opened)
         first = end = blocks.count
         for index in range(count):
             group = opened[index] = groups.names[opened[index]]

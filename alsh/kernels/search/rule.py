@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from alsh.kernels.common.lanes import load, maximum, minimum, store, total, where_bits
+from alsh.kernels.common.lanes import first_lane, load, maximum, minimum, store, total, where_bits
 from alsh.kernels.common.structs import FloatPtr, Real, on_stack
 from alsh.kernels.jit import stage, step
 from alsh.kernels.search.gauges import lead_of
@@ -31,6 +31,7 @@ from alsh.kernels.search.workspace import Workspace
     NOISE,  # the codes' error over the spread of scores
 ) = range(FEATURES)
 QUIET_SHARE = 0.01  # of the depth: a round in which no more items enter is quiet
+_TRUSTED_ODDS = 0.2  # of those that are left to an unlike query
 
 
 @stage
@@ -61,6 +62,14 @@ def measure_progress(
 @step
 def is_quiet(taken: int, depth: int) -> bool:
     return taken <= QUIET_SHARE * depth
+
+
+@step
+def least_missing(work: Workspace) -> Real:
+    """A floor under the prediction, which no fit gave. The network may have seen nothing like an
+    unlike query, and must not then overrule the router by much."""
+    share = _TRUSTED_ODDS * work.query.unlikeness
+    return first_lane(log_two(reals(share))) + work.features[ODDS_LEFT]
 
 
 @stage

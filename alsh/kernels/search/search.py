@@ -26,7 +26,7 @@ from alsh.kernels.search.routing import (
     restart_odds,
     take,
 )
-from alsh.kernels.search.rule import is_quiet, measure_progress, predict
+from alsh.kernels.search.rule import is_quiet, least_missing, measure_progress, predict
 from alsh.kernels.search.scan import scan
 from alsh.kernels.search.walk import prepare_sketching, settle_clump, tighten, walk
 from alsh.kernels.search.weights import round_weights
@@ -169,9 +169,9 @@ def _search_rounds(
         query.round = number
         wanted = max(int(min(planned, 1e9) + 0.5) - query.blocks, 1)
         width = int(min(widths, effort.depth + MAX_WIDTH) + 0.5)
-        open_groups(layout, admitted, wanted, work)
-        proven = layout.proof.certified and query.threshold > -np.inf
-        bar = max(query.threshold, OPEN) if proven else np.inf
+        by_bounds = (layout.proof.certified or layout.routes.crowded) and query.threshold > -np.inf
+        bar = max(query.threshold, OPEN) if by_bounds else np.inf
+        open_groups(layout, admitted, wanted, bar, work)
         count = take(blocks, wanted, bar, work.visits)
         query.blocks, query.taken, query.bettered = query.blocks + count, 0, 0
         if hollow and count:
@@ -196,8 +196,10 @@ def _search_rounds(
         quiet = quiet + 1 if is_quiet(query.taken, effort.depth) and not hollow else 0
         measure_progress(layout, admitted, effort.depth, width, quiet, work)
         adapt(layout, effort, best, query)
-        may_stop = query.threshold > -np.inf and blocks.bound <= query.threshold and not hollow
-        missing = predict(effort.rule, work.features) if may_stop else np.inf
+        bound = max(blocks.bound, work.groups.bound) if layout.routes.crowded else blocks.bound
+        may_stop = query.threshold > -np.inf and bound <= query.threshold and not hollow
+        missing = max(predict(effort.rule, work.features), least_missing(work))
+        missing = missing if may_stop else np.inf
         missing = -np.inf if quiet and is_unbeatable(layout, work) else missing
         if effort.trace.kept:
             _record(work, missing, trace[query.round * _COLUMNS :])

@@ -8,7 +8,18 @@ import pytest
 
 import alsh
 from alsh.support.checks import METRICS
-from tests.index.helpers import assert_same, counting_scans, goodness, recall_of, scanned, topic
+from alsh.support.metrics import unit_rows
+from bench.profile import traced
+from tests.index.helpers import (
+    assert_same,
+    counting_scans,
+    gaussian,
+    goodness,
+    recall_of,
+    scanned,
+    scanning,
+    topic,
+)
 from tests.support.fuzzing import join, split
 
 SLACK, QUERIES = 0.015, 400
@@ -143,3 +154,41 @@ def test_a_file_of_version_2_finds_a_topic_that_its_code_never_saw(tmp_path, mon
     for queries in map(queries_of, (NEW, COMMON)):
         found = scanned(index.search, queries)[1]
         assert recall_of(found, goodness(store.items, queries, "cosine")) >= 0.95 - SLACK
+
+
+def test_a_topic_that_crowds_old_cells_gets_its_recall():
+    """It lies in the directions of the fit, so it has no misfits, and is too small for a repack."""
+    rng, scales = np.random.default_rng(0), np.geomspace(0.3, 2, 24)
+    centres, new = rng.standard_normal((40, 24)), 1.5 * rng.standard_normal(24)
+    old = rng.choice(centres, 20_000) + rng.standard_normal((20_000, 24))
+    sample = rng.choice(centres, 2000) + rng.standard_normal((2000, 24))
+    added, queries = new + rng.standard_normal((2, 2000, 24))
+    index = alsh.Index.build(old * scales, queries=sample * scales, metric="l2")
+    index.add(added * scales)
+    index.wait()
+    assert index._state.drift.unchecked and index._state.scanner.layout.routes.crowded
+    good = goodness(np.vstack([old, added]) * scales, queries[:QUERIES] * scales, "l2")
+    for k, recall in (1, 0.9), (10, 0.8), (10, 0.95):
+        found = scanned(index.search, queries[:QUERIES] * scales, k, recall=recall)[1]
+        assert recall_of(found, good) >= recall - SLACK
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_query_among_thousands_of_its_copies_scores_few_of_them(metric):
+    items = unit_rows(topic(COMMON, 12_000, 200))
+    items[:4000] = items[0]
+    index = alsh.Index.build(items, metric=metric)
+    assert index._state.scanner.layout.codes.misfit_count < 50  # which every search would score
+    with scanning():
+        assert (index.search(items[0], recall=0.99)[1] < 4000).all()
+        assert traced(index, items[:1], 10, 0.99)[1][-1] < 2000
+
+
+def test_a_longer_item_beats_the_copies_among_unit_vectors():
+    items = unit_rows(gaussian(12_000, 32))
+    items[:4000] = items[0]
+    index = alsh.Index.build(items)
+    index.add(unit_rows(items[:1] + 0.2 * gaussian(1, 32, seed=1)) * 1.6, ids=[10**6])
+    index.wait()
+    assert index._state.scanner.layout.codes.misfit_count
+    assert scanned(index.search, items[0], recall=0.5)[1][0] == 10**6

@@ -130,3 +130,16 @@ def test_one_query_a_call_is_answered_as_in_a_batch_and_checked_as_ever():
             index.search(recall=0.8, **bad)
     index.remove(whole[1][3, 0])
     assert index.search(query, recall=0.8)[1][0] == whole[1][3, 1]
+
+
+def test_a_wide_vector_s_code_does_not_lose_what_lies_outside_the_subspace():
+    """A query that equals its residual would otherwise score it by the inside alone."""
+    state = alsh.Index.build(gaussian(4200, 600), metric="cosine")._state
+    (quantizer, router, *_), rows = state.scanner.model, np.arange(300)
+    assert quantizer.subspace.rank < 300
+    cells, codes, scales, _ = state.scanner.blocks.encoded(rows)
+    residuals = quantizer.residuals(state.table.store.read(rows), router.centres, cells)[1]
+    estimates = scales * np.sum(quantizer.decode(codes) * residuals, axis=1)
+    inside = np.sum(quantizer.subspace.reduce(residuals) ** 2, axis=1)
+    assert np.median(estimates / inside) > 1.25
+    assert np.median(estimates / np.sum(residuals**2, axis=1)) < 1.1

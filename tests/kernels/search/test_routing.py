@@ -58,7 +58,7 @@ def test_blocks_are_rated_and_then_taken_best_first_or_by_their_bounds(sixteens,
 def test_whole_groups_are_opened_until_they_have_the_blocks_wanted(wanted, seed):
     scanner = built(walks=True).scanner
     work, products = started(np.random.default_rng(seed), scanner.layout, scanner.admitted())
-    alone(open_groups)(scanner.layout, scanner.admitted(), wanted, work)
+    alone(open_groups)(scanner.layout, scanner.admitted(), wanted, np.inf, work)
     own, cells = assigned(work.blocks), scanner.blocks.cells[: scanner.blocks.count]
     places = np.flatnonzero(work.blocks.priorities[: own.count] > CLOSED)
     names, groups = work.blocks.names[places], cells // scanner.layout.routes.group_cells
