@@ -41,7 +41,7 @@ _NEW_SHARE, _NEW_QUANTILE = 0.4, 0.997  # the share is of the way from high to m
 # Items that are coded worse than usual share their errors with their topic, and so with the queries
 # that seek them. From the upper decile on an error counts more, up to this much for a near-misfit.
 _WORST_WEIGHT = 3
-# Many copies of one item differ from their centre only by its rounding, which no code was fitted to.
+# Many copies of one item differ from their centre only by its rounding, which no code fits.
 _SMALL_SHARE = 0.1  # of the upper decile of the residuals' lengths
 _SCALE_ROOM = 1.25  # times the greatest scale of the fit, that the router still rates well
 # Even a perfect code's estimate errs by about this share, since a query's weights are rounded.

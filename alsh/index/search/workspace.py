@@ -79,7 +79,9 @@ def _allocate(needs: Needs) -> Workspace:
             _room(needs.size, np.int8), Beam(_room(beam), _room(beam, whole)), shortlist()
         ),
         results=records.Results(
-            _room(needs.depth), _room(needs.depth, np.int64), _room(ROUNDS, whole)
+            _room(needs.depth + BEAM_SPARE),
+            _room(needs.depth + BEAM_SPARE, np.int64),
+            _room(ROUNDS, whole),
         ),
         seen=records.Seen(_room(needs.blocks * WORDS, np.int64), _room(TRAIL, whole)),
         features=_room(FEATURES),

@@ -1,5 +1,7 @@
 """The best few slots so far, in order, of which a walk expands each once."""
 
+from typing import Any
+
 import numpy as np
 
 from alsh.kernels.common.lanes import count_ones, lanes_at_least, load, splat, store
@@ -29,9 +31,8 @@ def widen_beam(beam: Beam, size: int) -> None:
 
 
 @step
-def enter_beam(beam: Beam, score: Real, slot: int) -> int:
-    """Insert a slot whose score is above the last, and return its place."""
-    scores, slots, size = beam.scores, beam.slots, beam.size
+def count_reaching(scores: FloatPtr, size: int, score: Real) -> int:
+    """How many of some falling scores reach one. The 16 beyond them must be lower."""
     low, span = 0, size
     while span > _COUNTED:
         low += span >> 1 if scores[low + (span >> 1)] >= score else 0
@@ -39,8 +40,21 @@ def enter_beam(beam: Beam, score: Real, slot: int) -> int:
     place = low
     for start in range(low, low + span, 16):
         place += count_ones(lanes_at_least(load(scores, start, 16), splat(score, 16)))
+    return place
+
+
+@step
+def insert(scores: FloatPtr, labels: Any, size: int, place: int, score: Real, label: int) -> None:
+    """Insert into `size` pairs. Up to 16 more beyond them move along."""
     for start in range(place + ((size - 1 - place) & -16), place - 1, -16):
         store(scores, start + 1, load(scores, start, 16))
-        store(slots, start + 1, load(slots, start, 16))
-    scores[place], slots[place] = score, slot
+        store(labels, start + 1, load(labels, start, 16))
+    scores[place], labels[place] = score, label
+
+
+@step
+def enter_beam(beam: Beam, score: Real, slot: int) -> int:
+    """Insert a slot whose score is above the last, and return its place."""
+    place = count_reaching(beam.scores, beam.size, score)
+    insert(beam.scores, beam.slots, beam.size, place, score, slot)
     return place

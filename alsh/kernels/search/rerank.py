@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from alsh.kernels.common.beam import count_reaching, insert
 from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.fingerprints import home
-from alsh.kernels.common.heaps import is_worse, replace_worst
+from alsh.kernels.common.heaps import is_worse
 from alsh.kernels.common.scoring import COSINE, L2, fetch_row, score_four
 from alsh.kernels.common.sketches import square_and_peak
 from alsh.kernels.common.structs import Int64Ptr, Real, on_stack, real
@@ -12,7 +13,7 @@ from alsh.kernels.jit import stage, step
 from alsh.kernels.search.exact import is_listed
 from alsh.kernels.search.layout import Admitted, Layout
 from alsh.kernels.search.ordering import select
-from alsh.kernels.search.workspace import Query, Shortlist, Workspace, mark_seen
+from alsh.kernels.search.workspace import Query, Results, Shortlist, Workspace, mark_seen
 
 _TIE = 1e-6  # an item that beats the last by this share, or less, is no progress
 _MAX_ESTIMATE = 1e30  # so that no threshold rules out a block whose bound is infinite
@@ -26,10 +27,27 @@ def as_estimate(query: Query, score: Real) -> Real:
     return real(min((score - query.shift) / query.factor, _MAX_ESTIMATE))
 
 
+@step
+def _is_better(results: Results, score: Real, label: int) -> bool:
+    return is_worse(results.scores[results.size - 1], results.ids[results.size - 1], score, label)
+
+
+@step
+def _enter(results: Results, score: Real, label: int) -> None:
+    """Take in one that is better than the last. Equal scores go to the smaller id."""
+    scores, ids, kept = results.scores, results.ids, min(results.filled, results.size - 1)
+    scores[kept] = -np.inf
+    place = count_reaching(scores, kept, score)
+    while place and scores[place - 1] == score and ids[place - 1] > label:
+        place -= 1
+    insert(scores, ids, kept, place, score, label)
+    results.filled = kept + 1
+
+
 @stage
 def is_unbeatable(layout: Layout, work: Workspace) -> bool:
     """Whether all the results score as high as any item could, as copies of the query do."""
-    items, last = layout.items, work.results.scores[0]
+    items, last = layout.items, work.results.scores[work.results.size - 1]
     if layout.proof.certified or not items.itemsize:
         return False
     if items.metric == L2:
@@ -47,7 +65,7 @@ def rerank(layout: Layout, shortlist: Shortlist, sketched: bool, work: Workspace
     stand in for true scores.
     """
     items, query, results, order = layout.items, work.query, work.results, work.order
-    ceilings, rows, scores, ids = shortlist.ceilings, work.sorting, results.scores, results.ids
+    ceilings, rows, last = shortlist.ceilings, work.sorting, results.scores[results.size - 1 :]
     count = select(ceilings, shortlist.size, query.cutoff, order, work.sorting)
     for index in range(count):
         rows[index] = layout.codes.rows[shortlist.slots[order[index]]]
@@ -57,14 +75,14 @@ def rerank(layout: Layout, shortlist: Shortlist, sketched: bool, work: Workspace
     best = real(-np.inf)
     while index < count:
         while fetched < min(count, index + _AHEAD):
-            if real(shift + factor * ceilings[order[fetched]]) >= scores[0]:
+            if real(shift + factor * ceilings[order[fetched]]) >= last[0]:
                 fetch_row(items, rows[fetched])
             fetched += 1
         taken = 0
         while taken < 4 and index < count:
             waiting[taken], entries[taken] = rows[index], order[index]
             values[taken] = shift + factor * ceilings[order[index]]
-            taken, index = taken + (values[taken] >= scores[0]), index + 1
+            taken, index = taken + (values[taken] >= last[0]), index + 1
         if items.itemsize and taken:
             for spare in range(taken, 4):
                 waiting[spare] = waiting[0]
@@ -76,15 +94,15 @@ def rerank(layout: Layout, shortlist: Shortlist, sketched: bool, work: Workspace
                 mark_seen(work.seen, shortlist.slots[entries[place]])
             if value >= results.goal:
                 results.found[shortlist.rounds[entries[place]] if sketched else query.round] += 1
-            if is_worse(scores[0], ids[0], value, label):
-                entered, best = entered + (value - scores[0] > _TIE * abs(value)), max(best, value)
-                replace_worst(scores, ids, results.size, value, label)
+            if _is_better(results, value, label):
+                entered, best = entered + (value - last[0] > _TIE * abs(value)), max(best, value)
+                _enter(results, value, label)
     shortlist.size = shortlist.rising = 0
     query.rows, query.bettered = query.rows + scored, query.bettered + entered
     if not sketched:
         query.taken = query.bettered
         query.best = max(query.best, as_estimate(query, best))
-        query.cutoff = query.threshold = as_estimate(query, scores[0])
+        query.cutoff = query.threshold = as_estimate(query, last[0])
 
 
 @stage
@@ -107,5 +125,5 @@ def offer_equals(
             score_four(layout.items, rows, work.query.vector, values)
             label = layout.items.ids[rows[0]]
             known = is_listed(results.ids, results.size, label) or is_listed(barred, count, label)
-            if not known and is_worse(results.scores[0], results.ids[0], values[0], label):
-                replace_worst(results.scores, results.ids, results.size, values[0], label)
+            if not known and _is_better(results, values[0], label):
+                _enter(results, values[0], label)

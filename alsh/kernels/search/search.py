@@ -6,7 +6,6 @@ import numpy as np
 from alsh.kernels.common.beam import widen_beam
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.fingerprints import fingerprint, home
-from alsh.kernels.common.heaps import sort_best_first
 from alsh.kernels.common.idmap import look_up
 from alsh.kernels.common.lanes import prefetch
 from alsh.kernels.common.projection import Projection, project, project_four, round_query
@@ -99,7 +98,8 @@ def _start(layout: Layout, effort: Effort, admitted: Admitted, row: int, work: W
     query.threshold = query.cutoff = query.best = -np.inf
     query.blocks = query.sketches = query.lists = query.rows = query.walked = 0
     results.size = effort.k if sketched else effort.depth
-    for place in range(results.size):
+    results.filled = 0
+    for place in range(results.size + 16):
         results.scores[place], results.ids[place] = -np.inf, -1
     if sketched:
         prepare_sketching(layout.sketcher, query.rounded, work.sketching)
@@ -287,7 +287,6 @@ def search_blocks(
             _forget(layout, work.seen)
             if layout.fingerprint_count:
                 offer_equals(layout, admitted, key, barred, many, work)
-            sort_best_first(results.scores, results.ids, results.size)
             for place in range(k):
                 scores[number * k + place] = to_callers_units(space.metric, results.scores[place])
                 ids[number * k + place] = results.ids[place]

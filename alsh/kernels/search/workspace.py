@@ -111,12 +111,17 @@ class Shortlist(Struct):
 
 
 class Results(Struct):
-    """A heap of the best `size` true scores. Those that reach `goal` are counted in `found`."""
+    """The best `size` true scores, falling, of which so many are `filled`. Those that reach `goal`
+    are counted in `found`.
+
+    Items are scored about best first, so most enter near the end. A heap would be far slower.
+    """
 
     scores: FloatPtr
     ids: Int64Ptr
     found: Int32Ptr  # for each round
     size: int = 0
+    filled: int = 0
     goal: Real = 0.0
 
 

@@ -17,6 +17,7 @@ from alsh.kernels.common.counters import BLOCK
 from alsh.kernels.common.sketches import DEGREE
 from alsh.kernels.search.layout import FEATURES, HIDDEN, ROUNDS, STAGES, TRACED, Rule, Trace
 from alsh.kernels.search.proof import SCALE_EXCESS
+from alsh.kernels.search.rule import ODDS_LEFT, UNLIKENESS
 from alsh.kernels.search.workspace import MAX_WIDTH
 from tests.index.helpers import assert_same
 from tests.kernels.naive import assert_best, assigned, metrics, naive_scores, seeds
@@ -160,9 +161,16 @@ def test_a_search_stops_at_the_first_round_that_its_rule_allows(walks, seed):
     )
     free = np.isfinite(whole["predicted"])  # a block with a misfit may forbid a stop
     assert free[-1] and np.isfinite(features).all()
+    with np.errstate(divide="ignore"):
+        floor = np.log2(0.2 * (np.exp2(features[:, UNLIKENESS]) - 1)) + features[:, ODDS_LEFT]
     expected = naive_prediction(rule, features[free])
+    floored = floor[free] > expected - 1  # where the kernel's rough logarithms count
+    np.testing.assert_allclose(
+        whole["predicted"][free][floored], np.maximum(floor[free], expected)[floored], atol=0.7
+    )
+    free[np.flatnonzero(free)[floored]], expected = False, expected[~floored]
     np.testing.assert_allclose(whole["predicted"][free], expected, atol=1e-3)
-    limit = rng.choice(whole["predicted"][free])
+    limit = rng.choice(whole["predicted"][np.isfinite(whole["predicted"])])
     last = np.argmax(whole["predicted"] <= limit)
     assert (traced(limit)[0] == features[: last + 1]).all()
 
