@@ -6,14 +6,14 @@ import numpy as np
 
 from alsh.calibration.calibrator import Outcomes, cheapest, vouched_recalls
 from alsh.index.data.table import Table
-from alsh.index.recall.kinds import Kind
+from alsh.index.recall.kinds import Kind, topics_of
 from alsh.index.recall.rule import fit_rule
 from alsh.index.recall.traces import Rounds, Tracer, Trial
-from alsh.index.search.efforts import DEPTHS, MISSES, NO_LOW_LEAD, ONE_ROUND, Setting, linear_rule
+from alsh.index.search.efforts import DEPTHS, MISSES, ONE_ROUND, Setting, linear_rule
 from alsh.index.search.scan import Scanner
 from alsh.kernels.search.layout import Rule
 from alsh.kernels.search.rule import LEAD, QUIET_ROUNDS, UNLIKENESS
-from alsh.support.arrays import Matrix, Reals
+from alsh.support.arrays import Matrix, Reals, Rows
 
 # Before there is a rule, searches go on until five rounds in a row have found next to nothing.
 _PATIENCE, _PATIENT_LIMIT, _PATIENT_SLACK = linear_rule({QUIET_ROUNDS: -1.0}), -2.49, 2.4
@@ -51,7 +51,21 @@ class Start(NamedTuple):
 
     blocks: float
     width: float
-    low_lead: float = NO_LOW_LEAD
+
+
+class Measured(NamedTuple):
+    """`options` of one slack, with the recall that each vouches for to a `like` query and to an
+    `unlike` one. `worst` is the least that any kind gets from the strictest."""
+
+    options: list[Setting]
+    like: Reals
+    unlike: Reals
+    worst: float
+
+    def within(self, other: "Measured") -> "Measured":
+        """These options, which vouch for no more than the same ones do in `other`."""
+        like, unlike = np.minimum(self.like, other.like), np.minimum(self.unlike, other.unlike)
+        return self._replace(like=like, unlike=unlike)
 
 
 class Calibrator:
@@ -69,21 +83,20 @@ class Calibrator:
         self._stored, self._tracer = table.store.has_vectors, tracer
 
     def calibrate(self, rng: np.random.Generator) -> tuple[Rule, Matrix]:
-        """The rule, and under it a `Setting` for each of `DEPTHS` and `MISSES`."""
+        """The rule, and under it a `Setting` for each of `KS` and `MISSES`."""
         depths = [
             one for one in DEPTHS if _MIN_ITEMS * one <= len(self._table) and self.trials(one)
         ]
         starts = {depth: self._start(depth) for depth in depths}
         runs = [self._run(trial, starts[depth]) for depth in depths for trial in self.trials(depth)]
-        rule, rows = fit_rule(runs, rng), []
+        rule, rows = fit_rule(runs, rng), list[list[Setting]]()
         everything = Setting.uniform(self._stored * _SLACKS[-1][0], 0.0, np.inf, 1)
-        last = [everything._replace(recall=1, first_recall=1, cost=np.inf)] * len(MISSES)
+        whole = [everything._replace(recall=1, cost=np.inf)] * len(MISSES)
         for depth in DEPTHS:
             if depth in starts:
-                last = self.settings(depth, starts[depth], rule)
+                rows += self.settings(depth, starts[depth], rule)
             else:
-                last = list(map(_deeper, last))
-            rows.append(last)
+                rows += [list(map(_deeper, rows[-1]))] if rows else [whole, whole]
         return rule, np.minimum(rows, 1e30)
 
     def trials(self, depth: int) -> list[Trial]:
@@ -134,41 +147,63 @@ class Calibrator:
         start = Start(float(np.exp(np.interp(_FIRST_FOUND, found, logarithms))), width)
         return float(np.interp(_FIRST_FOUND, found, costs)), start
 
-    def settings(self, depth: int, start: Start, rule: Rule) -> list[Setting]:
-        """The cheapest setting for each of `MISSES`."""
-        trials, options, vouched, unlike_vouched = self.trials(depth), [], [], []
-        for_first = Trial.of(self._kinds[0], 1, len(trials[0].queries), self._scanner, self._table)
-        for_first = for_first._replace(depth=depth)  # the same search, with the best as its goal
+    def settings(self, depth: int, start: Start, rule: Rule) -> list[list[Setting]]:
+        """The cheapest setting for each of `MISSES`, for each of `KS` that searches to this depth.
+
+        The best answer can be harder to find than the next nine. So it is measured by itself, on
+        the same searches, whose settings must then serve both.
+        """
+        trials = {depth: self.trials(depth)}
+        if depth == DEPTHS[0]:
+            trials[1] = [trial._replace(depth=depth) for trial in self.trials(1)]
+        topics = {k: topics_of(own[0].queries) for k, own in trials.items()}
+        measured: dict[int, list[Measured]] = {k: [] for k in trials}
         # A GPU scores its first rows all at once, so there a small slack saves next to nothing.
         slacks = _SLACKS if self._stored and not self._tracer else _SLACKS[-1:]
         for slack, strictest in slacks + _MORE_SLACKS * self._stored:
             limits = np.arange(_LOOSEST, strictest - _LIMIT_STEP / 2, -_LIMIT_STEP)
-            reference, *others = (self._run(one, start, rule, slack, strictest) for one in trials)
-            if not self._tracer:
-                leads = np.nan_to_num(reference.features[:, -1, LEAD])
-                start = start._replace(low_lead=float(np.quantile(leads, _LOW_LEAD)))
-            shares, costs = reference.at(limits)
-            like: list[Outcomes] = []
-            unlike: list[Outcomes] = []
-            for run in others:
-                # A tracer has plenty of each kind, so each must pass as the reference does.
-                outcomes = Outcomes(run.at(limits)[0], depth, made_up=not self._tracer)
-                (unlike if _unlikeness(run, start) >= _UNLIKE else like).append(outcomes)
-            vouched.append(vouched_recalls([Outcomes(shares, depth), *like]))
-            unlike_vouched.append(vouched_recalls(like + unlike or [Outcomes(shares, depth)]))
-            firsts = shares
-            if depth == DEPTHS[0] and not self._tracer:
-                firsts = self._run(for_first, start, rule, slack, strictest).at(limits)[0] > 0
-            means = (one.mean(axis=1) for one in (shares, firsts, costs))
-            for limit, recall, first, cost in zip(limits, *means, strict=True):
-                setting = Setting.uniform(slack * self._stored, limit, *start)
-                options.append(setting._replace(recall=recall, first_recall=first, cost=cost))
-            worst = min(run.at(limits[-1:])[0].mean() for run in (reference, *others))
-            if slack >= slacks[-1][0] and worst >= _ENOUGH:
+            setting = Setting.uniform(slack * self._stored, 0, *start)
+            for k, own in trials.items():
+                runs = [self._run(one, start, rule, slack, strictest) for one in own]
+                one = self._measured(runs, topics[k], k, setting, limits)
+                measured[k].append(one if k == depth else one.within(measured[depth][-1]))
+            if slack >= slacks[-1][0] and measured[depth][-1].worst >= _ENOUGH:
                 break
+        return [self._choose(measured[k]) for k in sorted(measured)]
+
+    def _measured(
+        self, runs: list[Rounds], topics: list[Rows], k: int, setting: Setting, limits: Reals
+    ) -> Measured:
+        """What the runs of one setting deliver at some limits. The first is the reference's,
+        and has queries of these `topics`."""
+        if not self._tracer:
+            leads = np.nan_to_num(runs[0].features[:, -1, LEAD])
+            setting = setting._replace(low_lead=float(np.quantile(leads, _LOW_LEAD)))
+        found = [run.at(limits)[0] for run in runs]
+        shares, *others = [(one > 0).astype(float) for one in found] if k == 1 else found
+        like = [Outcomes(shares[:, topic], k, made_up=True) for topic in topics]
+        unlike: list[Outcomes] = []
+        for run, own in zip(runs[1:], others, strict=True):
+            # A tracer has plenty of each kind, so each must pass as the reference does.
+            outcomes = Outcomes(own, k, made_up=not self._tracer)
+            (unlike if _unlikeness(run, setting) >= _UNLIKE else like).append(outcomes)
+        means = shares.mean(axis=1), runs[0].at(limits)[1].mean(axis=1)
+        return Measured(
+            [
+                setting._replace(limit=limit, unlike_limit=limit, recall=recall, cost=cost)
+                for limit, recall, cost in zip(limits, *means, strict=True)
+            ],
+            vouched_recalls([Outcomes(shares, k), *like]),
+            vouched_recalls(like + unlike or [Outcomes(shares, k)]),
+            min(one[-1].mean() for one in found),
+        )
+
+    def _choose(self, measured: list[Measured]) -> list[Setting]:
+        options = [option for one in measured for option in one.options]
+        like, unlike = [one.like for one in measured], [one.unlike for one in measured]
         pairs = zip(
-            _chosen(options, vouched, MISSES, _MOST_PREDICTED),
-            _chosen(options, unlike_vouched, _UNLIKE_MISSES * MISSES, _MOST_PREDICTED_UNLIKE),
+            _chosen(options, like, MISSES, _MOST_PREDICTED),
+            _chosen(options, unlike, _UNLIKE_MISSES * MISSES, _MOST_PREDICTED_UNLIKE),
             strict=True,
         )
         margin = _UNLIKE_SLACK * self._stored
@@ -181,10 +216,10 @@ class Calibrator:
         ]
 
 
-def _unlikeness(run: Rounds, start: Start) -> float:
+def _unlikeness(run: Rounds, setting: Setting) -> float:
     """The mean of that by which some queries' strictness was blended in the end."""
     last = run.features[:, -1]
-    gauged, close = np.exp2(last[:, UNLIKENESS]) - 1, start.low_lead - last[:, LEAD]
+    gauged, close = np.exp2(last[:, UNLIKENESS]) - 1, setting.low_lead - last[:, LEAD]
     return float(np.clip(np.fmax(gauged, close), 0, 1).mean())
 
 

@@ -27,6 +27,7 @@ _FAVOURITE_SHARE = 0.3  # of the items, those that score best for the mean query
 _RANDOM_SHARES = (0.4, 0.05)  # that a filter admits at random
 _WORST_SHARE = 0.02  # of the items, those that are coded worst
 _BLENDED = 4  # items in a query that is like none of them
+_TOPIC_QUERIES, _MAX_TOPICS, _TOPIC_ROUNDS = 75, 8, 5  # for k-means of the reference
 _SPAN = 4096
 
 # Queries, a depth and perhaps the only rows that count, to their answers.
@@ -60,6 +61,20 @@ def made_up_kinds(
         if len(among) > MAX_COPIES + DEPTHS[0]:
             kinds.append(Kind(name, _answered_together(oracle, [some], among)[0], among))
     return kinds
+
+
+def topics_of(queries: Vectors) -> list[Rows]:
+    """The numbers of some queries, by topic, if they are enough. Some topics are harder than the
+    average, and a user's queries may all be of one."""
+    if (count := min(len(queries) // _TOPIC_QUERIES, _MAX_TOPICS)) < 2:
+        return []
+    directions = unit_rows(queries.astype(np.float64))
+    directions = unit_rows(directions - directions.mean(axis=0))
+    centres = directions[:count]
+    for _ in range(_TOPIC_ROUNDS):
+        members = np.argmax(directions @ centres.T, axis=1) == np.arange(count)[:, None]
+        centres = unit_rows(members @ directions)
+    return [np.flatnonzero(one) for one in members if one.sum() >= _MIN_KIND]
 
 
 def _answered_together(

@@ -11,9 +11,10 @@ from alsh.index.search.scan import NO_TRACE, Scanner
 from alsh.kernels.search.layout import FEATURES, HIDDEN, Effort, Rule, Strictness
 from alsh.support.arrays import Matrix, Reals
 
-# The numbers of results that are calibrated. A search for fewer than the first looks for that many,
-# since fewer change too seldom to show its progress.
-DEPTHS = (10, 100, 1000)
+# The numbers of results that are calibrated, and those that their searches look for. One for fewer
+# than ten looks for ten, since fewer change too seldom to show its progress.
+KS = (1, 10, 100, 1000)
+DEPTHS = KS[1:]
 MISSES = np.geomspace(0.5, 0.001, 46)  # the shares of the answers that may be missed, for each
 # For each halving of the misses beyond those, or beyond what the held-out queries can vouch for:
 # the slack that is added, the fall of the limit, and the factor on the cost.
@@ -34,8 +35,7 @@ ONE_ROUND = linear_rule({})  # with a limit of 0, it stops a search as soon as t
 
 
 class Setting(NamedTuple):
-    """The fields of an `Effort`; and with them the reference queries' recall, that of their first
-    answer alone, and their cost."""
+    """The fields of an `Effort`; and for the reference queries their recall and cost with them."""
 
     slack: float
     limit: float
@@ -45,7 +45,6 @@ class Setting(NamedTuple):
     width: float
     low_lead: float = NO_LOW_LEAD
     recall: float = 0.0
-    first_recall: float = 0.0
     cost: float = 0.0
 
     @classmethod
@@ -80,10 +79,10 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    """`settings` has a `Setting` for each of `DEPTHS` and `MISSES`, under the `rule`.
+    """`settings` has a `Setting` for each of `KS` and `MISSES`, under the `rule`.
 
-    Without vectors they are shares of what a scan of every block finds, whose own recall for 1 and
-    for each of `DEPTHS` is in `ceilings`.
+    Without vectors they are shares of what a scan of every block finds, whose own recall for each
+    of `KS` is in `ceilings`.
     """
 
     rule: Rule
@@ -99,28 +98,25 @@ class Calibration:
 
     def ceiling(self, k: int) -> float:
         """The highest recall that can be had."""
-        return float(np.interp(np.log(k), np.log((1, *DEPTHS)), self.ceilings))
+        return float(np.interp(np.log(k), np.log(KS), self.ceilings))
 
     def setting(self, k: int, recall: float) -> Setting:
         """The cheapest that delivers a recall, or else a scan of every block.
 
-        Between two depths it is interpolated, so that the cost has no step.
+        Between two of `KS` it is interpolated, so that the cost has no step.
         """
-        ceiling, depth = self.ceiling(k), max(k, DEPTHS[0])
+        ceiling = self.ceiling(k)
         misses = max(1 - recall / ceiling, 0.0) if recall < ceiling else 0.0
         at = int(np.searchsorted(-MISSES, -misses * (1 + 1e-9)))
         rows = self.settings[:, min(at, len(MISSES) - 1)].copy()
         rows[:, _SCALED] = np.log(rows[:, _SCALED])
-        row = np.array([np.interp(np.log(depth), np.log(DEPTHS), column) for column in rows.T])
-        row[_SCALED] = np.exp(row[_SCALED]) * max(depth / DEPTHS[-1], 1)
+        row = np.array([np.interp(np.log(k), np.log(KS), column) for column in rows.T])
+        row[_SCALED] = np.exp(row[_SCALED]) * max(k / KS[-1], 1)
         setting = Setting(*row.tolist())
         if not misses:
             return setting._replace(blocks=np.inf, recall=ceiling)
         setting = setting.stricter(max(np.log2(MISSES[-1] / misses), 0.0))
-        measured = np.interp(
-            np.log(k), np.log([1, DEPTHS[0]]), [setting.first_recall, setting.recall]
-        )
-        return setting._replace(recall=ceiling * float(measured))
+        return setting._replace(recall=ceiling * setting.recall)
 
 
 _SCALED = [Setting._fields.index(name) for name in ("blocks", "width", "cost")]

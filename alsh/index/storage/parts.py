@@ -28,7 +28,7 @@ from alsh.index.model.router import Router
 from alsh.index.model.sketcher import make_sketcher, row_bytes, sketch_shape
 from alsh.index.model.space import make_space
 from alsh.index.model.subspace import Subspace
-from alsh.index.search.efforts import DEPTHS, MISSES, Calibration, Setting
+from alsh.index.search.efforts import KS, MISSES, Calibration, Setting
 from alsh.index.storage.saving import PROOF_TERMS
 from alsh.kernels.common.counters import BLOCK, WORDS
 from alsh.kernels.common.projection import COARSE, NARROW, PANEL, WIDE, Projection, Space
@@ -203,16 +203,16 @@ def calibration(archive: Archive) -> Calibration:
         reals(archive, "stop_hidden", FEATURES + 1, HIDDEN),
         reals(archive, "stop_output", FEATURES + HIDDEN + 1),
     )
-    shape = len(DEPTHS), len(MISSES), len(Setting._fields)
+    shape = len(KS), len(MISSES), len(Setting._fields)
     settings = archive.array("settings", np.float64, shape, finite=True)
     every = Setting(*settings.T)
-    ceilings = archive.array("ceilings", np.float64, (1 + len(DEPTHS),), finite=True)
+    ceilings = archive.array("ceilings", np.float64, (len(KS),), finite=True)
     sound = (
         np.abs(settings) <= _MAX_PARAMETER,
         np.minimum(every.slack, every.unlike_slack) >= 0,
         np.array([every.blocks, every.width, every.cost]) > 0,
     )
-    shares = np.append([every.recall, every.first_recall], ceilings)
+    shares = np.append(every.recall, ceilings)
     archive.require(
         all(map(np.all, (*sound, shares >= 0, shares <= 1))), "its calibration is unsound"
     )

@@ -28,7 +28,7 @@ from alsh.index.recall.held_out import (
 )
 from alsh.index.recall.kinds import Kind, made_up_kinds
 from alsh.index.recall.traces import Tracer
-from alsh.index.search.efforts import DEPTHS, Calibration, Setting
+from alsh.index.search.efforts import DEPTHS, KS, Calibration, Setting
 from alsh.index.search.exclusions import NO_EXCLUSIONS, Exclusions
 from alsh.index.search.merging import higher_is_better
 from alsh.index.search.scan import Model, Scan, Scanner
@@ -117,7 +117,7 @@ def calibrate(
     given."""
     rng = np.random.default_rng([seed, len(table)])
     if table.store.has_vectors:
-        ceilings = np.ones(1 + len(DEPTHS))
+        ceilings = np.ones(len(KS))
 
         def oracle(queries: Vectors, depth: int, among: Rows | None) -> Answered:
             return answer(table.store, queries, depth, threads, among)
@@ -163,9 +163,9 @@ def _swept_reference(scanner: Scanner, table: Table, reference: Answered, thread
 
 
 def _ceilings(true: Answered, swept: Answered) -> Reals:
-    """The recall of a scan of every block, for 1 and each of `DEPTHS`, that can be promised."""
+    """The recall of a scan of every block, for each of `KS`, that can be promised."""
     ceilings = []
-    for k in (1, *DEPTHS):
+    for k in KS:
         k = min(
             k, int((swept.rows >= 0).sum(axis=1).max()), int((true.rows >= 0).sum(axis=1).max())
         )

@@ -8,7 +8,7 @@ import pytest
 import alsh
 from alsh.support.checks import METRICS
 from alsh.synthetic import synthetic_workload
-from tests.index.helpers import assert_same, counting_scans, goodness, recall_of
+from tests.index.helpers import assert_same, counting_scans, goodness, recall_of, scanned
 
 LARGE = synthetic_workload(60_000, 32, queries=500, sample=2000)
 MANY = synthetic_workload(1, 32, queries=5000, sample=0).queries
@@ -76,3 +76,16 @@ def test_the_recall_holds_at_every_stage_of_a_drift_from_the_sample():
     for power in 1, 0.8, 0.6, 0.4, 0.2, 0:
         queries = scales**power * rng.standard_normal((1000, 24))
         assert 0.9 - 0.015 <= index.measure_recall(queries, recall=0.9) < 1, power
+
+
+def test_a_best_answer_that_is_harder_than_the_rest_gets_its_recall():
+    """Each query has a twin that shares its own small part but lies in another cluster."""
+    rng = np.random.default_rng(0)
+    centres, own = rng.standard_normal((60, 48)), rng.standard_normal((15_000, 48))
+    first, second = (rng.choice(centres, len(own)) + 1.3 * own for _ in range(2))
+    items, queries = np.vstack([first, second[1000:]]), second[:1000]
+    index = alsh.Index.build(items, metric="cosine")
+    good = goodness(items, queries, "cosine")
+    for recall in 0.8, 0.9:
+        found = recall_of(scanned(index.search, queries, 1, recall=recall)[1], good)
+        assert found >= recall - 0.015
