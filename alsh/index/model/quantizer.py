@@ -235,9 +235,8 @@ class FittedQuantizer(Quantizer):
         new = max(least * (most / least) ** _NEW_SHARE, np.quantile(ratios[0], _NEW_QUANTILE))
         small = _SMALL_SHARE * float(np.quantile(lengths, 0.9))
         limits = least, most, min(new, most), max(misfit[1], _MISFIT_LENGTHS)
-        return replace(
-            self, limits=Limits(*map(float, limits), longest=self._longest(vectors), small=small)
-        )
+        fitted = Limits(*map(float, limits))._replace(longest=self._longest(vectors), small=small)
+        return replace(self, limits=fitted)
 
     def _longest(self, vectors: Vectors) -> float:
         lengths = lengths_of(vectors).astype(float)
