@@ -34,6 +34,7 @@ nav:
       - benchmarks.md
       - file-format.md
       - architecture.md
+      - changelog.md
       - contributing.md
 
 markdown_extensions:

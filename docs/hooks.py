@@ -1,11 +1,15 @@
-"""For MkDocs: bring in the two pages that stand at the top of the repository."""
+"""For MkDocs: bring in the pages that stand at the top of the repository."""
 
 from pathlib import Path
 
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parent.parent
-PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
+PAGES = {
+    "README.md": "index.md",
+    "CONTRIBUTING.md": "contributing.md",
+    "CHANGELOG.md": "changelog.md",
+}
 
 
 def on_files(files, config):

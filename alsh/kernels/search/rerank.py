@@ -18,6 +18,7 @@ from alsh.kernels.search.workspace import Query, Results, Shortlist, Workspace, 
 _TIE = 1e-6  # an item that beats the last by this share, or less, is no progress
 _MAX_ESTIMATE = 1e30  # so that no threshold rules out a block whose bound is infinite
 _ROUNDING = 1e-5  # the share by which copies that were embedded apart fall short of the best score
+_NEAR_COPIES_MISSING = -4.0  # log2 of the share, before any quiet round
 _MIN_LENGTH = 1e-12  # under this, a query's length has lost its precision
 _AHEAD = 8  # rows that are on their way from memory
 
@@ -45,16 +46,22 @@ def _enter(results: Results, score: Real, label: int) -> None:
 
 
 @stage
-def is_unbeatable(layout: Layout, work: Workspace) -> bool:
-    """Whether all the results score as high as any item could, as copies of the query do."""
+def most_missing(layout: Layout, quiet: int, work: Workspace) -> Real:
+    """A ceiling over the rule's prediction, where the results are copies of the query.
+
+    If they tie with the highest score that any item could have, nothing is missing. If they fall
+    short by a little more, each `quiet` round halves what may be.
+    """
     items, last = layout.items, work.results.scores[work.results.size - 1]
     if layout.proof.certified or not items.itemsize:
-        return False
+        return real(np.inf)
     if items.metric == L2:
-        return last >= 0
+        return real(-np.inf if last >= 0 else np.inf)
     length = np.sqrt(square_and_peak(work.query.vector, items.dimensions)[0])
     highest = length * (1.0 if items.metric == COSINE else layout.longest)
-    return length > _MIN_LENGTH and abs(last - highest) <= _ROUNDING * highest
+    shortfall = abs(last / highest - 1) if length > _MIN_LENGTH else 1.0
+    near = _NEAR_COPIES_MISSING - quiet if shortfall <= _ROUNDING else np.inf
+    return real(-np.inf if shortfall <= _TIE else near)
 
 
 @stage

@@ -15,7 +15,7 @@ from alsh.kernels.jit import pointer_kernel, stage
 from alsh.kernels.search.gauges import adapt, first_slack, gauge
 from alsh.kernels.search.layout import FEATURES, ROUNDS, TRACED, Admitted, Effort, Layout
 from alsh.kernels.search.ordering import count_from
-from alsh.kernels.search.rerank import is_unbeatable, offer_equals, rerank
+from alsh.kernels.search.rerank import most_missing, offer_equals, rerank
 from alsh.kernels.search.routing import (
     OPEN,
     add_tails,
@@ -200,7 +200,7 @@ def _search_rounds(
         may_stop = query.threshold > -np.inf and bound <= query.threshold and not hollow
         missing = max(predict(effort.rule, work.features), least_missing(work))
         missing = missing if may_stop else np.inf
-        missing = -np.inf if quiet and is_unbeatable(layout, work) else missing
+        missing = min(missing, most_missing(layout, quiet, work)) if quiet else missing
         if effort.trace.kept:
             _record(work, missing, trace[query.round * _COLUMNS :])
         if missing <= query.limit or not (blocks.open or work.groups.open):
