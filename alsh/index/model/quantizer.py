@@ -114,7 +114,8 @@ class Quantizer(ABC):
         """The codes, scales and errors of some residuals."""
 
     def _are_too_long(self, vectors: Vectors) -> Reals | slice:
-        return lengths_of(vectors) > self.longest if self.longest < _UNKNOWN else slice(0)
+        most = self.longest * _EQUAL_LENGTHS**0.5  # which allows for rounding
+        return lengths_of(vectors) > most if self.longest < _UNKNOWN else slice(0)
 
     def bases(self, queries: Vectors, centres: Centres) -> Matrix:
         """Queries' products with the centres, in lengths of their weights."""
@@ -242,4 +243,4 @@ class FittedQuantizer(Quantizer):
         lengths = lengths_of(vectors).astype(float)
         equal = 0 < lengths.max() < _EQUAL_LENGTHS * lengths.min()
         known = equal and self.space.metric == INNER_PRODUCT
-        return lengths.max() * _EQUAL_LENGTHS**0.5 if known else _UNKNOWN
+        return lengths.max() if known else _UNKNOWN
